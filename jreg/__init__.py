@@ -1,0 +1,19 @@
+"""Least squares on JAX: R's numbers, for a billion models a second."""
+
+from jreg import kernels
+from jreg._api.lm import Fit, lm
+from jreg._api.subsets import Subsets, subsets
+from jreg.errors import DataError, FormulaError, InputError, JregError, TooLargeError
+
+__all__ = [
+    "DataError",
+    "Fit",
+    "FormulaError",
+    "InputError",
+    "JregError",
+    "Subsets",
+    "TooLargeError",
+    "kernels",
+    "lm",
+    "subsets",
+]

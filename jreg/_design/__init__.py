@@ -1,0 +1,1 @@
+"""Formula and frame to matrices, terms and rows. Nothing here uses JAX."""

@@ -1,0 +1,111 @@
+"""Turn a term's variables into columns, choosing contrasts or indicators as R does."""
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from jreg._design.expression import Expression
+from jreg._design.formula import Term
+from jreg._design.functions import level_name
+from jreg._design.variable import Variable
+from jreg.errors import FormulaError
+
+Variables = Mapping[Expression, Variable]
+
+
+@dataclass(frozen=True)
+class CodedTerm:
+    term: Term
+    columns: tuple[str, ...]
+    # Per variable: its coding of shape (columns, levels), or None for numbers.
+    codings: tuple[np.ndarray | None, ...]
+
+    def values(self, variables: Variables, rows: slice | np.ndarray) -> np.ndarray:
+        """The term's columns, with shape (columns, rows). The first variable varies fastest."""
+        product = None
+        for expression, coding in zip(self.term.variables, self.codings, strict=True):
+            values = variables[expression].values[..., rows]
+            part = values if coding is None else coding[:, values]
+            if product is not None:
+                part = (part[:, None] * product[None]).reshape(len(part) * len(product), -1)
+            product = part
+        assert product is not None
+        return product
+
+
+def code_in_order(terms: Sequence[Term], variables: Variables, intercept: bool) -> list[CodedTerm]:
+    """Code one model: a factor takes contrasts where earlier terms span the rest of its term."""
+    spanned = {frozenset[Expression]()} if intercept else set()
+    coded = []
+    met_factor = intercept
+    for term in terms:
+        # Without an intercept, R gives indicators to the first factor that it meets.
+        indicators = [] if met_factor else _factors(term, variables)[:1]
+        met_factor = met_factor or bool(indicators)
+        coded.append(_code(term, variables, spanned, indicators))
+        spanned |= _margins(term, variables)
+    return coded
+
+
+def code_for_search(
+    terms: Sequence[Term], variables: Variables, intercept: bool, assured: Sequence[Iterable[int]]
+) -> list[CodedTerm]:
+    """Code each term so that every subset spans what ``lm`` of that subset would.
+
+    ``assured[i]`` lists the terms that are in every model that has term i.
+    """
+    coded = []
+    for term, others in zip(terms, assured, strict=True):
+        spanned = {frozenset[Expression]()} if intercept else set()
+        if _factors(term, variables):
+            spanned = spanned.union(*(_margins(terms[other], variables) for other in others))
+        coded.append(_code(term, variables, spanned, []))
+    return coded
+
+
+def _factors(term: Term, variables: Variables) -> list[Expression]:
+    return [expression for expression in term.variables if variables[expression].levels is not None]
+
+
+def _margins(term: Term, variables: Variables) -> set[frozenset[Expression]]:
+    """The products that a term spans: itself, and itself without any of its factors."""
+    factors = _factors(term, variables)
+    return {
+        frozenset(term.variables).difference(dropped)
+        for count in range(len(factors) + 1)
+        for dropped in itertools.combinations(factors, count)
+    }
+
+
+def _code(
+    term: Term,
+    variables: Variables,
+    spanned: set[frozenset[Expression]],
+    indicators: Sequence[Expression],
+) -> CodedTerm:
+    codings: list[np.ndarray | None] = []
+    labels = []
+    for expression in term.variables:
+        variable = variables[expression]
+        name = term.name if len(term.variables) == 1 else expression.name
+        if variable.levels is None:
+            codings.append(None)
+            labels.append([name + suffix for suffix in variable.suffixes])
+            continue
+        levels = variable.levels.tolist()
+        margin = frozenset(term.variables) - {expression}
+        # A lone level keeps its indicator, which is then reported as aliased.
+        reduced = margin in spanned and expression not in indicators and len(levels) > 1
+        contrasts = variable.contrasts
+        try:
+            matrix = contrasts.get_coding_matrix(levels, reduced_rank=reduced)
+        except ValueError as error:
+            raise FormulaError(f"Cannot code {expression.name}: {error}") from error
+        label = contrasts.get_factor_format(levels, reduced_rank=reduced)
+        fields = contrasts.get_coding_column_names(levels, reduced_rank=reduced)
+        codings.append(np.ascontiguousarray(matrix.to_numpy(np.float64).T))
+        labels.append([label.format(name=name, field=level_name(field)) for field in fields])
+    columns = (":".join(reversed(parts)) for parts in itertools.product(*reversed(labels)))
+    return CodedTerm(term, tuple(columns), tuple(codings))

@@ -1,0 +1,218 @@
+"""Evaluate a formula's variables on a table, for training and for prediction."""
+
+import builtins
+import copy
+import functools
+import importlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic.transforms.contrasts import Contrasts, TreatmentContrasts
+
+from jreg._design.expression import Expression
+from jreg._design.frame import Table, as_numbers, factorize, is_date, listing, suggestion
+from jreg._design.functions import FUNCTIONS, Categories, factor
+from jreg.errors import DataError, FormulaError, JregError
+
+
+@dataclass(frozen=True)
+class _Module:
+    """Stands for one of the caller's modules, which cannot be pickled."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Variable:
+    """An evaluated expression: numbers of shape (columns, rows), or a factor's codes."""
+
+    expression: Expression
+    values: np.ndarray
+    missing: np.ndarray | None  # None where nothing is missing
+    suffixes: tuple[str, ...] = ("",)
+    levels: pd.Index | None = None
+    contrasts: Contrasts = field(default_factory=TreatmentContrasts)
+    # What prediction needs, by position among the expression's references.
+    borrowed: Mapping[int, Any] = field(default_factory=dict)
+    state: Mapping[int, dict[str, Any]] = field(default_factory=dict)
+
+    def on_rows(self, rows: np.ndarray | slice) -> "Variable":
+        """Copy the complete rows, so that no result changes with the user's frame."""
+        values = (
+            self.values[..., rows].copy() if isinstance(rows, slice) else self.values[..., rows]
+        )
+        if self.levels is None:
+            return replace(self, values=values, missing=None)
+        present = np.bincount(values, minlength=len(self.levels)) > 0
+        codes = (np.cumsum(present, dtype=np.int32) - 1)[values]
+        return replace(self, values=codes, missing=None, levels=self.levels[present])
+
+    def on_new(self, table: Table) -> "Variable":
+        """Evaluate on new rows with the training levels and bases."""
+        expression = self.expression
+        if self.levels is None:
+            new = _evaluate(expression, table, self.borrowed, copy.deepcopy(self.state))
+            if new.levels is not None:
+                new = _as_trained_numbers(new)
+            return new
+        if expression.code is None:
+            new = _from_categories(expression, factor(table.column(expression.name)))
+        else:
+            new = _evaluate(expression, table, self.borrowed, copy.deepcopy(self.state), True)
+        assert new.levels is not None
+        positions = self.levels.astype(object).get_indexer(new.levels.astype(object))
+        used = np.isin(np.arange(len(new.levels)), new.values)
+        if (unseen := used & (positions < 0)).any():
+            raise DataError(
+                f"{expression.name!r} has the level {listing(new.levels[unseen])}, which the model "
+                f"was not fitted on. Its levels are {listing(self.levels, 10)}."
+            )
+        codes = np.append(np.maximum(positions, 0), 0)[new.values]
+        return replace(self, values=codes, missing=new.missing)
+
+    def require_finite(self, rows: np.ndarray, index: pd.Index) -> None:
+        """Refuse infinities and undefined values among the rows marked True."""
+        if self.levels is not None or _all_finite(self.values):
+            return
+        bad = rows & ~np.isfinite(self.values).all(axis=0)
+        if not bad.any():
+            return
+        where = f"in rows {listing(index[bad])}"
+        if self.expression.code is None:
+            raise DataError(
+                f"Column {self.expression.name!r} is infinite {where}. "
+                "Correct those values, or set them to NaN to drop the rows."
+            )
+        raise DataError(
+            f"{self.expression.name} is infinite or undefined {where} of column "
+            f"{listing(dict.fromkeys(self.expression.columns))}. "
+            "Drop those rows or change the transform."
+        )
+
+
+def evaluate(expression: Expression, table: Table, scope: Mapping[str, Any]) -> Variable:
+    """Evaluate on training rows. ``scope`` holds the caller's variables."""
+    borrowed = {}
+    for position, (role, name) in enumerate(expression.references):
+        if role in ("column", "labels"):
+            continue
+        # The caller's `c` or `T` is a value, but their `poly` or `scale` is not R's function.
+        ours = name in FUNCTIONS and (role == "function" or callable(scope.get(name)))
+        if name in scope and not ours:
+            value = scope[name]
+            borrowed[position] = (
+                _Module(value.__name__) if isinstance(value, ModuleType) else copy.copy(value)
+            )
+        elif name not in FUNCTIONS and not (role == "function" and hasattr(builtins, name)):
+            known, kind = (FUNCTIONS, "function") if role == "function" else (table.names, "column")
+            raise FormulaError(
+                f"{expression.name} uses {name!r}, which is not a {kind}. {suggestion(name, known)}"
+            )
+    return _evaluate(expression, table, borrowed, {})
+
+
+def _evaluate(
+    expression: Expression,
+    table: Table,
+    borrowed: Mapping[int, Any],
+    state: Any,
+    as_categories: bool = False,
+) -> Variable:
+    if expression.code is None:
+        return _from_column(expression, table.column(expression.name))
+
+    namespace: dict[str, Any] = {"_np": np}
+    gaps = np.zeros(len(table.index), dtype=bool)
+    for position, (role, name) in enumerate(expression.references):
+        if role in ("column", "labels"):
+            value = table.column(name)
+            if role == "column" and (numbers := as_numbers(name, value)) is not None:
+                value = pd.Series(numbers, index=table.index, copy=True)
+            gaps |= value.isna().to_numpy()
+        elif position in borrowed:
+            value = borrowed[position]
+            value = importlib.import_module(value.name) if isinstance(value, _Module) else value
+        else:
+            value = FUNCTIONS[name] if name in FUNCTIONS else getattr(builtins, name)
+        if role == "function" and getattr(value, "__is_stateful_transform__", False):
+            value = functools.partial(value, _state=state.setdefault(position, {}))
+        namespace[f"_{position}"] = value
+    try:
+        with np.errstate(all="ignore"):
+            result = eval(expression.code, namespace)
+        variable = _from_result(expression, factor(result) if as_categories else result, table)
+    except JregError:
+        raise
+    except Exception as error:
+        raise FormulaError(f"Cannot evaluate {expression.name}: {error}") from error
+
+    missing = np.zeros_like(gaps) if variable.missing is None else variable.missing
+    if variable.levels is None and not expression.makes_gaps:
+        # A NaN that the transform itself made is an error, not a missing value.
+        missing = missing & gaps
+    if not expression.fills_gaps and not expression.makes_gaps:
+        missing = missing | gaps
+    return replace(variable, missing=missing, borrowed=borrowed, state=state)
+
+
+def _from_result(expression: Expression, result: Any, table: Table) -> Variable:
+    result = getattr(result, "__wrapped__", result)
+    if isinstance(result, Categories):
+        table.per_row(expression.name, result.values)
+        return _from_categories(expression, result)
+    if isinstance(result, pd.DataFrame):
+        result = dict(result.items())
+    elif np.ndim(result) == 2:
+        result = dict(enumerate(np.asarray(result).T))
+    if not isinstance(result, dict):
+        return _from_column(expression, table.per_row(expression.name, result))
+    columns = [table.per_row(expression.name, column) for column in result.values()]
+    suffixes = tuple(f"[{key}]" for key in result)
+    return _from_numbers(expression, np.array(columns, dtype=np.float64), suffixes)
+
+
+def _from_column(expression: Expression, column: pd.Series) -> Variable:
+    numbers = as_numbers(expression.name, column)
+    if numbers is not None:
+        return _from_numbers(expression, numbers[None], ("",))
+    if is_date(column):
+        raise DataError(
+            f"Column {expression.name!r} holds dates or times. Convert it to a number, "
+            f"or leave it out with `- {expression.text}`."
+        )
+    factorize(expression.name, column)
+    return _from_categories(expression, factor(column))
+
+
+def _from_numbers(
+    expression: Expression, values: np.ndarray, suffixes: tuple[str, ...]
+) -> Variable:
+    missing = None if _all_finite(values) else np.isnan(values).any(axis=0)
+    return Variable(expression, values, missing, suffixes)
+
+
+def _from_categories(expression: Expression, categories: Categories) -> Variable:
+    codes = categories.values.codes
+    levels = categories.values.categories
+    return Variable(expression, codes, codes < 0, levels=levels, contrasts=categories.contrasts)
+
+
+def _as_trained_numbers(variable: Variable) -> Variable:
+    assert variable.levels is not None
+    numbers = as_numbers(variable.expression.name, pd.Series(variable.levels))
+    if numbers is None:
+        raise DataError(
+            f"{variable.expression.name!r} held numbers when the model was fitted, "
+            f"but now holds {listing(variable.levels)}."
+        )
+    return _from_numbers(
+        variable.expression, np.append(numbers, np.nan)[variable.values][None], ("",)
+    )
+
+
+def _all_finite(values: np.ndarray) -> bool:
+    return bool(np.isfinite(values).all())

@@ -1,0 +1,1 @@
+"""Host loops that drive the kernels. Nothing here sees pandas."""

@@ -1,0 +1,158 @@
+"""The best models so far, and the limits that a newcomer must meet."""
+
+import threading
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from jreg._engine.measure import Problem
+from jreg._engine.ranking import Ranking
+from jreg._engine.space import Space
+from jreg._engine.workers import check_cancelled
+
+# Residual lengths closer than this, as shares of the response's, are ties.
+_TIE = 5e-13
+# Two orthogonal computations of one error agree this well at condition numbers to 1e8.
+_AGREEMENT = 2e-7
+_ROUND_ENTRIES = 2**22
+
+
+class Entries(NamedTuple):
+    packed: np.ndarray  # each model's terms, as bits
+    size: np.ndarray
+    rank: np.ndarray
+    error: np.ndarray
+
+    def pick(self, models: np.ndarray) -> "Entries":
+        return Entries(*(field[models] for field in self))
+
+
+class Best:
+    """Shared by all workers. ``limits[size, rank]`` only ever falls."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        space: Space,
+        ranking: Ranking,
+        top: int | None,
+        per_size: bool,
+        max_vif: float | None,
+    ) -> None:
+        self.problem, self.space, self.ranking = problem, space, ranking
+        self.top, self.per_size, self.max_vif = top, per_size, max_vif
+        self._lock = threading.Lock()
+        none = np.zeros(0, dtype=np.intp)
+        packed = np.packbits(np.zeros((0, len(space)), dtype=bool), axis=1)
+        self._kept = Entries(packed, none, none, np.zeros(0))
+        self._pending: list[Entries] = []
+        self._set_limits()
+
+    def limit(self, size: np.ndarray, rank: np.ndarray) -> np.ndarray:
+        limits = self.limits
+        return limits[np.minimum(size, len(limits) - 1), np.minimum(rank, limits.shape[1] - 1)]
+
+    def offer(
+        self,
+        bound: np.ndarray,
+        size: np.ndarray,
+        rank: np.ndarray,
+        masks_of: Callable[[np.ndarray], np.ndarray],
+    ) -> None:
+        """Measure the models whose lower bound meets its limit, the most promising first."""
+        models = np.flatnonzero(bound <= self.limit(size, rank))
+        if not len(models):
+            return
+        keys = self.ranking.key(bound[models], rank[models])
+        models = models[np.argsort(keys)]
+        cost = self.problem.cost(rank[models].mean(), self.ranking.cross_validated)
+        most = max(1, int(_ROUND_ENTRIES / (cost + len(self.space))))
+        step = most if self.top is None else min(most, 2 * self.top + 12)
+        while len(models):
+            check_cancelled()
+            limits = self.limits
+            masks = masks_of(models[:step])
+            self.add(masks[self.space.admits(masks)], self.space.included)
+            models, step = models[step:], min(most, 2 * step)
+            if self.limits is not limits:
+                models = models[bound[models] <= self.limit(size[models], rank[models])]
+
+    def add(self, masks: np.ndarray, spared: np.ndarray) -> None:
+        """Measure and rank models. A ``spared`` term may add no rank."""
+        cv, capped = self.ranking.cross_validated, self.max_vif is not None
+        found = self.problem.measure(masks, cv=cv, vif=capped)
+        error, size = found.cv if cv else found.rss, masks.sum(axis=1)
+        good = error <= self.limit(size, found.rank)
+        if self.max_vif is not None:
+            good &= found.max_vif <= self.max_vif * (1 + 1e-12)
+        if len(suspect := np.flatnonzero(good & found.aliased)):
+            spared = np.broadcast_to(spared, masks.shape)[suspect]
+            good[suspect] = ~self.problem.repeats_smaller(
+                masks[suspect], found.rank[suspect], spared
+            )
+        if not good.any():
+            return
+        entries = Entries(np.packbits(masks, axis=1), size, found.rank, error).pick(good)
+        with self._lock:
+            self._pending.append(entries)
+            # Sorting after every few newcomers would be quadratic in a large top.
+            waiting = sum(len(entries.size) for entries in self._pending)
+            if self.top is not None and waiting >= len(self._kept.size) // 8 - 64:
+                self._merge()
+
+    def result(self) -> tuple[np.ndarray, int]:
+        """The kept models in their reported order, and which of them is best."""
+        self._merge()
+        masks = np.unpackbits(self._kept.packed, axis=1, count=len(self.space)).astype(bool)
+        return masks, int(self._order(self._kept)[0]) if self.per_size and len(masks) else 0
+
+    def _merge(self) -> None:
+        entries = Entries(*map(np.concatenate, zip(self._kept, *self._pending, strict=True)))
+        entries = entries.pick(self._order(entries))
+        if self.per_size:
+            entries = entries.pick(np.argsort(entries.size, kind="stable"))
+        place = np.arange(len(entries.size))
+        if self.per_size:
+            place -= np.searchsorted(entries.size, entries.size)
+        self._kept = entries if self.top is None else entries.pick(place < self.top)
+        self._pending = []
+        self._set_limits()
+
+    def _order(self, entries: Entries) -> np.ndarray:
+        """Best first, each model once. Ties go to the smaller model, then to the earlier terms."""
+        by_key = np.argsort(self.ranking.key(entries.error, entries.rank))
+        entries = entries.pick(by_key)
+        length = np.sqrt(entries.error)
+        low, high = (
+            self.ranking.key(np.maximum(length + slack, 0) ** 2, entries.rank)
+            for slack in (-_TIE * (length > 0), _TIE * (length > 0))
+        )
+        tier = np.zeros(len(low), dtype=np.intp)
+        tier[1:] = np.cumsum(low[1:] > high[:-1])
+        order = np.lexsort((*(~entries.packed).T[::-1], entries.size, tier))
+        packed = entries.packed[order]
+        distinct = np.ones(len(order), dtype=bool)
+        distinct[1:] = (packed[1:] != packed[:-1]).any(axis=1)
+        return by_key[order[distinct]]
+
+    def _set_limits(self) -> None:
+        kept, space = self._kept, self.space
+        keys = self.ranking.key(kept.error, kept.rank)
+        worst = np.full(space.max_size + 1, np.inf)
+        largest = space.max_size
+        if self.top is not None and self.per_size:
+            full = np.flatnonzero(np.bincount(kept.size) >= self.top)
+            worst[full] = keys[np.searchsorted(kept.size, full, side="right") - 1]
+        elif len(keys) == self.top:
+            worst[:] = keys[-1]
+            # Exact fits all tie, so no larger model can enter.
+            if keys[-1] == -np.inf:
+                largest = kept.size[-1]
+        with np.errstate(over="ignore"):
+            limits = self.ranking.limits(worst) * (1 + _AGREEMENT) + self.problem.rounding_error
+        limits[: space.min_size] = limits[largest + 1 :] = -np.inf
+        # The last row and column stand for every size and rank beyond.
+        padded = np.full((len(limits) + 1, limits.shape[1] + 1), -np.inf)
+        padded[:-1, :-1] = limits
+        self.limits = padded

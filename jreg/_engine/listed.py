@@ -1,0 +1,54 @@
+"""Work through a given list of models: the user's candidates, or the rows of a result."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from jreg._engine import workers
+from jreg._engine.best import Best
+from jreg._engine.measure import Measures, Problem
+from jreg._engine.workers import Job
+
+_JOB_ENTRIES = 2**22
+
+
+def score_candidates(
+    best: Best, masks: np.ndarray, spared: np.ndarray, progress: bool | None
+) -> None:
+    def score(models: slice) -> None:
+        best.add(masks[models], spared[models])
+
+    _in_parts(score, best.problem, masks, best.ranking.cross_validated, "Scoring", progress)
+
+
+def describe(problem: Problem, masks: np.ndarray, progress: bool | None) -> Measures:
+    """Everything that a result's table shows."""
+    problem = problem.restrict(masks.any(axis=0))
+    parts: dict[int, Measures] = {}
+
+    def measure(models: slice) -> None:
+        parts[models.start] = problem.measure(masks[models], cv=True, vif=True, condition=True)
+
+    _in_parts(measure, problem, masks, True, "Tabulating", progress)
+    return Measures(
+        *map(np.concatenate, zip(*(parts[start] for start in sorted(parts)), strict=True))
+    )
+
+
+def _in_parts(
+    work: Callable[[slice], None],
+    problem: Problem,
+    masks: np.ndarray,
+    cv: bool,
+    label: str,
+    progress: bool | None,
+) -> None:
+    def job(models: slice) -> tuple[list[Job], float]:
+        work(models)
+        return [], len(masks[models]) / len(masks)
+
+    width = masks.mean(axis=0)[problem.term_of].sum()
+    step = max(1, int(_JOB_ENTRIES / (problem.cost(width, cv) + masks.shape[1])))
+    jobs = [functools.partial(job, slice(at, at + step)) for at in range(0, len(masks), step)]
+    workers.run(jobs, len(masks), label, progress, parallel=len(jobs) > 1)

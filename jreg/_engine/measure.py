@@ -1,0 +1,178 @@
+"""Measure listed models by orthogonal steps. Screens only nominate; this decides."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from jreg._engine.sample import Sample
+from jreg.kernels import collinearity
+from jreg.kernels.solve import Solution, fit, independent, residuals, solve
+
+_BATCH_ENTRIES = 2**19
+# Nearer to leverage 1 than this, the leave-one-out shortcut divides noise by noise.
+LEAST_ROOM = 1e-5
+
+
+class Measures(NamedTuple):
+    """Errors are shares of the response's sum of squares; ``rank`` leaves out the intercept."""
+
+    rss: np.ndarray
+    rank: np.ndarray
+    aliased: np.ndarray
+    cv: np.ndarray
+    max_vif: np.ndarray
+    condition: np.ndarray
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A sample whose columns belong to terms. A term's columns are adjacent."""
+
+    sample: Sample
+    term_of: np.ndarray
+
+    @classmethod
+    def of(cls, sample: Sample, widths: np.ndarray, first: np.ndarray) -> "Problem":
+        """Put the terms marked ``first`` first, and drop columns aliased within their own term."""
+        term_of = np.repeat(np.arange(len(widths)), widths)
+        useful = np.ones(len(term_of), dtype=bool)
+        for term in np.flatnonzero(widths > 1):
+            columns = np.flatnonzero(term_of == term)
+            kept = independent(sample.triangle.rows[:, columns], sample.triangle.noise[columns])
+            useful[columns] = kept if kept.any() else columns == columns[0]
+        order = np.argsort(~first[term_of], kind="stable")
+        order = order[useful[order]]
+        return cls(sample.select(order), term_of[order])
+
+    def restrict(self, terms: np.ndarray) -> "Problem":
+        columns = np.flatnonzero(terms[self.term_of])
+        return Problem(self.sample.select(columns), self.term_of[columns])
+
+    @functools.cached_property
+    def widths(self) -> np.ndarray:
+        return np.bincount(self.term_of)
+
+    @functools.cached_property
+    def rounding_error(self) -> float:
+        """A squared error that an exact fit stays under."""
+        return max(1e-9, 100 * self.sample.triangle.noise.max()) ** 2
+
+    @functools.cached_property
+    def _folds_have_full_rank(self) -> bool:
+        training, noise = self.sample.folds[0], self.sample.triangle.noise
+        return bool(
+            self.sample.kept.all()
+            and independent(training[..., :-1], np.tile(noise[:-1], (len(training), 1))).all()
+        )
+
+    def measure(
+        self, masks: np.ndarray, *, cv: bool = False, vif: bool = False, condition: bool = False
+    ) -> Measures:
+        """Measure the models that are rows of ``masks``. What is not asked for is NaN."""
+        count = len(masks)
+        out = Measures(
+            np.empty(count),
+            np.empty(count, dtype=np.intp),
+            np.empty(count, dtype=bool),
+            *np.full((3, count), np.nan),
+        )
+        triangle = self.sample.triangle
+        solver = solve if self.sample.kept.all() else fit
+        for models, columns in self._batches(masks, cv):
+            solution = solver(_gather(triangle.rows, columns), triangle.noise[columns])
+            out.rss[models] = solution.rss
+            out.rank[models] = solution.kept.sum(axis=1)
+            out.aliased[models] = ~solution.kept.all(axis=1)
+            if cv:
+                errors = self._held_out_errors(columns, solution)
+                exact = (solution.rss == 0) & (errors < self.rounding_error)
+                out.cv[models] = np.where(exact, 0, errors)
+            if vif:
+                out.max_vif[models] = self._largest_vifs(columns[:, :-1], solution)
+            if condition:
+                empty = columns.shape[1] == 1
+                out.condition[models] = (
+                    1 if empty else collinearity.condition_number(solution.factor)
+                )
+        return out
+
+    def repeats_smaller(
+        self, masks: np.ndarray, rank: np.ndarray, spared: np.ndarray
+    ) -> np.ndarray:
+        """Whether a term, other than those ``spared``, can leave without loss of rank."""
+        repeats = np.zeros(len(masks), dtype=bool)
+        optional = masks & ~spared
+        # Late terms first: they are the ones that show as aliased.
+        for term in np.flatnonzero(optional.any(axis=0))[::-1]:
+            models = np.flatnonzero(optional[:, term] & ~repeats)
+            smaller = masks[models]
+            smaller[:, term] = False
+            repeats[models] = self.measure(smaller).rank == rank[models]
+        return repeats
+
+    def cost(self, width: float, cv: bool) -> float:
+        """About how many array entries it takes to measure a model of this many columns."""
+        sample = self.sample
+        rows = len(sample.triangle.rows) + width
+        if cv:
+            rows = rows + sample.n if sample.rows is not None else rows * 2 * len(sample.folds[0])
+        return rows * (width + 1)
+
+    def _batches(self, masks: np.ndarray, cv: bool) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield models of one width, and their columns with the response's last."""
+        chosen = np.ones((len(masks), len(self.term_of) + 1), dtype=bool)
+        chosen[:, :-1] = masks[:, self.term_of]
+        widths = chosen.sum(axis=1)
+        for width in np.unique(widths):
+            alike = np.flatnonzero(widths == width)
+            step = max(1, int(_BATCH_ENTRIES / self.cost(width, cv)))
+            for start in range(0, len(alike), step):
+                models = alike[start : start + step]
+                yield models, np.nonzero(chosen[models])[1].reshape(-1, width)
+
+    def _held_out_errors(self, columns: np.ndarray, solution: Solution) -> np.ndarray:
+        if self.sample.rows is not None:
+            return self._leave_one_out(columns, solution)
+        training, held_out = (_gather(rows, columns) for rows in self.sample.folds)
+        noise = np.broadcast_to(
+            self.sample.triangle.noise[columns], (len(training), *columns.shape)
+        )
+        coef = (solve if self._folds_have_full_rank else fit)(training, noise).coef
+        return (residuals(held_out, coef) ** 2).sum(axis=(0, 2))
+
+    def _leave_one_out(self, columns: np.ndarray, solution: Solution) -> np.ndarray:
+        rows, room = self.sample.loose_rows
+        rows = _gather(rows, columns)
+        inverse = solution.inverse * solution.kept[..., None]
+        room = room - ((rows[..., :-1] @ inverse) ** 2).sum(axis=-1)
+        errors = residuals(rows, solution.coef) / np.maximum(room, LEAST_ROOM)
+        for row in np.flatnonzero((room < LEAST_ROOM).any(axis=0)):
+            models = np.flatnonzero(room[:, row] < LEAST_ROOM)
+            used, places = np.unique(columns[models], return_inverse=True)
+            training, held_out = (_gather(r, places) for r in self.sample.without_row(row, used))
+            coef = fit(training, self.sample.triangle.noise[columns[models]]).coef
+            errors[models, row] = residuals(held_out, coef)[:, 0]
+        return (errors**2).sum(axis=1)
+
+    def _largest_vifs(self, columns: np.ndarray, solution: Solution) -> np.ndarray:
+        terms = self.term_of[columns]
+        wide = self.widths[terms] > 1
+        largest = np.where(wide, 1, collinearity.column_vifs(solution)).max(axis=1, initial=1)
+        starts = wide & (np.diff(terms, axis=1, prepend=-1) != 0)
+        for width in np.unique(self.widths[terms[starts]]):
+            models, start = np.nonzero(starts & (self.widths[terms] == width))
+            own = (models[:, None], start[:, None] + np.arange(width))
+            log_gvif = collinearity.log_generalized_vif(
+                solution.factor.mT[own], solution.inverse[own]
+            )
+            df = np.maximum(solution.kept[own].sum(axis=1), 1)
+            np.maximum.at(largest, models, np.exp(log_gvif / df))
+        return largest
+
+
+def _gather(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Each model's columns of (..., rows, all columns), with shape (..., models, rows, columns)."""
+    return rows.mT[..., columns, :].mT

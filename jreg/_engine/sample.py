@@ -1,0 +1,191 @@
+"""One pass over the rows, leaving a triangle for the fit and one for each fold."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from jreg.kernels.solve import Solution, independent, solve
+from jreg.kernels.triangle import Triangle, compress, split, standardize
+
+# Gives the predictors and then the response on some rows, with shape (columns, rows).
+Block = Callable[[slice | np.ndarray], np.ndarray]
+Folds = Literal["loo"] | np.ndarray | list[tuple[np.ndarray, np.ndarray]] | None
+
+_BLOCK_ENTRIES = 2**17
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The data, reduced. Parts keep the intercept's column, because each fold has its own mean."""
+
+    triangle: Triangle
+    intercept: bool
+    n: int  # rows with positive weight
+    weight: float
+    log_weights: float
+    held_out: int  # predictions that cross-validation makes
+    # One of three: every row, a partition into folds, or (training, held-out) pairs.
+    rows: np.ndarray | None = None
+    parts: tuple[np.ndarray, ...] = ()
+    pairs: tuple[tuple[np.ndarray, np.ndarray], ...] = ()
+
+    @property
+    def width(self) -> int:
+        return len(self.triangle.scale) - 1
+
+    @property
+    def total(self) -> float:
+        """The response's sum of squares, which is the unit of standardized errors."""
+        varies = self.triangle.rows[:, -1].any()
+        return float(self.triangle.scale[-1] ** 2) if varies else 0.0
+
+    def select(self, columns: np.ndarray) -> "Sample":
+        """The same sample with these predictors, in this order."""
+        if np.array_equal(columns, np.arange(self.width)):
+            return self
+        columns = np.append(columns, self.width)
+        with_one = self._with_intercept(columns)
+        triangle = Triangle(*(field[..., columns] for field in self.triangle))
+        return replace(
+            self,
+            triangle=triangle._replace(rows=_shrink(triangle.rows)),
+            rows=None if self.rows is None else self.rows[:, with_one],
+            parts=tuple(_shrink(part[:, with_one]) for part in self.parts),
+            pairs=tuple((_shrink(a[:, with_one]), _shrink(b[:, with_one])) for a, b in self.pairs),
+        )
+
+    def _with_intercept(self, columns: np.ndarray) -> np.ndarray:
+        return np.append(0, columns + 1) if self.intercept else columns
+
+    @functools.cached_property
+    def folds(self) -> tuple[np.ndarray, np.ndarray]:
+        """Standardized training and held-out rows, each of shape (folds, rows, columns)."""
+        pairs = self.pairs or zip(_complements(self.parts), self.parts, strict=True)
+        scale = self.triangle.scale
+        splits = [split(compress(a), b, scale, self.intercept) for a, b in pairs]
+        training, held_out = zip(*splits, strict=True)
+        return _stack(training, len(self.triangle.rows)), _stack(held_out, 0)
+
+    @functools.cached_property
+    def loose_rows(self) -> tuple[np.ndarray, np.ndarray]:
+        """For leave-one-out: the standardized rows, and 1 less their leverage on the intercept."""
+        assert self.rows is not None
+        if not self.intercept:
+            return self.rows / self.triangle.scale, np.ones(len(self.rows))
+        centred = self.rows[:, 1:] - self.rows[:, :1] * self.triangle.centre
+        return centred / self.triangle.scale, 1 - self.rows[:, 0] ** 2 / self.weight
+
+    def without_row(self, row: int, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For leave-one-out: one fold's training and held-out rows, on these columns."""
+        assert self.rows is not None
+        rows = self.rows[:, self._with_intercept(columns)]
+        training = compress(np.delete(rows, row, axis=0))
+        return split(training, rows[row : row + 1], self.triangle.scale[columns], self.intercept)
+
+    @functools.cached_property
+    def kept(self) -> np.ndarray:
+        """Which columns add rank to those before them."""
+        rows, noise = self.triangle.rows, self.triangle.noise
+        kept = np.zeros(0, dtype=np.intp)
+        # In steps, so that far more columns than rows cost no more than the rows.
+        step = max(len(rows), 64)
+        for start in range(0, self.width, step):
+            if len(kept) < min(len(rows), self.n - self.intercept):
+                trial = np.append(kept, np.arange(start, min(start + step, self.width)))
+                kept = trial[independent(rows[:, trial], noise[trial])]
+        return np.isin(np.arange(self.width), kept)
+
+    @functools.cached_property
+    def full_model(self) -> Solution:
+        """The fit to the `kept` columns alone."""
+        columns = np.append(np.flatnonzero(self.kept), self.width)
+        return solve(self.triangle.rows[:, columns], self.triangle.noise[columns])
+
+
+def row_blocks(rows: int, columns: int) -> Iterator[slice]:
+    step = max(_BLOCK_ENTRIES // columns, 8 * columns)
+    return (slice(start, start + step) for start in range(0, rows, step))
+
+
+def reduce_rows(
+    block: Block, weights: np.ndarray | None, length: int, intercept: bool, folds: Folds = None
+) -> Sample:
+    """Read ``length`` rows in blocks."""
+    positive = np.ones(length, dtype=bool) if weights is None else weights > 0
+    # Any value near the mean will do: the intercept's column takes up the rest.
+    spread = np.flatnonzero(positive)[:: 1 + length // 1024]
+    probe = block(spread)
+    shift = np.average(probe, axis=1, weights=None if weights is None else weights[spread])
+    shift = shift if intercept else np.zeros_like(shift)
+    width = len(shift) + intercept
+
+    def prepared(rows: slice | np.ndarray) -> np.ndarray:
+        values = block(rows)
+        out = np.empty((width, values.shape[1]))
+        out[:1] = 1
+        np.subtract(values, shift[:, None], out=out[int(intercept) :])
+        if weights is not None:
+            out *= np.sqrt(weights[rows])
+        return out.T
+
+    def reduced(rows: np.ndarray | None) -> np.ndarray:
+        blocks = row_blocks(length if rows is None else len(rows), width)
+        return _merge(prepared(part if rows is None else rows[part]) for part in blocks)
+
+    n = held_out = int(positive.sum())
+    pieces: dict = {}
+    if isinstance(folds, np.ndarray):
+        order = np.argsort(folds, kind="stable")
+        members = np.split(order, np.flatnonzero(np.diff(folds[order])) + 1)
+        pieces["parts"] = tuple(reduced(rows) for rows in members)
+        factor = _merge(pieces["parts"])
+    else:
+        factor = reduced(None)
+    if isinstance(folds, str):
+        pieces["rows"] = prepared(np.flatnonzero(positive))
+    elif isinstance(folds, list):
+        pieces["pairs"] = tuple((reduced(train), reduced(test)) for train, test in folds)
+        held_out = sum(int(positive[test].sum()) for _, test in folds)
+    triangle = standardize(compress(factor), shift, intercept)
+    if weights is None:
+        return Sample(triangle, intercept, n, n, 0.0, held_out, **pieces)
+    log_weights = float(np.log(weights[positive]).sum())
+    return Sample(triangle, intercept, n, float(weights.sum()), log_weights, held_out, **pieces)
+
+
+def _shrink(rows: np.ndarray) -> np.ndarray:
+    return compress(rows) if len(rows) > rows.shape[1] else rows
+
+
+def _merge(blocks: Iterable[np.ndarray]) -> np.ndarray:
+    """Few rows with the cross-products of all the blocks."""
+    pending: list[np.ndarray] = []
+    for block in blocks:
+        pending.append(_shrink(block))
+        if len(pending) == 16:
+            pending = [_shrink(np.concatenate(pending))]
+    return pending[0] if len(pending) == 1 else _shrink(np.concatenate(pending))
+
+
+def _complements(parts: tuple[np.ndarray, ...]) -> Iterator[np.ndarray]:
+    """For each part, all the others, from running merges in each direction."""
+
+    def running(parts: Iterable[np.ndarray], empty: np.ndarray) -> list[np.ndarray]:
+        return list(itertools.accumulate(parts, lambda a, b: _merge([a, b]), initial=empty))
+
+    empty = parts[0][:0]
+    before, after = running(parts[:-1], empty), running(parts[:0:-1], empty)
+    return (np.concatenate(pair) for pair in zip(before, reversed(after), strict=True))
+
+
+def _stack(matrices: Iterable[np.ndarray], least_rows: int) -> np.ndarray:
+    matrices = list(matrices)
+    height = max(least_rows, *map(len, matrices))
+    stacked = np.zeros((len(matrices), height, matrices[0].shape[1]))
+    for target, matrix in zip(stacked, matrices, strict=True):
+        target[: len(matrix)] = matrix
+    return stacked

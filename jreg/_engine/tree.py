@@ -1,0 +1,224 @@
+"""The tree of decisions: at each level, a node skips or takes the next term."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jreg._engine.best import Best
+from jreg._engine.measure import LEAST_ROOM
+from jreg._engine.order import Order
+from jreg.kernels.orthogonal import project_out
+from jreg.kernels.solve import independent, regularized_inverse
+from jreg.kernels.triangle import alias_tolerance
+
+
+class Nodes(NamedTuple):
+    """A batch of partial models at one level. Terms are numbered by level."""
+
+    # (nodes, fits, undecided columns and y, rows): residuals on the columns taken. The first fit is
+    # to all the data and the others to training folds. Rows are fitted, then held out, then slots.
+    # A slot holds the coefficients on one taken column.
+    vectors: np.ndarray
+    # What is left of a leave-one-out row's 1 - leverage, then of each slot's cap on its VIF.
+    room: np.ndarray
+    slot_tolerance: np.ndarray
+    taken: np.ndarray
+    barred: np.ndarray
+    forced: np.ndarray
+    size: np.ndarray
+    rank: np.ndarray
+    share: np.ndarray  # of the whole search
+
+    @property
+    def number(self) -> int:
+        return len(self.size)
+
+    def pick(self, which: np.ndarray | slice) -> "Nodes":
+        if isinstance(which, np.ndarray) and which.dtype == bool and which.all():
+            return self
+        return Nodes(*(field[which] for field in self))
+
+
+class Tree:
+    def __init__(self, best: Best, order: Order) -> None:
+        problem, space, sample = best.problem, best.space, best.problem.sample
+        self.space, self.max_rank = space, best.ranking.max_rank
+        self.terms, self.level_of = order.terms, np.argsort(order.terms)
+        self.depth = len(order.terms)
+        self.widths = problem.widths[order.terms]
+        self.starts = np.append(0, np.cumsum(self.widths))
+        self.inflation = np.where(order.ill, np.inf, order.inflation)[order.terms]
+        columns = np.argsort(self.level_of[problem.term_of], kind="stable")
+        self.tolerance = alias_tolerance(sample.triangle.noise[columns])
+        self.leave_one_out = best.ranking.cross_validated and sample.rows is not None
+        self.k_fold = best.ranking.cross_validated and not self.leave_one_out
+
+        rows, room = sample.triangle.rows[None], np.zeros(0)
+        self.fitted = rows.shape[1]
+        if self.leave_one_out:
+            loose, room = sample.loose_rows
+            rows = np.concatenate([rows, loose[None]], axis=1)
+        elif self.k_fold:
+            folds = np.concatenate(sample.folds, axis=1)
+            self.fitted = sample.folds[0].shape[1]
+            rows = np.pad(rows, ((0, 0), (0, folds.shape[1] - rows.shape[1]), (0, 0)))
+            rows = np.concatenate([rows, folds])
+        self.held = slice(self.fitted, rows.shape[1])
+        self.folds = len(room) if self.leave_one_out else max(1, len(rows) - 1)
+        most_columns = np.sort(self.widths)[::-1][: space.max_size].sum()
+        tracked = order.ill.any() or best.max_vif is not None
+        self.slots = int(min(most_columns, self.max_rank) + 1) if tracked else 0
+
+        vectors = np.zeros((len(rows), len(columns) + 1, rows.shape[1] + self.slots))
+        vectors[..., : rows.shape[1]] = rows.mT[:, np.append(columns, -1)]
+        self.caps = np.full(len(columns), np.inf)
+        self._study_terms(vectors, sample.triangle.noise[columns], best.max_vif)
+
+        none, zero = np.zeros((1, self.depth), dtype=bool), np.zeros(1, dtype=np.intp)
+        room = np.append(room, np.full(self.slots, np.inf))[None]
+        forced = space.included[order.terms][None]
+        self.root = Nodes(
+            vectors[None],
+            room,
+            np.zeros((1, self.slots)),
+            none,
+            none,
+            forced,
+            zero,
+            zero,
+            np.ones(1),
+        )
+        self.subsets_up_to = _subsets_up_to(self.depth, space.max_size)
+
+    def _study_terms(self, vectors: np.ndarray, noise: np.ndarray, max_vif: float | None) -> None:
+        """Zero what a fold cannot estimate of each term alone, and cap each column's VIF."""
+        for width in np.unique(self.widths) if self.k_fold or max_vif else ():
+            levels = np.flatnonzero(self.widths == width)
+            columns = self.starts[levels, None] + np.arange(width)
+            own = vectors[:, columns, : self.fitted].mT
+            if self.k_fold:
+                kept = independent(own[1:], np.tile(noise[columns], (self.folds, 1, 1)))
+                vectors[1:, columns] *= kept[..., None]
+            if max_vif:
+                # A column's VIF is at most its VIF within the term, times the term's GVIF.
+                within = (regularized_inverse(own[0], noise[columns]) ** 2).sum(axis=-1)
+                with np.errstate(over="ignore"):
+                    caps = within * np.float64(max_vif) ** width * (1 + 1e-6)
+                # A term that can stay though aliased has no VIF that only grows.
+                stays = (width > 1) | self.space.included[self.terms[levels]]
+                caps[stays & np.isinf(self.inflation[levels])] = np.inf
+                self.caps[columns] = caps
+
+    def masks(self, taken: np.ndarray) -> np.ndarray:
+        """From terms by level to terms in the formula's order."""
+        return taken[:, self.level_of]
+
+    def errors(self, nodes: Nodes) -> np.ndarray:
+        """The squared error of each node's own model; under leave-one-out, a lower bound."""
+        response = nodes.vectors[:, :, -1]
+        if self.k_fold:
+            return (response[:, 1:, self.held] ** 2).sum(axis=(1, 2))
+        if self.leave_one_out:
+            return ((response[:, 0, self.held] * self.row_weights(nodes, slice(None))) ** 2).sum(
+                axis=1
+            )
+        return (response[:, 0, : self.fitted] ** 2).sum(axis=1)
+
+    def row_weights(self, nodes: Nodes, rows: slice) -> np.ndarray:
+        """1 / (1 - leverage), or 0 for a row that its own fit decides."""
+        room = nodes.room[:, : self.folds][:, rows]
+        return (room > LEAST_ROOM) / np.maximum(room, LEAST_ROOM)
+
+    def models_below(self, nodes: Nodes, level: int) -> np.ndarray:
+        """About how many models each node leads to, and exactly 0 if none."""
+        barred, forced = nodes.barred[:, level:], nodes.forced[:, level:]
+        needed, open_terms = forced.sum(axis=1), self.depth - level - barred.sum(axis=1)
+        budget = self.space.max_size - nodes.size - needed
+        viable = (budget >= 0) & (nodes.size + open_terms >= self.space.min_size)
+        viable &= ~(barred & forced).any(axis=1)
+        return (
+            self.subsets_up_to[np.maximum(open_terms - needed, 0), np.maximum(budget, 0)] * viable
+        )
+
+    def children(self, nodes: Nodes, level: int) -> tuple[Nodes, Nodes]:
+        """The viable nodes that skip this level's term, and those that take it."""
+        term = self.terms[level]
+        skipping = nodes._replace(barred=self._marked(nodes.barred, self.space.children[term]))
+        taking = nodes._replace(
+            taken=self._marked(nodes.taken, [term]),
+            barred=self._marked(nodes.barred, self.space.rivals[term]),
+            forced=self._marked(nodes.forced, self.space.parents[term]),
+            size=nodes.size + 1,
+        )
+        skips = self.models_below(skipping, level + 1) * ~nodes.forced[:, level]
+        takes = self.models_below(taking, level + 1) * ~nodes.barred[:, level]
+        unit = nodes.share / np.maximum(skips + takes, 1)
+        vectors = nodes.vectors[:, :, self.widths[level] :]
+        skipping = skipping._replace(vectors=vectors, share=unit * skips).pick(skips > 0)
+        return skipping, self._take(taking._replace(share=unit * takes).pick(takes > 0), level)
+
+    def _marked(self, flags: np.ndarray, terms: "list[int] | np.ndarray") -> np.ndarray:
+        if len(terms):
+            flags = flags.copy()
+            flags[:, self.level_of[list(terms)]] = True
+        return flags
+
+    def _take(self, nodes: Nodes, level: int) -> Nodes:
+        vectors, rank = nodes.vectors, nodes.rank
+        room, slot_tolerance = nodes.room.copy(), nodes.slot_tolerance.copy()
+        for column in range(self.starts[level], self.starts[level + 1]):
+            pivot, floor = vectors[:, :, 0], self.tolerance[column] ** 2
+            if self.slots:
+                each, slot = np.arange(nodes.number), np.minimum(rank - self.slots, -1)
+                pivot = pivot.copy()
+                pivot[each, :, slot] = 1
+                room[each, slot] = self.caps[column]
+                slot_tolerance[each, slot] = self.tolerance[column]
+                floor = ((pivot[..., -self.slots :] * slot_tolerance[:, None]) ** 2).sum(axis=-1)
+            vectors, weight = project_out(pivot, vectors[:, :, 1:], self.fitted, floor)
+            room -= pivot[:, 0, pivot.shape[-1] - room.shape[1] :] ** 2 * weight[:, :1]
+            rank = rank + (weight[:, 0] > 0)
+        viable = ((rank > nodes.rank) | self.space.included[self.terms[level]]) & (
+            rank <= self.max_rank
+        )
+        if self.slots:
+            viable &= room[:, -self.slots :].min(axis=1) >= 0
+        taken = nodes._replace(vectors=vectors, room=room, slot_tolerance=slot_tolerance, rank=rank)
+        return taken.pick(viable)
+
+    def floors(self, nodes: Nodes, vectors: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The squared length under which each of these columns' residuals is rounding error."""
+        own = self.tolerance[columns] ** 2
+        if not self.slots:
+            return own
+        squares = vectors[..., -self.slots :] ** 2
+        return own + (squares @ (nodes.slot_tolerance**2)[:, None, :, None])[..., 0]
+
+    def bar_hopeless(self, nodes: Nodes, level: int) -> Nodes:
+        """Bar the terms that would add no rank, or push a VIF over its cap."""
+        if not self.slots:
+            return nodes
+        columns = np.arange(self.starts[level], self.starts[-1])
+        vectors = nodes.vectors[:, :1, :-1]
+        lengths = np.vecdot(vectors[:, 0, :, : self.fitted], vectors[:, 0, :, : self.fitted])
+        dead = lengths <= self.floors(nodes, vectors, columns)[:, 0]
+        starts = self.starts[level:-1] - self.starts[level]
+        hopeless = np.logical_and.reduceat(dead, starts, axis=1)
+        if np.isfinite(self.caps).any():
+            with np.errstate(divide="ignore", invalid="ignore"):
+                used = vectors[:, 0, :, -self.slots :] ** 2 / nodes.room[:, None, -self.slots :]
+            inflated = ~dead & (lengths < np.maximum(used.max(axis=-1), 1 / self.caps[columns]))
+            hopeless |= np.logical_or.reduceat(inflated, starts, axis=1)
+        barred = nodes.barred.copy()
+        barred[:, level:] |= hopeless & ~self.space.included[self.terms[level:]]
+        return nodes._replace(barred=barred)
+
+
+def _subsets_up_to(terms: int, most: int) -> np.ndarray:
+    """Entry [m, k] counts the subsets of m terms that have at most k."""
+    ratios = np.maximum(np.arange(terms + 1.0)[:, None] - np.arange(most), 0) / np.arange(
+        1, most + 1
+    )
+    with np.errstate(over="ignore", invalid="ignore"):
+        counts = np.cumsum(np.cumprod(np.pad(ratios, ((0, 0), (1, 0)), constant_values=1), 1), 1)
+    return np.fmin(counts, 1e300)

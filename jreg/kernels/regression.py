@@ -1,0 +1,245 @@
+"""The public kernels: pure functions from arrays to NamedTuples of arrays."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jreg.errors import InputError, TooLargeError
+from jreg.kernels import criteria
+from jreg.kernels._namespace import Array, diagonal_matrix, in_batches, namespace
+from jreg.kernels.collinearity import column_vifs
+from jreg.kernels.orthogonal import project_out
+from jreg.kernels.solve import Solution, fit, regularized_inverse, residuals
+from jreg.kernels.units import coefficients, covariance_root
+from jreg.kernels.triangle import Triangle, alias_tolerance, compress, split, standardize
+
+MOST_COLUMNS = 28
+_BATCH_ENTRIES = 2**20
+_MOST_NODES = 2**11
+
+
+class LeastSquares(NamedTuple):
+    coef: Array
+    std_error: Array
+    rss: Array
+    rank: Array
+
+
+class SubsetFits(NamedTuple):
+    coef: Array
+    rss: Array
+    rank: Array
+    aic: Array
+    bic: Array
+    max_vif: Array
+
+
+class SubsetErrors(NamedTuple):
+    cv: Array
+
+
+class AllSubsets(NamedTuple):
+    rss: Array
+
+
+class Vifs(NamedTuple):
+    vif: Array
+
+
+def least_squares(X: Array, y: Array, intercept: bool = True) -> LeastSquares:
+    """Fit y on the columns of X.
+
+    ``coef`` and ``std_error`` start with the intercept. A column that adds no rank to those before
+    it has a zero coefficient and a NaN standard error.
+
+    >>> fit = least_squares(np.array([[0.0], [1.0], [2.0], [3.0]]), np.array([1.0, 3.5, 4.5, 7.0]))
+    >>> fit.coef.round(6).tolist(), int(fit.rank)
+    ([1.15, 1.9], 2)
+    """
+    data = _columns(X, y)
+    xp = namespace(data)
+    triangle = _reduce(data, intercept)
+    solution = fit(triangle.rows, triangle.noise)
+    rank, rss = _rank(solution, intercept), solution.rss * triangle.scale[-1] ** 2
+    variance = rss / xp.where(rank < len(data), len(data) - rank.astype(rss.dtype), xp.nan)
+    root = covariance_root(triangle, solution, len(data), intercept)
+    unscaled = (root**2).sum(axis=-1)
+    # Both branches stay finite, so that an aliased column does not make gradients NaN.
+    std_error = xp.sqrt(xp.where(unscaled > 0, unscaled, 1)) * xp.sqrt(variance)
+    std_error = xp.where(unscaled > 0, std_error, xp.nan)
+    return LeastSquares(coefficients(triangle, solution, intercept), std_error, rss, rank)
+
+
+def fit_subsets(X: Array, y: Array, masks: Array, intercept: bool = True) -> SubsetFits:
+    """Fit each row of ``masks`` (models, p). A column that is left out or aliased has coefficient 0."""
+    data = _columns(X, y, masks)
+    xp, n = namespace(data), len(data)
+    triangle = _reduce(data, intercept)
+
+    def fit_batch(masks: Array) -> SubsetFits:
+        solution = _fit_masks(triangle.rows, triangle.noise, masks)
+        rank, rss = _rank(solution, intercept), solution.rss * triangle.scale[-1] ** 2
+        loglik = criteria.log_likelihood(rss, n)
+        aic, bic = (
+            criteria.information(c, loglik, rank.astype(rss.dtype), n) for c in ("aic", "bic")
+        )
+        vifs = xp.where(masks & ~solution.kept, xp.inf, column_vifs(solution))
+        coef = coefficients(triangle, solution, intercept)
+        return SubsetFits(coef, rss, rank, aic, bic, vifs.max(axis=-1, initial=1))
+
+    return in_batches(fit_batch, _masks(masks, data), _batch_size(data), xp)
+
+
+def cv_subsets(
+    X: Array, y: Array, masks: Array, folds: Array, intercept: bool = True
+) -> SubsetErrors:
+    """The mean squared held-out error of each row of ``masks``, given a fold label per row.
+
+    A column that is aliased in a training fold has coefficient 0 in that fold.
+    """
+    data = _columns(X, y, masks, folds)
+    xp, n = namespace(data), len(data)
+    if np.shape(folds) != (n,):
+        raise InputError(f"folds must have shape ({n},), a label per row; found {np.shape(folds)}.")
+    masks = _masks(masks, data)
+    rows, shift = _shifted(data, intercept)
+    triangle = standardize(compress(rows), shift, intercept)
+
+    def fold_errors(held: Array) -> Array:
+        training, held_out = (compress(xp.where(m[:, None], rows, 0)) for m in (~held, held))
+        training, held_out = split(training, held_out, triangle.scale, intercept)
+
+        def batch_errors(masks: Array) -> Array:
+            coef = _fit_masks(training, triangle.noise, masks).coef
+            each = xp.broadcast_to(held_out, masks.shape[:-1] + held_out.shape)
+            return (residuals(each, coef) ** 2).sum(axis=-1)
+
+        return in_batches(batch_errors, masks, _batch_size(data), xp)
+
+    if xp is np:
+        total = sum(fold_errors(np.asarray(folds) == label) for label in np.unique(folds))
+    else:
+        total = _sum_over_folds(fold_errors, folds, jnp.zeros(len(masks), dtype=data.dtype))
+    return SubsetErrors(total * triangle.scale[-1] ** 2 / n)
+
+
+def _sum_over_folds(fold_errors: Any, folds: Array, zeros: Array) -> Array:
+    # Traced labels could all differ, so the loop has a step per row and skips the spare ones.
+    steps = len(folds) if isinstance(folds, jax.core.Tracer) else len(np.unique(folds))
+    folds = jnp.asarray(folds)
+    labels, counts = jnp.unique(folds, size=steps, return_counts=True)
+
+    @jax.checkpoint
+    def errors(label: Array, count: Array) -> Array:
+        return jax.lax.cond(count > 0, lambda: fold_errors(folds == label), lambda: zeros)
+
+    return jax.lax.scan(lambda total, fold: (total + errors(*fold), None), zeros, (labels, counts))[
+        0
+    ]
+
+
+def all_subsets(X: Array, y: Array, intercept: bool = True) -> AllSubsets:
+    """The RSS of all 2**p subsets. Bit j of the index says whether column j is in.
+
+    >>> X = np.array([[1.0, 0.0], [2.0, 1.0], [3.0, 0.0], [4.0, 1.0]])
+    >>> all_subsets(X, np.array([1.0, 3.0, 2.0, 6.0])).rss.round(6).tolist()
+    [14.0, 4.2, 5.0, 1.0]
+    """
+    data = _columns(X, y)
+    xp, p = namespace(data), data.shape[1] - 1
+    if p > MOST_COLUMNS:
+        raise TooLargeError(
+            f"X has {p} columns, which gives {2**p:,} subsets; all_subsets holds every RSS and "
+            f"takes at most {MOST_COLUMNS} columns. jreg.subsets keeps only the best."
+        )
+    triangle = _reduce(data, intercept)
+    fitted = len(triangle.rows)
+    # The extra rows carry the rounding error that each residual inherits.
+    tolerance = diagonal_matrix(alias_tolerance(triangle.noise))[:p]
+    vectors = xp.concatenate([triangle.rows, tolerance]).T
+    # Deciding the last column first makes it the index's highest bit.
+    vectors = xp.concatenate([vectors[:p][::-1], vectors[p:]])
+
+    def leaves(nodes: Array) -> Array:
+        """The RSS of every subset below each node, with shape (..., subsets)."""
+        batch, nodes = nodes.shape[:-2], nodes.reshape(-1, *nodes.shape[-2:])
+        while nodes.shape[1] > 1:
+            pivot, others = nodes[:, 0], nodes[:, 1:]
+            taken, _ = project_out(pivot, others, fitted, (pivot[:, fitted:] ** 2).sum(axis=-1))
+            nodes = xp.stack([others, taken], axis=1).reshape(-1, *others.shape[1:])
+            if len(nodes) >= _MOST_NODES and nodes.shape[1] > 3:
+                # Go on a few nodes at a time, so that memory is the result's and no more.
+                size = max(1, _MOST_NODES >> (nodes.shape[1] - 1))
+                return in_batches(leaves, nodes, size, xp).reshape(*batch, -1)
+        return (nodes[:, 0, :fitted] ** 2).sum(axis=-1).reshape(*batch, -1)
+
+    return AllSubsets(leaves(vectors) * triangle.scale[-1] ** 2)
+
+
+def vif(X: Array, intercept: bool = True) -> Vifs:
+    """Each column's variance inflation factor, 1 / (1 - R²); infinite if the others explain it.
+
+    >>> vif(np.array([[1.0, 1.0], [2.0, 3.0], [3.0, 2.0], [4.0, 4.0]])).vif.round(4).tolist()
+    [2.7778, 2.7778]
+    """
+    if np.ndim(X) != 2:
+        raise InputError(f"X must have shape (n, p); found {np.shape(X)}.")
+    xp = namespace(X)
+    triangle = _reduce(_floating(xp.asarray(X)), intercept)
+    rows, noise = triangle.rows, triangle.noise
+    solution = fit(xp.pad(rows, ((0, 0), (0, 1))), xp.pad(noise, (0, 1)))
+    vifs = column_vifs(solution)
+    # A ridge at the alias tolerance barely moves the VIF of a column outside every dependency.
+    involved = (regularized_inverse(rows, noise) ** 2).sum(axis=-1) > 2 * vifs
+    return Vifs(xp.where(involved | ~solution.kept, xp.inf, vifs))
+
+
+def _floating(data: Array) -> Array:
+    xp = namespace(data)
+    return data if xp.issubdtype(data.dtype, xp.floating) else data.astype(float)
+
+
+def _columns(X: Array, y: Array, *others: Array) -> Array:
+    """``[X, y]``, as a JAX array if any argument is one."""
+    if np.ndim(X) != 2 or np.shape(y) != np.shape(X)[:1] or not len(y):
+        raise InputError(
+            f"X must have shape (n, p) and y shape (n,), with n > 0; found {np.shape(X)} "
+            f"and {np.shape(y)}."
+        )
+    xp = namespace(X, y, *others)
+    return xp.concatenate([_floating(xp.asarray(X)), _floating(xp.asarray(y))[:, None]], axis=1)
+
+
+def _masks(masks: Array, data: Array) -> Array:
+    p = data.shape[1] - 1
+    if np.ndim(masks) != 2 or np.shape(masks)[1] != p:
+        raise InputError(f"masks must have shape (models, {p}); found {np.shape(masks)}.")
+    return namespace(data).asarray(masks).astype(bool)
+
+
+def _shifted(data: Array, intercept: bool) -> tuple[Array, Array]:
+    xp = namespace(data)
+    if not intercept:
+        return data, xp.zeros_like(data[0])
+    shift = data.mean(axis=0)
+    return xp.concatenate([xp.ones_like(data[:, :1]), data - shift[None]], axis=1), shift
+
+
+def _reduce(data: Array, intercept: bool) -> Triangle:
+    rows, shift = _shifted(data, intercept)
+    return standardize(compress(rows), shift, intercept)
+
+
+def _fit_masks(rows: Array, noise: Array, masks: Array) -> Solution:
+    xp, batch = namespace(rows), masks.shape[:-1]
+    return fit(*(xp.broadcast_to(shared, batch + shared.shape) for shared in (rows, noise)), masks)
+
+
+def _rank(solution: Solution, intercept: bool) -> Array:
+    return solution.kept.sum(axis=-1) + int(intercept)
+
+
+def _batch_size(data: Array) -> int:
+    return max(1, _BATCH_ENTRIES // data.shape[1] ** 2)

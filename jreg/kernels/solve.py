@@ -1,0 +1,69 @@
+"""Least squares by orthogonal steps, for any batch of models. Every reported figure comes from here."""
+
+from typing import NamedTuple
+
+from jreg.kernels._namespace import Array, diagonal_matrix, namespace, times
+from jreg.kernels.triangle import alias_tolerance
+
+
+class Solution(NamedTuple):
+    """A fit to standardized columns. An aliased column has a zero coefficient."""
+
+    coef: Array
+    rss: Array
+    kept: Array
+    # R and its inverse. An aliased column is a unit vector in both.
+    factor: Array
+    inverse: Array
+
+
+def regularized_inverse(columns: Array, noise: Array) -> Array:
+    """R⁻¹ of the columns with a ridge at their alias tolerance, so finite whatever their rank."""
+    xp = namespace(columns)
+    padded = xp.concatenate([columns, diagonal_matrix(alias_tolerance(noise))], axis=-2)
+    return xp.linalg.inv(xp.linalg.qr(padded, mode="r"))
+
+
+def independent(columns: Array, noise: Array) -> Array:
+    """Mark the columns that add rank to those before them.
+
+    A column is aliased when its residual is no longer than the rounding error that the columns
+    which explain it pass on. That is when the ridge makes up most of its pivot.
+    """
+    ridge = alias_tolerance(noise)[..., None] * regularized_inverse(columns, noise)
+    return (ridge**2).sum(axis=-2) < 0.5
+
+
+def solve(rows: Array, noise: Array, kept: Array | None = None) -> Solution:
+    """Regress the last column of ``rows`` on the ``kept`` others, or on all if they are independent."""
+    xp = namespace(rows, kept)
+    width = rows.shape[-1] - 1
+    if kept is None:
+        kept, padded = xp.ones_like(noise[..., :-1], dtype=bool), rows
+    else:
+        # Unit pivots for the dropped columns and the response keep R invertible.
+        one = xp.ones((*kept.shape[:-1], 1), dtype=bool)
+        used = xp.where(xp.concatenate([kept, one], axis=-1)[..., None, :], rows, 0)
+        units = diagonal_matrix(xp.concatenate([~kept, one], axis=-1).astype(rows.dtype))
+        padded = xp.concatenate([used, units], axis=-2)
+    upper = xp.linalg.qr(padded, mode="r")[..., :width, :]
+    factor = upper[..., :width]
+    identity = xp.broadcast_to(xp.eye(width, dtype=rows.dtype), factor.shape)
+    solved = xp.linalg.solve(factor, xp.concatenate([identity, upper[..., width:]], axis=-1))
+    coef = xp.where(kept, solved[..., width], 0)
+    rss = (residuals(rows, coef) ** 2).sum(axis=-1)
+    rounding = ((noise[..., :-1] * coef) ** 2).sum(axis=-1) + noise[..., -1] ** 2
+    return Solution(coef, xp.where(rss > rounding, rss, 0), kept, factor, solved[..., :width])
+
+
+def fit(rows: Array, noise: Array, chosen: Array | None = None) -> Solution:
+    """Decide rank among the ``chosen`` columns, then solve."""
+    xp = namespace(rows, chosen)
+    columns = rows[..., :-1]
+    if chosen is not None:
+        columns = xp.where(chosen[..., None, :], columns, 0)
+    return solve(rows, noise, independent(columns, noise[..., :-1]))
+
+
+def residuals(rows: Array, coef: Array) -> Array:
+    return rows[..., -1] - times(rows[..., :-1], coef[..., None])[..., 0]
