@@ -44,6 +44,7 @@ def by_hand(frame, *columns):
         ("I((x > 2) & ~(k > 4))", lambda f: (f.x > 2) & (f.k <= 4)),
         ("I(!(x > 2))", lambda f: f.x <= 2),
         ("I(x - mean(x))", lambda f: f.x - f.x.mean()),
+        ("I(scale(x) + scale(x)^2)", lambda f: (z := (f.x - f.x.mean()) / f.x.std()) + z**2),
         ("np.log(x)", lambda f: np.log(f.x)),
         ("I(x.clip(2, 4))", lambda f: f.x.clip(2, 4)),
         ("Q('x')", lambda f: f.x),

@@ -53,7 +53,7 @@ def clean():
         lambda f: f.assign(a=f.a.map(repr), k=f.k.map("{:.0f}".format).replace("nan", " ")),
         lambda f: f.assign(a=f.a.map(Decimal)),
         lambda f: f.set_axis([1, 0] * 20),
-        lambda f: f.set_axis(pd.MultiIndex.from_product([range(20, 0, -1), "ab"])),
+        lambda f: f.set_axis(pd.MultiIndex.from_product([range(20, 0, -1), ["a", "b"]])),
         lambda f: pd.concat([f[:5], f[:0].reindex([98, 99]), f[5:]]),
         lambda f: f.to_dict("list"),
         pl.from_pandas,
@@ -66,7 +66,7 @@ def test_the_same_data_in_another_form(figures, clean, change):
 
 
 def test_rows_keep_their_labels(clean):
-    clean.index = pd.MultiIndex.from_product([range(20, 0, -1), "ab"])
+    clean.index = pd.MultiIndex.from_product([range(20, 0, -1), ["a", "b"]])
     fit = jreg.lm("y ~ .", clean)
     assert fit.residuals.index.equals(clean.dropna().index)
     assert fit.dropped_rows.tolist() == [(19, "b"), (17, "b")]

@@ -19,7 +19,7 @@ from jreg._engine.workers import Job, check_cancelled
 from jreg.kernels import combinations
 
 MOST_TERMS = 3
-_TILE_COLUMNS = 63
+_TILE_COLUMNS = 64
 _LANES = 2**18
 _JOB_LANES = 2**21
 _JOBS_AT_ONCE = 256
@@ -99,10 +99,11 @@ class CombinationScreen:
         bounds = [np.zeros((table.terms.shape[1], nodes.number)) for table in tables]
         folds_at_once = max(1, 2**20 // (nodes.number * len(columns) ** 2))
         for products in cross_products(tree, nodes, columns, folds_at_once, rescale=True):
-            state = tuple(m.reshape(-1, *m.shape[2:]).transpose(1, 2, 0) for m in products.state)
+            state = tuple(m.reshape(-1, *m.shape[2:]) for m in products.state)
             for table, bound in zip(tables, bounds, strict=True):
                 for part, each in self._lower_bounds(state, table.columns):
-                    bound[part] += each.reshape(len(each), nodes.number, -1).sum(axis=2)
+                    by_fold = each.reshape(len(each), nodes.number, -1)
+                    bound[part] += by_fold[..., 0] if tree.folds == 1 else by_fold.sum(axis=2)
         for table, bound in zip(tables, bounds, strict=True):
             self._offer(nodes, levels, table, bound)
         return [], nodes.share.sum() * sum(map(len, bounds)) / total
@@ -110,25 +111,23 @@ class CombinationScreen:
     def _lower_bounds(
         self, state: tuple[np.ndarray, ...], columns: np.ndarray
     ) -> Iterator[tuple[slice, np.ndarray]]:
-        (width, count), (size, _, batch) = columns.shape, state[0].shape
+        (width, count), (batch, size, _) = columns.shape, state[0].shape
         jit = self.jit and width <= combinations.MOST_UNROLLED and count * batch >= 2**13
         if jit:
-            # Zeros go in front, so that y stays last. A few shapes then serve every call.
-            extra, lanes = _round_up(size, 64) - size, _round_up(batch, 1)
-            state = tuple(np.pad(m, ((extra, 0), (extra, 0), (0, lanes - batch))) for m in state)
-            step = min(_round_up(count, 256), max(1, _LANES // lanes))
+            lanes, room = _round_up(batch, 1, 4), _round_up(size - 1, 16, 2) + 1
+            state = tuple(compiled.padded(matrix, lanes, room, room) for matrix in state)
+            step = min(_round_up(count, 256, 4), max(1, _LANES // lanes))
         else:
-            state = tuple(map(np.ascontiguousarray, state))
             step = max(1, _LANES // (batch * (width + 1) ** 2))
         for start in range(0, count, step):
             check_cancelled()
             part = columns[:, start : start + step]
             if jit:
-                arrays = (state, compiled.padded(part + extra, width, step))
+                arrays = (state, compiled.padded(part, width, step), size - 1)
                 bounds = compiled.call(combinations.lower_bounds, arrays)[: part.shape[1], :batch]
             else:
                 with np.errstate(all="ignore"):
-                    bounds = combinations.lower_bounds(state, part)
+                    bounds = combinations.lower_bounds(state, part, size - 1)
             yield slice(start, start + step), bounds
 
     def _offer(self, nodes: Nodes, levels: np.ndarray, table: _Table, bound: np.ndarray) -> None:
@@ -159,7 +158,8 @@ def _release(jobs: Iterator[Job]) -> tuple[list[Job], float]:
     return rest + some[::-1], 0.0
 
 
-def _round_up(count: int, least: int) -> int:
+def _round_up(count: int, least: int, factor: int) -> int:
+    """One of a few lengths, so that few shapes are compiled."""
     while least < count:
-        least *= 4
+        least *= factor
     return least

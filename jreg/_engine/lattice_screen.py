@@ -1,5 +1,6 @@
 """Score every model below a node at once, to learn whether any can be among the best."""
 
+import functools
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,7 +11,9 @@ from jreg._engine.products import Products, cross_products, diagonal
 from jreg._engine.tree import Nodes, Tree
 from jreg.kernels import crossproducts, lattice
 
-_FOLDS_AT_ONCE = 16
+# The compiled kernels' buffers, which hold tens of milliseconds of work.
+_NODES, _CV_NODES, _CV_FOLDS = 512, 32, 16
+_NUMPY_MODELS = 2**16
 _POISON = 1e50
 
 
@@ -35,11 +38,12 @@ class LatticeScreen:
         self.level = tree.depth - self.terms
         self.columns = np.arange(tree.starts[self.level], tree.starts[-1])
         self.cross_validated = tree.k_fold or tree.leave_one_out
-        # Nodes per call: tens of milliseconds compiled, or what NumPy can keep in the cache.
-        if jit:
-            self.capacity = 32 if self.cross_validated else 512
+        if jit and self.cross_validated:
+            self.capacity = max(1, _CV_NODES // -(-tree.folds // _CV_FOLDS))
+            self._folds_at_once = _CV_NODES * _CV_FOLDS
         else:
-            self.capacity = max(1, 2**16 >> self.terms)
+            self._folds_at_once = _NODES if jit else _NUMPY_MODELS >> self.terms
+            self.capacity = max(1, self._folds_at_once // tree.folds)
         # Taking fewer columns than all can only improve on the root's conditioning.
         self.root_bound = np.inf if tree.leave_one_out else tree.inflation[self.level :].sum()
         self._sizes = np.arange(self.terms + 1)[:, None]
@@ -49,25 +53,30 @@ class LatticeScreen:
         """The least error less its limit below each node: positive if nothing there can matter."""
         size, rank = nodes.size[:, None, None], nodes.rank[:, None, None]
         limits = self.best.limit(size + self._sizes, rank + self._ranks).reshape(nodes.number, -1)
+        if np.isposinf(limits).any(axis=1).all():
+            return np.full(nodes.number, -np.inf)
         if self.cross_validated:
-            errors, margins = 0.0, 0.0
-            for products, margin, _ in self._prepared(nodes):
-                errors, margins = (
-                    errors + self._held_out_errors(products),
-                    margins + margin.sum(axis=1),
-                )
-            slack = errors - np.take(limits, self.shape.groups, axis=1)
-            return slack.min(axis=(1, 2)) - margins
+            return self._held_out_slack(nodes, limits)
         [(products, margin, unusable)] = self._prepared(nodes)
         slack = self._least_slack(products.gram[:, 0], limits) - margin[:, 0]
         return np.where(unusable[:, 0], -np.inf, slack)
+
+    def _held_out_slack(self, nodes: Nodes, limits: np.ndarray) -> np.ndarray:
+        chunks = ((self._held_out_errors(p), m.sum(axis=1)) for p, m, _ in self._prepared(nodes))
+        errors, margins = functools.reduce(lambda a, b: (a[0] + b[0], a[1] + b[1]), chunks)
+        # Most nodes fail even the loosest of their limits, which is quicker to check.
+        slack = errors.min(axis=(1, 2)) - limits.max(axis=1) - margins
+        near = np.flatnonzero(slack <= 0)
+        each = errors[near] - np.take(limits[near], self.shape.groups, axis=1)
+        slack[near] = each.min(axis=(1, 2)) - margins[near]
+        return slack
 
     def _prepared(self, nodes: Nodes) -> Iterator[tuple[Products, np.ndarray, np.ndarray]]:
         """Yield cross-products for the kernel, with each fold's margin and whether it is unusable."""
         rescale = bool(np.isinf(self.root_bound))
         barred = np.repeat(nodes.barred[:, self.level :], self.shape.widths, axis=1)
         node, column = np.nonzero(barred)
-        for products in cross_products(self.tree, nodes, self.columns, _FOLDS_AT_ONCE, rescale):
+        for products in cross_products(self.tree, nodes, self.columns, self._folds_at_once, rescale):
             gram, held = products.gram, products.held
             for matrix in products.state:
                 matrix[node, :, column] = matrix[node, :, :, column] = 0
@@ -92,16 +101,21 @@ class LatticeScreen:
         count = len(gram)
         if not self.jit:
             return lattice.least_slack(gram, limits, count, self.shape)
-        arrays = (
-            compiled.padded(gram, self.capacity),
-            compiled.padded(limits, self.capacity),
-            count,
-        )
+        arrays = (compiled.padded(gram, _NODES), compiled.padded(limits, _NODES), count)
         return compiled.call(lattice.least_slack, arrays, (self.shape,))[:count]
 
     def _held_out_errors(self, products: Products) -> np.ndarray:
-        count, folds = products.gram.shape[:2]
-        if not self.jit:
-            return lattice.held_out_errors(*products.state, count, folds, self.shape)
-        state = (compiled.padded(m, self.capacity, _FOLDS_AT_ONCE) for m in products.state)
-        return compiled.call(lattice.held_out_errors, (*state, count, folds), (self.shape,))[:count]
+        """The kernel sums a few folds for each of its nodes, so many folds pose as more nodes."""
+        nodes, folds, size, _ = products.gram.shape
+        groups = -(-folds // _CV_FOLDS) if self.jit else folds
+        each, count = -(-folds // groups), nodes * groups
+        state = [compiled.padded(matrix, nodes, groups * each) for matrix in products.state]
+        diagonal(state[0])[:, folds:] = 1
+        gram, held = (matrix.reshape(count, each, size, size) for matrix in state)
+        if self.jit:
+            gram, held = (compiled.padded(m, _CV_NODES, _CV_FOLDS) for m in (gram, held))
+            errors = compiled.call(lattice.held_out_errors, (gram, held, count, each), (self.shape,))
+        else:
+            errors = lattice.held_out_errors(gram, held, count, each, self.shape)
+        errors = errors[:count].reshape(nodes, groups, *errors.shape[1:])
+        return errors[:, 0] if groups == 1 else errors.sum(axis=1)

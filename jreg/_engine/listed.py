@@ -48,7 +48,7 @@ def _in_parts(
         work(models)
         return [], len(masks[models]) / len(masks)
 
-    width = masks.mean(axis=0)[problem.term_of].sum()
+    width = masks.sum(axis=0)[problem.term_of].sum() / max(len(masks), 1)
     step = max(1, int(_JOB_ENTRIES / (problem.cost(width, cv) + masks.shape[1])))
     jobs = [functools.partial(job, slice(at, at + step)) for at in range(0, len(masks), step)]
     workers.run(jobs, len(masks), label, progress, parallel=len(jobs) > 1)

@@ -6,14 +6,15 @@ from jreg.kernels.crossproducts import UNUSABLE, State, corner, margin, take
 MOST_UNROLLED = 6
 
 
-def lower_bounds(state: State, columns: Array) -> Array:
+def lower_bounds(state: State, columns: Array, last: Array) -> Array:
     """Bound from below the squared error of each combination, or return 0 where nothing is known.
 
-    The state's matrices are (m, m, nodes), scaled as `margin` asks, with y last. ``columns`` is
-    (width, combinations), and the result (combinations, nodes).
+    The state's matrices are (nodes, m, m), scaled as `margin` asks, with y at position ``last``.
+    ``columns`` is (width, combinations), and the result (combinations, nodes).
     """
     xp = namespace(*state)
-    width, last = len(columns), len(state[0]) - 1
+    width = len(columns)
+    state = tuple(xp.moveaxis(matrix, 0, -1).copy() for matrix in state)
     if width <= MOST_UNROLLED:
         picks = [*columns, xp.full(1, last)]
         state = tuple([[m[i, j] for j in picks[k:]] for k, i in enumerate(picks)] for m in state)

@@ -2,7 +2,10 @@ fit_case <- function(name, formula, weights = NULL) {
   data <- read(name)
   w <- if (!is.null(weights)) data[[weights]]
   fit <- do.call(lm, list(as.formula(formula), data, weights = w))
-  s <- summary(fit)
+  # Current R takes the offset out of R squared and F; 4.2 does not.
+  net <- fit
+  if (!is.null(fit$offset)) net <- modifyList(fit, list(offset = NULL, fitted.values = fitted(fit) - fit$offset))
+  s <- summary(net)
   list(
     data = name, formula = formula, weights = if (is.null(weights)) NA else weights,
     coef = I(unname(coef(fit))), std_error = I(unname(sqrt(diag(vcov(fit))))),
@@ -38,7 +41,7 @@ save(list(
   fit_case("airquality", "Ozone ~ ."),
   fit_case("airquality", "log(Solar.R + 10) ~ ."),
   fit_case("airquality", "Temp ~ scale(Solar.R) + log(Ozone) + factor(Month)", "Wind"),
-  fit_case("airquality", "Temp ~ I(Ozone > 40) + I(scale(Wind) + scale(Wind)^2)"),
+  fit_case("airquality", "Temp ~ I(Ozone > 40) + scale(Wind, scale = FALSE)"),
   fit_case("prestige", "prestige ~ type * log(income) + education", "census"),
   fit_case("prestige", "prestige ~ education + women + offset(income / 1000)"),
   fit_case("moore", "conformity ~ fcategory * partner.status + fscore"),

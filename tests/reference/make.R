@@ -1,6 +1,8 @@
 # Writes R's answers for the tests. From the project's root: Rscript tests/reference/make.R
 # Needs leaps, car and jsonlite.
-read <- function(name) read.csv(file.path("..", "shared", "data", paste0(name, ".csv")))
+read <- function(name) {
+  read.csv(file.path("..", "shared", "data", paste0(name, ".csv")), na.strings = "")
+}
 save <- function(value, name) {
   lines <- sapply(value, jsonlite::toJSON, digits = NA, auto_unbox = TRUE, na = "null")
   writeLines(c("[", paste(lines, collapse = ",\n"), "]"), file.path("tests", "reference", paste0(name, ".json")))
