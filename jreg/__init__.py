@@ -2,7 +2,8 @@
 
 from jreg import kernels
 from jreg._api.lm import Fit, lm
-from jreg._api.subsets import Subsets, subsets
+from jreg._api.subsets import subsets
+from jreg._api.subsets_result import Subsets
 from jreg.errors import DataError, FormulaError, InputError, JregError, TooLargeError
 
 __all__ = [

@@ -120,7 +120,7 @@ def test_decimal_commas_throughout(figures, clean):
 )
 def test_identifiers_and_dates_under_the_dot(figures, clean, column):
     frame = clean.assign(**{"the key": column})
-    with pytest.raises(jreg.DataError, match="'the key'.*- `the key`"):
+    with pytest.raises(jreg.DataError, match=r"'the key'.*- `the key`"):
         figures("y ~ .", frame)
     assert_allclose(figures("y ~ . - `the key`", frame), figures("y ~ .", clean))
 

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
 import jreg
@@ -44,7 +45,7 @@ def test_new_data_of_a_like_size_compiles_nothing(sizes, options):
     jreg._engine.compiled._compile.cache_clear()
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
-        search(plain(sizes[0]), **options)
+        search(plain(sizes[0]).assign(y=np.sin(np.arange(200))), **options)
         assert compilations
         compilations.clear()
         search(plain(sizes[1], n=333, seed=1), top=3, folds=7, **options)

@@ -29,6 +29,10 @@ def _find(formula: Formula, argument: str, names: Any) -> set[int]:
     return {formula.find(argument, name) for name in _several(names)}
 
 
+def _names(formula: Formula, terms: set[int]) -> str:
+    return listing(formula.terms[term].name for term in sorted(terms))
+
+
 class Constraints:
     """``formula`` is the search's largest model: the user's, without the excluded terms."""
 
@@ -48,7 +52,7 @@ class Constraints:
         included = included.union(*(parents[term] for term in included))
         if both := included & excluded:
             raise InputError(
-                f"include and exclude conflict over {listing(formula.terms[t].name for t in sorted(both))}. "
+                f"include and exclude conflict over {_names(formula, both)}. "
                 "With hierarchy=True, including a term also includes the terms that it needs."
             )
         kept = [term for term in range(count) if not excluded.intersection([term, *parents[term]])]
@@ -60,13 +64,13 @@ class Constraints:
         for names in _several(exclusive):
             if isinstance(names, str):
                 raise InputError(
-                    f"exclusive takes groups of terms, such as [['x', 'log(x)']]; found {exclusive!r}."
+                    "exclusive takes groups of terms, such as [['x', 'log(x)']]; "
+                    f"found {exclusive!r}."
                 )
             group = _find(formula, "exclusive", names)
             if len(both := group & included) > 1:
                 raise InputError(
-                    f"include needs {listing(formula.terms[t].name for t in sorted(both))}, "
-                    "but exclusive allows only one of them."
+                    f"include needs {_names(formula, both)}, but exclusive allows only one of them."
                 )
             groups.append(self._places(group))
 
@@ -86,6 +90,14 @@ class Constraints:
             min_size,
             min(max_size, len(kept)),
         )
+
+    def assured(self) -> list[list[int]]:
+        """For each term, the terms that come before it in every model that has it."""
+        included = np.flatnonzero(self.space.included).tolist()
+        return [
+            [*parents, *(term for term in included if term < own or not self.space.included[own])]
+            for own, parents in enumerate(self.space.parents)
+        ]
 
     def _places(self, terms: Iterable[int]) -> list[int]:
         return sorted(self._place[term] for term in terms if term in self._place)

@@ -132,7 +132,7 @@ class Fit(Printable):
         return pd.Series(np.concatenate(parts), index=self._design.index.copy(), name="residuals")
 
     def predict(self, new: Any = None) -> pd.Series:
-        """Predict each row of ``new``, or NaN where it lacks a value. By default, the fitted values."""
+        """Predict each row of ``new``, or NaN where it lacks a value. By default, `fitted`."""
         if new is None:
             return self.fitted
         design = self._design.on_new(new)
@@ -218,7 +218,8 @@ class Fit(Printable):
             self.formula,
             self.table,
             f"R² {number(self.r2)}, adjusted {number(self.adj_r2)}; sigma {number(self.sigma)} on "
-            f"{self.df_resid:,} df; AIC {number(self.aic)}; {rows_used(self.nobs, len(self.dropped_rows))}",
+            f"{self.df_resid:,} df; AIC {number(self.aic)}; "
+            + rows_used(self.nobs, len(self.dropped_rows)),
         ]
         if self.aliased:
             parts.append(f"Aliased, so not estimated: {', '.join(self.aliased)}")

@@ -43,6 +43,11 @@ class Design:
         return self.table_index[~self.complete]
 
     @property
+    def nobs(self) -> int:
+        """The number of rows with positive weight."""
+        return len(self.response) if self.weights is None else int(np.count_nonzero(self.weights))
+
+    @property
     def widths(self) -> np.ndarray:
         return np.array([len(term.columns) for term in self.coded], dtype=np.intp)
 
@@ -114,7 +119,7 @@ def bind(
     scope: Mapping[str, Any],
     assured: Sequence[Iterable[int]] | None = None,
 ) -> Design:
-    """Evaluate a formula on the complete rows. A search passes ``assured``: see `code_for_search`."""
+    """Evaluate a formula on the complete rows. For ``assured``, see `code_for_search`."""
     if not len(table.index):
         raise DataError("The data has no rows.")
     expressions = dict.fromkeys([formula.response, *_predictors(formula)])

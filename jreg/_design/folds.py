@@ -35,6 +35,12 @@ def read_folds(folds: Any, seed: Any, design: Design, table: Table) -> Folds:
     return "loo" if labels.max() + 1 == rows else labels
 
 
+def fold_count(folds: Folds, rows: int) -> int:
+    if isinstance(folds, str):
+        return rows
+    return len(folds) if isinstance(folds, list) else int(folds.max()) + 1
+
+
 def _shuffled(count: int, seed: Any, rows: int) -> np.ndarray:
     # The default must suit any data; with fewer rows than that, it leaves one out.
     if not 2 <= count <= max(rows, DEFAULT_FOLDS):
@@ -60,18 +66,17 @@ def _split(splitter: Any, design: Design) -> list[tuple[np.ndarray, np.ndarray]]
 
 
 def _labelled(folds: Any, design: Design, table: Table) -> np.ndarray:
-    if (
-        not isinstance(folds, str)
-        and np.ndim(folds) != 1
-        or (isinstance(folds, str) and folds not in table.names)
-    ):
+    if not (folds in table.names if isinstance(folds, str) else np.ndim(folds) == 1):
         raise InputError(
             "folds must be a count, 'loo', a column name, a label per row or a scikit-learn "
             f"splitter; found {folds!r}."
         )
-    if isinstance(folds, str | pd.Series) or len(folds) != len(design.response):
-        if not (isinstance(folds, pd.Series) and folds.index.equals(design.index)):
-            folds = table.per_row("folds", folds)[design.complete]
+    if isinstance(folds, pd.Series):
+        for_complete_rows = folds.index.equals(design.index)
+    else:
+        for_complete_rows = not isinstance(folds, str) and len(folds) == len(design.index)
+    if not for_complete_rows:
+        folds = table.per_row("folds", folds)[design.complete]
     labels, distinct = pd.factorize(pd.Series(folds))
     if (labels < 0).any():
         raise InputError(f"folds has no label in rows {listing(design.index[labels < 0])}.")

@@ -59,9 +59,10 @@ class Formula:
 
     @functools.cached_property
     def _positions(self) -> dict[object, int]:
-        by_name = {term.name: position for position, term in enumerate(self.terms)}
-        by_variables = {_key(term.variables): place for place, term in enumerate(self.terms)}
-        return {**by_name, **by_variables}
+        positions: dict[object, int] = {}
+        for position, term in enumerate(self.terms):
+            positions[term.name] = positions[_key(term.variables)] = position
+        return positions
 
     def find(self, argument: str, name: object) -> int:
         """Return the position of a term, however it is spelt."""

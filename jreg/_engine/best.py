@@ -53,6 +53,11 @@ class Best:
         limits = self.limits
         return limits[np.minimum(size, len(limits) - 1), np.minimum(rank, limits.shape[1] - 1)]
 
+    def loosest_limit(self, size: np.ndarray, rank: np.ndarray) -> np.ndarray:
+        """The largest limit at these sizes and ranks or above."""
+        falling = np.maximum.accumulate(np.maximum.accumulate(self.limits[::-1, ::-1]), axis=1)
+        return falling[::-1, ::-1][size, rank]
+
     def offer(
         self,
         bound: np.ndarray,

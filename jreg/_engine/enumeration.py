@@ -48,6 +48,13 @@ class _Walk:
             if len(shape.widths) >= (9 if compiled else 2):
                 screen = LatticeScreen(tree, best, shape, compiled)
                 self.screens[screen.level] = screen
+        # Under CV or with wide terms, a model costs enough that it pays to rule out whole nodes by
+        # their RSS. Held-out errors are at least the RSS, if each row is held out once.
+        self.bounded_levels = range(0)
+        if self.screens and not (tree.k_fold and best.problem.sample.pairs):
+            last = min(self.screens)
+            if best.ranking.cross_validated or tree.widths[last:].max() > 1:
+                self.bounded_levels = range(last, 0, -2)
         self.first_optional = int(tree.space.included.sum())
         has_children = [bool(tree.space.children[term]) for term in tree.terms]
         self.first_unconstrained = max(np.flatnonzero(has_children) + 1, default=0)
@@ -56,8 +63,8 @@ class _Walk:
         step = self._capacity(nodes, level)
         return [
             functools.partial(self._visit, nodes.pick(slice(start, start + step)), level, quota)
-            for start in range(0, nodes.number, step)
-        ][::-1]
+            for start in reversed(range(0, nodes.number, step))
+        ]
 
     def _capacity(self, nodes: Nodes, level: int) -> int:
         # Each level may leave one batch waiting on the stack.
@@ -75,6 +82,10 @@ class _Walk:
         passed_on = 0.0
         urgent: list[Job] = []
 
+        if level in self.bounded_levels:
+            nodes = nodes.pick(
+                tree.least_rss(nodes) <= self.best.loosest_limit(nodes.size, nodes.rank)
+            )
         finishing = self._finishing(nodes, level)
         if finishing.any():
             few, nodes = nodes.pick(finishing), nodes.pick(~finishing)

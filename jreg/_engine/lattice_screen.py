@@ -12,23 +12,27 @@ from jreg._engine.tree import Nodes, Tree
 from jreg.kernels import crossproducts, lattice
 
 # The compiled kernels' buffers, which hold tens of milliseconds of work.
-_NODES, _CV_NODES, _CV_FOLDS = 512, 32, 16
+_NODES, _CV_NODES, _CV_FOLDS = 1024, 32, 16
 _NUMPY_MODELS = 2**16
 _POISON = 1e50
 
 
 def shape_for(widths: np.ndarray, cross_validated: bool, jit: bool) -> lattice.Shape:
-    """Take as many of the last terms as keep one node's lanes in the cache."""
+    """Take as many of the last terms as keep the lanes in the cache and compilation short."""
+    left = widths.tolist()
 
-    def last(widths: np.ndarray, terms: int, columns: int) -> tuple[int, ...]:
-        count = min(terms, int((np.cumsum(widths[::-1]) <= columns).sum()))
-        return tuple(widths[len(widths) - count :].tolist())
+    def last(terms: int, columns: int) -> tuple[int, ...]:
+        chosen: list[int] = []
+        while left and len(chosen) < terms and sum(chosen) + left[-1] <= columns:
+            chosen.insert(0, left.pop())
+        return tuple(chosen)
 
     if not jit:
-        unrolled = last(widths, 3, 3)
-        return lattice.Shape(last(widths[: len(widths) - len(unrolled)], 5, 16), unrolled)
-    unrolled = last(widths, 4, 6) if cross_validated else last(widths, 6, 10)
-    return lattice.Shape(last(widths[: len(widths) - len(unrolled)], 9, 36), unrolled)
+        unrolled = last(3, 3)
+        return lattice.Shape(last(5, 16), (), unrolled)
+    unrolled = last(5, 6) if cross_validated else last(7, 11)
+    flagged = () if cross_validated else last(4, 11 - sum(unrolled))
+    return lattice.Shape(last(9 - len(flagged), 36), flagged, unrolled)
 
 
 class LatticeScreen:
@@ -50,7 +54,7 @@ class LatticeScreen:
         self._ranks = self._sizes + np.arange(shape.extras)
 
     def slack(self, nodes: Nodes) -> np.ndarray:
-        """The least error less its limit below each node: positive if nothing there can matter."""
+        """Positive if no model below a node can matter; otherwise, lower is more promising."""
         size, rank = nodes.size[:, None, None], nodes.rank[:, None, None]
         limits = self.best.limit(size + self._sizes, rank + self._ranks).reshape(nodes.number, -1)
         if np.isposinf(limits).any(axis=1).all():
@@ -58,25 +62,28 @@ class LatticeScreen:
         if self.cross_validated:
             return self._held_out_slack(nodes, limits)
         [(products, margin, unusable)] = self._prepared(nodes)
-        slack = self._least_slack(products.gram[:, 0], limits) - margin[:, 0]
+        slack = self._least_slack(products.gram[:, 0], limits + margin)
         return np.where(unusable[:, 0], -np.inf, slack)
 
     def _held_out_slack(self, nodes: Nodes, limits: np.ndarray) -> np.ndarray:
         chunks = ((self._held_out_errors(p), m.sum(axis=1)) for p, m, _ in self._prepared(nodes))
         errors, margins = functools.reduce(lambda a, b: (a[0] + b[0], a[1] + b[1]), chunks)
         # Most nodes fail even the loosest of their limits, which is quicker to check.
-        slack = errors.min(axis=(1, 2)) - limits.max(axis=1) - margins
+        slack = errors.min(axis=1) - limits.max(axis=1) - margins
         near = np.flatnonzero(slack <= 0)
-        each = errors[near] - np.take(limits[near], self.shape.groups, axis=1)
-        slack[near] = each.min(axis=(1, 2)) - margins[near]
+        each = errors[near] - np.take(limits[near], self.shape.groups.ravel(), axis=1)
+        slack[near] = each.min(axis=1) - margins[near]
         return slack
 
     def _prepared(self, nodes: Nodes) -> Iterator[tuple[Products, np.ndarray, np.ndarray]]:
-        """Yield cross-products for the kernel, with each fold's margin and whether it is unusable."""
+        """Yield the kernel's cross-products, each fold's margin, and whether it is unusable."""
         rescale = bool(np.isinf(self.root_bound))
         barred = np.repeat(nodes.barred[:, self.level :], self.shape.widths, axis=1)
         node, column = np.nonzero(barred)
-        for products in cross_products(self.tree, nodes, self.columns, self._folds_at_once, rescale):
+        last = (column == len(self.columns) - 1)[:, None]
+        for products in cross_products(
+            self.tree, nodes, self.columns, self._folds_at_once, rescale
+        ):
             gram, held = products.gram, products.held
             for matrix in products.state:
                 matrix[node, :, column] = matrix[node, :, :, column] = 0
@@ -93,8 +100,10 @@ class LatticeScreen:
             if held is not None:
                 held[unusable] = 0
                 traces = diagonal(held)[..., :-1].sum(axis=-1), held[..., -1, -1]
-            # Taking a barred column now adds a vast error, at no cost to the kernel.
-            gram[node, :, column, column], gram[node, :, column, -1] = -1, _POISON
+            # Taking a barred column now adds a vast error, at no cost to the kernel. The last
+            # pivot must stay positive, so that column is left as one that changes nothing.
+            gram[node, :, column, column] = np.where(last, 1, -1)
+            gram[node, :, column, -1] = np.where(last, 0, _POISON)
             yield products, crossproducts.margin(bound, products.response, traces), unusable
 
     def _least_slack(self, gram: np.ndarray, limits: np.ndarray) -> np.ndarray:
@@ -114,8 +123,10 @@ class LatticeScreen:
         gram, held = (matrix.reshape(count, each, size, size) for matrix in state)
         if self.jit:
             gram, held = (compiled.padded(m, _CV_NODES, _CV_FOLDS) for m in (gram, held))
-            errors = compiled.call(lattice.held_out_errors, (gram, held, count, each), (self.shape,))
+            errors = compiled.call(
+                lattice.held_out_errors, (gram, held, count, each), (self.shape,)
+            )
         else:
             errors = lattice.held_out_errors(gram, held, count, each, self.shape)
-        errors = errors[:count].reshape(nodes, groups, *errors.shape[1:])
+        errors = errors[:count].reshape(nodes, groups, -1)
         return errors[:, 0] if groups == 1 else errors.sum(axis=1)

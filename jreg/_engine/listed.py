@@ -24,7 +24,7 @@ def score_candidates(
 
 def describe(problem: Problem, masks: np.ndarray, progress: bool | None) -> Measures:
     """Everything that a result's table shows."""
-    problem = problem.restrict(masks.any(axis=0))
+    problem = problem.restrict(masks.sum(axis=0) > 0)
     parts: dict[int, Measures] = {}
 
     def measure(models: slice) -> None:

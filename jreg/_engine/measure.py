@@ -149,7 +149,7 @@ class Problem:
         inverse = solution.inverse * solution.kept[..., None]
         room = room - ((rows[..., :-1] @ inverse) ** 2).sum(axis=-1)
         errors = residuals(rows, solution.coef) / np.maximum(room, LEAST_ROOM)
-        for row in np.flatnonzero((room < LEAST_ROOM).any(axis=0)):
+        for row in np.flatnonzero((room < LEAST_ROOM).any(axis=0)).tolist():
             models = np.flatnonzero(room[:, row] < LEAST_ROOM)
             used, places = np.unique(columns[models], return_inverse=True)
             training, held_out = (_gather(r, places) for r in self.sample.without_row(row, used))

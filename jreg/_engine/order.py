@@ -31,7 +31,8 @@ class Order(NamedTuple):
 
 def choose_order(problem: Problem, space: Space, folds: bool, worth_studying: bool) -> Order:
     triangle, terms = problem.sample.triangle, len(space)
-    inflation, importance = np.full(terms, np.inf), np.zeros(terms)
+    inflation: np.ndarray = np.full(terms, np.inf)
+    importance: np.ndarray = np.zeros(terms)
     if worth_studying and problem.sample.width < len(triangle.rows):
         rows = triangle.rows[None]
         if folds:

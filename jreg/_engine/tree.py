@@ -1,5 +1,6 @@
 """The tree of decisions: at each level, a node skips or takes the next term."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from jreg._engine.measure import LEAST_ROOM
 from jreg._engine.order import Order
 from jreg.kernels.orthogonal import project_out
 from jreg.kernels.solve import independent, regularized_inverse
-from jreg.kernels.triangle import alias_tolerance
+from jreg.kernels.triangle import alias_tolerance, compress
 
 
 class Nodes(NamedTuple):
@@ -124,6 +125,13 @@ class Tree:
             )
         return (response[:, 0, : self.fitted] ** 2).sum(axis=1)
 
+    def least_rss(self, nodes: Nodes) -> np.ndarray:
+        """The RSS with every undecided column in, which no model below a node can beat."""
+        vectors = nodes.vectors[:, 0, :, : self.fitted]
+        if vectors.shape[1] > self.fitted:
+            return np.zeros(nodes.number)
+        return compress(vectors.mT)[:, -1, -1] ** 2
+
     def row_weights(self, nodes: Nodes, rows: slice) -> np.ndarray:
         """1 / (1 - leverage), or 0 for a row that its own fit decides."""
         room = nodes.room[:, : self.folds][:, rows]
@@ -157,7 +165,7 @@ class Tree:
         skipping = skipping._replace(vectors=vectors, share=unit * skips).pick(skips > 0)
         return skipping, self._take(taking._replace(share=unit * takes).pick(takes > 0), level)
 
-    def _marked(self, flags: np.ndarray, terms: "list[int] | np.ndarray") -> np.ndarray:
+    def _marked(self, flags: np.ndarray, terms: Sequence[int]) -> np.ndarray:
         if len(terms):
             flags = flags.copy()
             flags[:, self.level_of[list(terms)]] = True

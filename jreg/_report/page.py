@@ -2,10 +2,11 @@
 
 import html
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import pandas as pd
 
-Part = str | pd.DataFrame
+Part: TypeAlias = str | pd.DataFrame
 _MOST_ROWS = 60
 
 

@@ -32,13 +32,15 @@ def skip(state: State, width: int) -> State:
     return tuple(m[width:] if isinstance(m, list) else m[width:, width:] for m in state)
 
 
-def take(state: State, width: int = 1) -> State:
+def take(state: State, width: int = 1, where: Array = 1) -> State:
     """With g = G[0, 1:], c = g / G[0, 0] and u = H[0, 1:] - H[0, 0] c / 2:
 
-    G becomes G[1:, 1:] - c gᵀ, and H becomes H[1:, 1:] - c uᵀ - u cᵀ.
+    G becomes G[1:, 1:] - c gᵀ, and H becomes H[1:, 1:] - c uᵀ - u cᵀ. An unrolled state skips
+    instead wherever ``where`` is 0.
     """
     for _ in range(width):
-        state = _take_unrolled(*state) if isinstance(state[0], list) else _take_stacked(*state)
+        unrolled = isinstance(state[0], list)
+        state = _take_unrolled(where, *state) if unrolled else _take_stacked(*state)
     return state
 
 
@@ -51,9 +53,9 @@ def _take_stacked(gram: Array, held: Array | None = None) -> State:
     return gram, held[1:, 1:] - c[:, None] * u[None] - u[:, None] * c[None]
 
 
-def _take_unrolled(gram: Array, held: Array | None = None) -> State:
+def _take_unrolled(where: Array, gram: Array, held: Array | None = None) -> State:
     pivot, *g = gram[0]
-    reciprocal = 1 / pivot
+    reciprocal = where / pivot
     c = [entry * reciprocal for entry in g]
     gram = [[e - c[i] * g[j] for j, e in enumerate(row, i)] for i, row in enumerate(gram[1:])]
     if held is None:

@@ -1,7 +1,8 @@
 """Score every subset of a few terms, for a batch of nodes, at a few operations per model.
 
-The first terms double the batch while the matrix shrinks; the last are unrolled, so their
-subsets never touch memory. Nothing here depends on the number of rows or of other terms.
+The first terms double the batch while the matrix shrinks. The next few are taken or skipped by a
+flag that varies along a new axis, and the last are unrolled; neither kind touches memory. Nothing
+here depends on the number of rows or of other terms.
 """
 
 import functools
@@ -17,14 +18,15 @@ from jreg.kernels.crossproducts import State, corner, skip, take, unroll
 
 
 class Shape(NamedTuple):
-    """The number of columns in each doubled term, then in each unrolled term."""
+    """The number of columns in each doubled, flagged and unrolled term."""
 
     doubled: tuple[int, ...]
+    flagged: tuple[int, ...]
     unrolled: tuple[int, ...]
 
     @property
     def widths(self) -> tuple[int, ...]:
-        return self.doubled + self.unrolled
+        return self.doubled + self.flagged + self.unrolled
 
     @property
     def extras(self) -> int:
@@ -37,24 +39,27 @@ class Shape(NamedTuple):
 
     @property
     def lane_groups(self) -> np.ndarray:
-        groups = np.zeros(1, dtype=np.intp)
-        for width in self.doubled:
-            groups = np.concatenate([groups, groups + self.step(width)])
-        return groups
+        """Each lane's place in that table, with shape (flags, doublings)."""
+        return self._groups(self.flagged)[:, None] + self._groups(self.doubled)
 
     @property
     def groups(self) -> np.ndarray:
-        """Each subset's place in that table, with shape (unrolled subsets, lanes)."""
-        groups = self.lane_groups[None]
-        for width in reversed(self.unrolled):
+        """Each subset's place in that table, with shape (unrolled subsets, flags, doublings)."""
+        return self._groups(self.unrolled[::-1])[:, None, None] + self.lane_groups
+
+    def _groups(self, widths: tuple[int, ...]) -> np.ndarray:
+        groups = np.zeros(1, dtype=np.intp)
+        for width in widths:
             groups = np.concatenate([groups, groups + self.step(width)])
         return groups
 
 
 def least_slack(gram: Array, limits: Array, count: Array, shape: Shape) -> Array:
-    """For each of the first ``count`` nodes, the least of RSS less its limit over all subsets.
+    """For each of the first ``count`` nodes, a number that is positive if every subset's RSS is
+    over its limit.
 
-    ``gram`` is (nodes, m, m). ``limits`` is (nodes, groups), laid out as `Shape.step` says.
+    ``gram`` is (nodes, m, m), and its last pivot is positive. ``limits`` is (nodes, groups), laid
+    out as `Shape.step` says.
     """
     xp = namespace(gram)
 
@@ -63,11 +68,20 @@ def least_slack(gram: Array, limits: Array, count: Array, shape: Shape) -> Array
         return np.minimum(a, b) if xp is np else jnp.where(a < b, a, b)
 
     def block(gram: Array, limits: Array) -> Array:
-        least: dict[int, Array] = {}
-        for group, rss in _leaves((gram,), shape):
-            least[group] = smaller(least[group], rss) if group in least else rss
-        slacks = [rss - limits[shape.lane_groups + group] for group, rss in least.items()]
-        return functools.reduce(smaller, slacks).min(axis=0)
+        limit = functools.cache(lambda group: limits[shape.lane_groups + group])
+
+        def least(state: State, widths: tuple[int, ...], group: int) -> Array:
+            if not widths:
+                return corner(state[0]) - limit(group)
+            width, rest, taken = widths[0], widths[1:], group + shape.step(widths[0])
+            skipping = least(skip(state, width), rest, group)
+            if rest:
+                return smaller(skipping, least(take(state, width), rest, taken))
+            # Multiplying through by the last pivot saves half of all the divisions.
+            (([pivot, cross], [rss]),) = take(state, width - 1)
+            return smaller(skipping, (rss - limit(taken)) * pivot - cross * cross)
+
+        return least(_lanes((gram,), shape), shape.unrolled, 0).min(axis=(0, 1))
 
     return _over_nodes(block, count, gram, limits)
 
@@ -81,31 +95,35 @@ def held_out_errors(gram: Array, held: Array, count: Array, folds: Array, shape:
 
     def block(gram: Array, held: Array) -> Array:
         def add_fold(fold: Array, totals: list[Array]) -> list[Array]:
-            errors = (error for _, error in _leaves((gram[fold], held[fold]), shape))
+            errors = _leaves(_lanes((gram[fold], held[fold]), shape), shape.unrolled)
             return [total + error for total, error in zip(totals, errors, strict=True)]
 
-        zeros = xp.zeros((len(shape.lane_groups), gram.shape[-1]), dtype=gram.dtype)
+        zeros = xp.zeros((*shape.lane_groups.shape, gram.shape[-1]), dtype=gram.dtype)
         return xp.stack(loop(folds, add_fold, [zeros] * 2 ** len(shape.unrolled), xp))
 
     return _over_nodes(block, count, gram, held)
 
 
-def _leaves(state: State, shape: Shape) -> Iterator[tuple[int, Array]]:
-    """Yield each unrolled subset's group and its errors, with shape (lanes, nodes)."""
+def _lanes(state: State, shape: Shape) -> State:
+    """Decide the doubled and flagged terms. Entries broadcast to (flags, doublings, nodes)."""
     xp = namespace(*state)
-    nodes = state[0].shape[-1]
+    nodes, dtype = state[0].shape[-1], state[0].dtype
     for width in shape.doubled:
         children = zip(skip(state, width), take(state, width), strict=True)
         state = tuple(xp.concatenate(pair, axis=-1) for pair in children)
+    state = unroll(tuple(matrix.reshape(*matrix.shape[:2], 1, -1, nodes) for matrix in state))
+    for bit, width in enumerate(shape.flagged):
+        flags = np.arange(2 ** len(shape.flagged)) >> bit & 1
+        state = take(state, width, flags.astype(dtype)[:, None, None])
+    return state
 
-    def descend(state: State, widths: tuple[int, ...], group: int) -> Iterator[tuple[int, Array]]:
-        if not widths:
-            yield group, corner(state[-1]).reshape(-1, nodes)
-            return
-        yield from descend(skip(state, widths[0]), widths[1:], group)
-        yield from descend(take(state, widths[0]), widths[1:], group + shape.step(widths[0]))
 
-    return descend(unroll(state), shape.unrolled, 0)
+def _leaves(state: State, widths: tuple[int, ...]) -> Iterator[Array]:
+    if widths:
+        yield from _leaves(skip(state, widths[0]), widths[1:])
+        yield from _leaves(take(state, widths[0]), widths[1:])
+    else:
+        yield corner(state[-1])
 
 
 def _over_nodes(block: Callable[..., Array], count: Array, *arrays: Array) -> Array:

@@ -12,8 +12,8 @@ from jreg.kernels._namespace import Array, diagonal_matrix, in_batches, namespac
 from jreg.kernels.collinearity import column_vifs
 from jreg.kernels.orthogonal import project_out
 from jreg.kernels.solve import Solution, fit, regularized_inverse, residuals
-from jreg.kernels.units import coefficients, covariance_root
 from jreg.kernels.triangle import Triangle, alias_tolerance, compress, split, standardize
+from jreg.kernels.units import coefficients, covariance_root
 
 MOST_COLUMNS = 28
 _BATCH_ENTRIES = 2**20
@@ -73,7 +73,7 @@ def least_squares(X: Array, y: Array, intercept: bool = True) -> LeastSquares:
 
 
 def fit_subsets(X: Array, y: Array, masks: Array, intercept: bool = True) -> SubsetFits:
-    """Fit each row of ``masks`` (models, p). A column that is left out or aliased has coefficient 0."""
+    """Fit each row of ``masks`` (models, p). A column left out or aliased has coefficient 0."""
     data = _columns(X, y, masks)
     xp, n = namespace(data), len(data)
     triangle = _reduce(data, intercept)
@@ -234,7 +234,8 @@ def _reduce(data: Array, intercept: bool) -> Triangle:
 
 def _fit_masks(rows: Array, noise: Array, masks: Array) -> Solution:
     xp, batch = namespace(rows), masks.shape[:-1]
-    return fit(*(xp.broadcast_to(shared, batch + shared.shape) for shared in (rows, noise)), masks)
+    rows, noise = (xp.broadcast_to(shared, batch + shared.shape) for shared in (rows, noise))
+    return fit(rows, noise, masks)
 
 
 def _rank(solution: Solution, intercept: bool) -> Array:

@@ -1,4 +1,4 @@
-"""Least squares by orthogonal steps, for any batch of models. Every reported figure comes from here."""
+"""Least squares by orthogonal steps, for any batch of models: the source of reported figures."""
 
 from typing import NamedTuple
 
@@ -35,7 +35,7 @@ def independent(columns: Array, noise: Array) -> Array:
 
 
 def solve(rows: Array, noise: Array, kept: Array | None = None) -> Solution:
-    """Regress the last column of ``rows`` on the ``kept`` others, or on all if they are independent."""
+    """Regress the last column of ``rows`` on the ``kept`` others, by default all."""
     xp = namespace(rows, kept)
     width = rows.shape[-1] - 1
     if kept is None:

@@ -1,0 +1,23 @@
+"""What a benchmark is."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Case:
+    """``peer(data, result)`` checks the result and returns {peer's name: its seconds}."""
+
+    name: str
+    data: Callable
+    call: Callable
+    peer: Callable
+    target: str = ""
+    seeds: tuple = (101, 102, 103, 104)
+
+
+def timed(function, *arguments):
+    start = time.perf_counter()
+    result = function(*arguments)
+    return time.perf_counter() - start, result

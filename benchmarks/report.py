@@ -1,0 +1,54 @@
+"""Write measurements into docs/performance.md."""
+
+import platform
+import re
+from importlib.metadata import version
+from pathlib import Path
+
+import cpuinfo
+
+from jreg._engine.workers import core_count
+
+PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
+HEADER = (
+    "| Job | First call | Warm | Models/s | Memory | Peer | Peer's time | Ratio | Target |\n"
+    "|---|--:|--:|--:|--:|---|--:|--:|---|"
+)
+
+
+def _figure(value):
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}" if value >= 10 else f"{value:.2g}"
+
+
+def _seconds(value):
+    return f"{_figure(value)} s" if value >= 0.1 else f"{_figure(1000 * value)} ms"
+
+
+def row(result):
+    warm, peers = result["warm"], result["peers"]
+    cells = [
+        result["name"],
+        _seconds(result["first"]),
+        _seconds(warm),
+        f"{result['models'] / warm:.1e}".replace("e+0", "e").replace("e+", "e")
+        if result["models"]
+        else "",
+        f"{result['memory'] / 1e6:.0f} MB",
+        "<br>".join(peers),
+        "<br>".join(map(_seconds, peers.values())),
+        "<br>".join(f"{_figure(seconds / warm)}×" for seconds in peers.values()),
+        result["target"],
+    ]
+    return f"| {' | '.join(cells)} |"
+
+
+def write(group, rows):
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("jax", "numpy", "pandas"))
+    machine = (
+        f"{cpuinfo.get_cpu_info()['brand_raw']}, {core_count()} cores; "
+        f"Python {platform.python_version()}, {libraries}."
+    )
+    table = "\n".join([f"<!-- {group} -->", HEADER, *rows, "", machine, "<!-- end -->"])
+    page = PAGE.read_text(encoding="utf-8")
+    page = re.sub(f"<!-- {group} -->.*?<!-- end -->", lambda _: table, page, flags=re.DOTALL)
+    PAGE.write_text(page, encoding="utf-8")
