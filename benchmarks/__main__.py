@@ -2,6 +2,7 @@
 
 import argparse
 import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks import report, runner
 
@@ -19,8 +20,8 @@ def main():
         rows = []
         for position, case in enumerate(runner.cases_of(group)):
             if options.only in case.name:
-                with multiprocessing.get_context("spawn").Pool(1) as pool:
-                    rows.append(report.row(pool.apply(runner.measure, (group, position))))
+                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                    rows.append(report.row(pool.submit(runner.measure, group, position).result()))
                 print(rows[-1], flush=True)
         if not options.only:
             report.write(group, rows)
