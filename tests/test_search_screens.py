@@ -8,15 +8,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jreg
-from jreg._engine import enumeration
+from jreg._engine import walk
 from tests.problems import awkward
 
 
 @pytest.fixture(autouse=True, scope="module")
 def compile_small_searches():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(enumeration, "_WORTH_COMPILING", 0)
-        patch.setattr(enumeration, "_WORTH_THREADS", 0)
+        patch.setattr(walk, "_WORTH_COMPILING", 0)
+        patch.setattr(walk, "_WORTH_THREADS", 0)
         yield
 
 

@@ -12,7 +12,7 @@ from jreg._api.subsets_result import Subsets, tabulate
 from jreg._design.design import bind, caller_scope, read
 from jreg._design.folds import DEFAULT_FOLDS, fold_count, read_folds
 from jreg._engine.best import Best
-from jreg._engine.enumeration import enumerate_subsets
+from jreg._engine import walk
 from jreg._engine.listed import score_candidates
 from jreg._engine.measure import Problem
 from jreg._engine.ranking import Ranking
@@ -91,11 +91,11 @@ def subsets(
     sample = reduce_rows(design.block, design.weights, rows, intercept, row_folds)
     problem = Problem.of(sample, design.widths, space.included)
     search_limits.check_rankable(problem.sample, criterion, design)
-    best = Best(problem, space, Ranking.of(criterion, problem.sample), top, per_size, max_vif)
+    best = Best(problem, space, counts, Ranking.of(criterion, problem.sample), top, per_size, max_vif)
     if listed is None:
-        enumerate_subsets(best, sum(counts), progress)
+        walk.search(best, sum(counts), method == "bound", progress, np.inf)
     else:
-        score_candidates(best, *listed, progress)
+        score_candidates(best, *listed, progress, np.inf)
     masks, winner = best.result()
     if not len(masks):
         raise InputError(
@@ -119,5 +119,5 @@ def _check_options(criterion: Any, top: Any, max_vif: Any, method: Any) -> None:
         raise InputError(
             f"max_vif must be a number, 1 or more, as every VIF is; found {max_vif!r}."
         )
-    if method not in ("auto", "enumerate"):
+    if method not in ("auto", "enumerate", "bound"):
         raise InputError(f"method must be 'auto' or 'enumerate'; found {method!r}.")

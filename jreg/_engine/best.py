@@ -35,18 +35,23 @@ class Best:
         self,
         problem: Problem,
         space: Space,
+        counts: list[int],
         ranking: Ranking,
         top: int | None,
         per_size: bool,
         max_vif: float | None,
     ) -> None:
         self.problem, self.space, self.ranking = problem, space, ranking
-        self.top, self.per_size, self.max_vif = top, per_size, max_vif
+        self.top, self.per_size = top, per_size
+        self.max_vif = None if max_vif is None else max_vif * (1 + 1e-12)
         self._lock = threading.Lock()
         none = np.zeros(0, dtype=np.intp)
         packed = np.packbits(np.zeros((0, len(space)), dtype=bool), axis=1)
         self._kept = Entries(packed, none, none, np.zeros(0))
         self._pending: list[Entries] = []
+        self._empty_sizes = np.flatnonzero(np.array(counts + [0] * (space.max_size + 1 - len(counts))) == 0)
+        # After a search was cut short: the least error that a model not yet seen might have.
+        self.unseen = np.full((space.max_size + 2, ranking.max_rank + 2), np.inf)
         self._set_limits()
 
     def limit(self, size: np.ndarray, rank: np.ndarray) -> np.ndarray:
@@ -90,7 +95,7 @@ class Best:
         error, size = found.cv if cv else found.rss, masks.sum(axis=1)
         good = error <= self.limit(size, found.rank)
         if self.max_vif is not None:
-            good &= found.max_vif <= self.max_vif * (1 + 1e-12)
+            good &= found.max_vif <= self.max_vif
         if len(suspect := np.flatnonzero(good & found.aliased)):
             spared = np.broadcast_to(spared, masks.shape)[suspect]
             good[suspect] = ~self.problem.repeats_smaller(
@@ -105,6 +110,21 @@ class Best:
             waiting = sum(len(entries.size) for entries in self._pending)
             if self.top is not None and waiting >= len(self._kept.size) // 8 - 64:
                 self._merge()
+
+    def within_vif(self, masks: np.ndarray) -> np.ndarray:
+        if self.max_vif is None:
+            return np.ones(len(masks), dtype=bool)
+        return self.problem.measure(masks, vif=True).max_vif <= self.max_vif
+
+    def unsettled(self, lower: np.ndarray, size: np.ndarray, rank: np.ndarray) -> None:
+        """Note that models not yet seen may have errors this low."""
+        last_size, last_rank = (length - 1 for length in self.unseen.shape)
+        np.minimum.at(self.unseen, (np.minimum(size, last_size), np.minimum(rank, last_rank)), lower)
+
+    def threats(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The error, size and rank of each bound on unseen models that could change the result."""
+        size, rank = np.nonzero(np.isfinite(self.unseen) & (self.unseen <= self.limits))
+        return self.unseen[size, rank], size, rank
 
     def result(self) -> tuple[np.ndarray, int]:
         """The kept models in their reported order, and which of them is best."""
@@ -156,7 +176,7 @@ class Best:
                 largest = kept.size[-1]
         with np.errstate(over="ignore"):
             limits = self.ranking.limits(worst) * (1 + _AGREEMENT) + self.problem.rounding_error
-        limits[: space.min_size] = limits[largest + 1 :] = -np.inf
+        limits[self._empty_sizes] = limits[largest + 1 :] = -np.inf
         # The last row and column stand for every size and rank beyond.
         padded = np.full((len(limits) + 1, limits.shape[1] + 1), -np.inf)
         padded[:-1, :-1] = limits

@@ -6,7 +6,7 @@ of tiles. So memory does not grow with the number of terms, and tables of combin
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -66,7 +66,7 @@ class CombinationScreen:
     def __init__(self, tree: Tree, best: Best, jit: bool) -> None:
         self.tree, self.best, self.jit = tree, best, jit
 
-    def job(self, nodes: Nodes, level: int, budget: int) -> Job:
+    def job(self, nodes: Nodes, level: int, budget: int, give_up: Callable[[], None]) -> Job:
         """A job for the models that add 1 to ``budget`` terms to these nodes."""
         levels = level + np.flatnonzero(~nodes.barred[:, level:].all(axis=0))
         tile_of = (np.cumsum(self.tree.widths[levels]) - 1) // _TILE_COLUMNS
@@ -76,7 +76,7 @@ class CombinationScreen:
         )
         total = self.tree.subsets_up_to[len(levels), budget] - 1
         if not total:
-            return lambda: ([], nodes.share.sum())
+            return Job(lambda: ([], nodes.share.sum()))
 
         def jobs() -> Iterator[Job]:
             for chosen in sets:
@@ -84,9 +84,9 @@ class CombinationScreen:
                 step = max(1, 4 * _JOB_LANES // lanes)
                 for start in range(0, nodes.number, step):
                     some = nodes.pick(slice(start, start + step))
-                    yield functools.partial(self._finish, some, chosen, budget, total)
+                    yield Job(functools.partial(self._finish, some, chosen, budget, total), give_up)
 
-        return functools.partial(_release, jobs())
+        return Job(functools.partial(_release, jobs(), give_up), give_up)
 
     def _finish(
         self, nodes: Nodes, tiles: Sequence[np.ndarray], budget: int, total: float
@@ -151,10 +151,10 @@ class CombinationScreen:
         self.best.offer(bound, nodes.size[node] + size, rank, masks_of)
 
 
-def _release(jobs: Iterator[Job]) -> tuple[list[Job], float]:
+def _release(jobs: Iterator[Job], give_up: Callable[[], None]) -> tuple[list[Job], float]:
     """Put some jobs on the stack, above a job that will release the rest."""
     some = list(itertools.islice(jobs, _JOBS_AT_ONCE))
-    rest: list[Job] = [functools.partial(_release, jobs)] if len(some) == _JOBS_AT_ONCE else []
+    rest = [Job(functools.partial(_release, jobs, give_up), give_up)] * (len(some) == _JOBS_AT_ONCE)
     return rest + some[::-1], 0.0
 
 

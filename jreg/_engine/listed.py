@@ -1,6 +1,7 @@
 """Work through a given list of models: the user's candidates, or the rows of a result."""
 
 import functools
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -14,12 +15,15 @@ _JOB_ENTRIES = 2**22
 
 
 def score_candidates(
-    best: Best, masks: np.ndarray, spared: np.ndarray, progress: bool | None
+    best: Best, masks: np.ndarray, spared: np.ndarray, progress: bool | None, deadline: float
 ) -> None:
     def score(models: slice) -> None:
         best.add(masks[models], spared[models])
 
-    _in_parts(score, best.problem, masks, best.ranking.cross_validated, "Scoring", progress)
+    cv, sample = best.ranking.cross_validated, best.problem.sample
+    if not _in_parts(score, best.problem, masks, cv, "Scoring", progress, deadline):
+        sizes = masks.sum(axis=1)
+        best.unsettled(0.0 if cv and sample.pairs else sample.full_model.rss, sizes, sizes)
 
 
 def describe(problem: Problem, masks: np.ndarray, progress: bool | None) -> Measures:
@@ -43,12 +47,15 @@ def _in_parts(
     cv: bool,
     label: str,
     progress: bool | None,
-) -> None:
+    deadline: float = math.inf,
+) -> bool:
+    """Return whether all the parts were done in time."""
+
     def job(models: slice) -> tuple[list[Job], float]:
         work(models)
         return [], len(masks[models]) / len(masks)
 
     width = masks.sum(axis=0)[problem.term_of].sum() / max(len(masks), 1)
     step = max(1, int(_JOB_ENTRIES / (problem.cost(width, cv) + masks.shape[1])))
-    jobs = [functools.partial(job, slice(at, at + step)) for at in range(0, len(masks), step)]
-    workers.run(jobs, len(masks), label, progress, parallel=len(jobs) > 1)
+    jobs = [Job(functools.partial(job, slice(at, at + step))) for at in range(0, len(masks), step)]
+    return not workers.run(jobs, len(masks), label, progress, len(jobs) > 1, deadline)

@@ -48,6 +48,21 @@ class Space:
         child, parent = self._needs
         return ~(masks[:, child] & ~masks[:, parent]).any(axis=1)
 
+    def addable(self, mask: np.ndarray) -> np.ndarray:
+        """The terms that could join a model without breaking the hierarchy or a group."""
+        child, parent = self._needs
+        addable = ~mask
+        addable[child[~mask[parent]]] = False
+        for group in self.exclusive:
+            addable[group] &= not mask[group].any()
+        return addable
+
+    def droppable(self, mask: np.ndarray) -> np.ndarray:
+        child, parent = self._needs
+        droppable = mask & ~self.included
+        droppable[parent[mask[child]]] = False
+        return droppable
+
     def admits(self, masks: np.ndarray) -> np.ndarray:
         sizes = masks.sum(axis=1)
         admitted = (self.min_size <= sizes) & (sizes <= self.max_size)

@@ -1,24 +1,32 @@
 """Run a growing stack of jobs on every core, with a progress bar and a prompt Ctrl-C."""
 
 import contextlib
+import math
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
-from typing import TypeAlias
+from typing import NamedTuple
 
 from tqdm.auto import tqdm
 
-# A job returns the jobs that follow from it, the most urgent last, and the share that it settled.
-Job: TypeAlias = Callable[[], tuple[Sequence["Job"], float]]
+
+class Job(NamedTuple):
+    # Returns the jobs that follow, the most urgent last, and the share of the work that it settled.
+    run: Callable[[], tuple[Sequence["Job"], float]]
+    # Called instead, or after `run` was cut short, when time is up.
+    give_up: Callable[[], None] = lambda: None
+
 
 _worker = threading.local()
 
 
 def check_cancelled() -> None:
     """Called by long jobs between steps."""
-    if getattr(_worker, "stack", None) and _worker.stack.cancelled:
+    stack = getattr(_worker, "stack", None)
+    if stack and stack.stopped:
         raise CancelledError
 
 
@@ -29,51 +37,67 @@ def core_count() -> int:
 class _Stack:
     """Last in, first out, so that a tree is walked depth first in bounded memory."""
 
-    def __init__(self, jobs: Sequence[Job]) -> None:
+    def __init__(self, jobs: Sequence[Job], deadline: float) -> None:
+        self.jobs, self.deadline = list(jobs), deadline
         self.settled = 0.0
-        self.cancelled = False
-        self._jobs = list(jobs)
         self._running = 0
         self._changed = threading.Condition()
 
-    def work(self, report: Callable[[float], None] = lambda settled: None) -> None:
-        while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._jobs or not self._running or self.cancelled)
-                if self.cancelled or not self._jobs:
-                    return
-                job = self._jobs.pop()
-                self._running += 1
-            more, settled = job()
-            with self._changed:
-                self._jobs.extend(more)
-                self._running -= 1
-                self.settled += settled
-                self._changed.notify_all()
-            report(self.settled)
+    @property
+    def stopped(self) -> bool:
+        return time.monotonic() > self.deadline
 
-    def work_in_thread(self) -> None:
+    def work(self, report: Callable[[float], None] = lambda settled: None) -> None:
         _worker.stack = self
-        self.work()
+        try:
+            while job := self._next():
+                try:
+                    more, settled = job.run()
+                except CancelledError:
+                    more, settled = [job], 0.0
+                with self._changed:
+                    self.jobs.extend(more)
+                    self._running -= 1
+                    self.settled += settled
+                    self._changed.notify_all()
+                report(self.settled)
+        finally:
+            _worker.stack = None
+
+    def _next(self) -> Job | None:
+        with self._changed:
+            self._changed.wait_for(lambda: self.jobs or not self._running or self.stopped)
+            if self.stopped or not self.jobs:
+                return None
+            self._running += 1
+            return self.jobs.pop()
 
     def cancel(self) -> None:
         with self._changed:
-            self.cancelled = True
+            self.deadline = -math.inf
             self._changed.notify_all()
 
 
 def run(
-    jobs: Sequence[Job], models: int, label: str, progress: bool | None, parallel: bool
-) -> None:
-    """Run until no job is left. The jobs' shares add up to 1, shown as a count of ``models``."""
-    stack = _Stack(jobs)
+    jobs: Sequence[Job],
+    models: int | None,
+    label: str,
+    progress: bool | None,
+    parallel: bool,
+    deadline: float = math.inf,
+) -> list[Job]:
+    """Run the jobs and all that follow, and return those left at the deadline.
+
+    Their shares add up to 1, which the bar shows as a count of ``models`` if there is one.
+    """
+    stack = _Stack(jobs, deadline)
     with _bar(models, label, progress) as report:
         if not parallel:
             stack.work(report)
-            return
+            return stack.jobs
         pool = ThreadPoolExecutor(core_count(), thread_name_prefix="jreg")
         try:
-            pending = {pool.submit(stack.work_in_thread) for _ in range(core_count())}
+            pending = {pool.submit(stack.work) for _ in range(core_count())}
             while pending:
                 done, pending = wait(pending, timeout=0.1, return_when=FIRST_EXCEPTION)
                 for future in done:
@@ -83,23 +107,27 @@ def run(
             # Without waiting: a worker may be compiling, which cannot be interrupted.
             stack.cancel()
             pool.shutdown(wait=False)
+    return stack.jobs
 
 
 @contextlib.contextmanager
-def _bar(models: int, label: str, progress: bool | None) -> Iterator[Callable[[float], None]]:
+def _bar(models: int | None, label: str, progress: bool | None) -> Iterator[Callable[[float], None]]:
     if progress is False:
         yield lambda settled: None
         return
     # Unasked, tqdm draws only on a terminal, which a notebook's stream is not.
     shown = progress or "ipykernel" in sys.modules
+    total = models or 10**9
     with tqdm(
-        total=float(models),
+        total=total,
         desc=label,
         unit=" models",
         unit_scale=True,
+        bar_format=None if models else "{desc}: {percentage:5.1f}% settled|{bar}| [{elapsed}<{remaining}]",
         delay=0 if progress else 1,
         disable=False if shown else None,
         leave=bool(progress),
+        miniters=0,
         smoothing=0.05,
     ) as bar:
-        yield lambda settled: bar.update(min(round(settled * models), models) - bar.n)
+        yield lambda settled: bar.update(min(round(settled * total), total) - bar.n)

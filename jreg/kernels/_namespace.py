@@ -44,3 +44,30 @@ def loop(count: Array, step: Callable[[Array, Any], Any], state: Any, xp: Any) -
     for index in range(count):
         state = step(index, state)
     return state
+
+
+def over_chunks(function: Callable[..., Any], arguments: tuple, count: Array, size: int) -> Any:
+    """Apply a batched function to the first ``count`` items: at once in NumPy, in chunks in JAX.
+
+    A chunk fits in the cache, and a loop bound that is data needs no recompilation. In JAX the
+    arrays' length is a multiple of ``size``, and what lies past ``count`` in the result is junk.
+    """
+    leaves = jax.tree.leaves(arguments)
+    if namespace(*leaves) is np:
+        return function(*jax.tree.map(lambda array: array[:count], arguments))
+
+    @jax.jit
+    def chunk(index: Array) -> Any:
+        return function(
+            *jax.tree.map(lambda a: jax.lax.dynamic_slice_in_dim(a, index * size, size), arguments)
+        )
+
+    def store(index: Array, results: Any) -> Any:
+        def put(whole: Array, part: Array) -> Array:
+            return jax.lax.dynamic_update_slice_in_dim(whole, part, index * size, axis=0)
+
+        return jax.tree.map(put, results, chunk(index))
+
+    shapes = jax.eval_shape(chunk, count)
+    results = jax.tree.map(lambda s: jnp.zeros((len(leaves[0]), *s.shape[1:]), s.dtype), shapes)
+    return jax.lax.fori_loop(0, (count + size - 1) // size, store, results)

@@ -9,11 +9,10 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jreg.kernels._namespace import Array, loop, namespace
+from jreg.kernels._namespace import Array, loop, namespace, over_chunks
 from jreg.kernels.crossproducts import State, corner, skip, take, unroll
 
 
@@ -127,18 +126,10 @@ def _leaves(state: State, widths: tuple[int, ...]) -> Iterator[Array]:
 
 
 def _over_nodes(block: Callable[..., Array], count: Array, *arrays: Array) -> Array:
-    """Apply a function of node-last arrays: to all nodes in NumPy, to one at a time in JAX.
+    """Apply a function of node-last arrays, one node at a time if compiled."""
+    xp = namespace(*arrays)
 
-    One node's lanes fit in the cache, and a loop bound that is data needs no recompilation.
-    """
-    if namespace(*arrays) is np:
-        result = block(*(np.ascontiguousarray(np.moveaxis(a[:count], 0, -1)) for a in arrays))
-        return np.moveaxis(result, -1, 0)
+    def node_first(*arrays: Array) -> Array:
+        return xp.moveaxis(block(*(xp.moveaxis(array, 0, -1).copy() for array in arrays)), -1, 0)
 
-    @jax.jit
-    def one(index: Array) -> Array:
-        return block(*(array[index][..., None] for array in arrays))[..., 0]
-
-    each = jax.eval_shape(one, count)
-    results = jnp.zeros((len(arrays[0]), *each.shape), dtype=each.dtype)
-    return jax.lax.fori_loop(0, count, lambda i, results: results.at[i].set(one(i)), results)
+    return over_chunks(node_first, arrays, count, 1)

@@ -1,16 +1,21 @@
-"""Score every admissible subset.
+"""Search the tree of subsets.
 
-The host walks the tree in batches by orthogonal steps. Near the leaves, a screen scores all the
-models below a node from cross-products, and the walk goes on only where one of them may matter.
+The host walks the tree in batches by orthogonal steps. Under enumeration, a screen near the leaves
+scores all the models below a node, and the walk goes on only where one of them may matter. Under
+branch and bound, the walk lasts only until a node's remaining columns are well conditioned.
 """
 
 import functools
+import math
 
 import numpy as np
 
 from jreg._engine import workers
 from jreg._engine.best import Best
 from jreg._engine.combination_screen import MOST_TERMS, CombinationScreen
+from jreg._engine.branch import BranchAndBound
+from jreg._engine.handover import hand_over
+from jreg._engine.incumbents import offer_incumbents
 from jreg._engine.lattice_screen import LatticeScreen, shape_for
 from jreg._engine.order import choose_order
 from jreg._engine.tree import Nodes, Tree
@@ -25,22 +30,30 @@ _STACK_BYTES = 2**27
 _BATCH_BYTES = 2**22
 
 
-def enumerate_subsets(best: Best, models: int, progress: bool | None) -> None:
-    """Offer ``best`` every model that could belong in it."""
+def search(best: Best, models: int, bounding: bool, progress: bool | None, deadline: float) -> None:
+    """Offer ``best`` every model that could belong in it, or tell it what is left at the deadline."""
     space, sample = best.space, best.problem.sample
+    if bounding or deadline < math.inf:
+        offer_incumbents(best, deadline)
     folds = best.ranking.cross_validated and sample.rows is None
     budget = space.max_size - space.included.sum()
     order = choose_order(best.problem, space, folds, budget > MOST_TERMS or any(space.parents))
     tree = Tree(best, order)
     fits = models * tree.folds
-    walk = _Walk(tree, best, jit=fits > _WORTH_COMPILING)
+    walk = _Walk(tree, best, fits > _WORTH_COMPILING, bounding)
     parallel = fits > _WORTH_THREADS or (best.top is None and models > 2**12)
-    workers.run(walk.jobs(tree.root, 0), models, "Searching", progress, parallel)
+    counted = None if bounding or models > 10**20 else models
+    left = workers.run(walk.jobs(tree.root, 0), counted, "Searching", progress, parallel, deadline)
+    for give_up in {job.give_up for job in left}:
+        give_up()
+    if walk.branching:
+        walk.branching.give_up()
 
 
 class _Walk:
-    def __init__(self, tree: Tree, best: Best, jit: bool) -> None:
+    def __init__(self, tree: Tree, best: Best, jit: bool, bounding: bool) -> None:
         self.tree, self.best = tree, best
+        self.branching = BranchAndBound(tree, best) if bounding else None
         self.combinations = CombinationScreen(tree, best, jit)
         self.screens: dict[int, LatticeScreen] = {}
         for compiled in sorted({False, jit}) if best.top is not None else ():
@@ -50,8 +63,9 @@ class _Walk:
                 self.screens[screen.level] = screen
         # Under CV or with wide terms, a model costs enough that it pays to rule out whole nodes by
         # their RSS. Held-out errors are at least the RSS, if each row is held out once.
-        self.bounded_levels = range(0)
-        if self.screens and not (tree.k_fold and best.problem.sample.pairs):
+        self.rss_bounds_error = not (tree.k_fold and best.problem.sample.pairs)
+        self.bounded_levels = range(tree.depth if bounding else 0)
+        if self.screens and self.rss_bounds_error and not bounding:
             last = min(self.screens)
             if best.ranking.cross_validated or tree.widths[last:].max() > 1:
                 self.bounded_levels = range(last, 0, -2)
@@ -61,10 +75,19 @@ class _Walk:
 
     def jobs(self, nodes: Nodes, level: int, quota: int = 4) -> list[Job]:
         step = self._capacity(nodes, level)
+        parts = (nodes.pick(slice(at, at + step)) for at in reversed(range(0, nodes.number, step)))
         return [
-            functools.partial(self._visit, nodes.pick(slice(start, start + step)), level, quota)
-            for start in reversed(range(0, nodes.number, step))
+            Job(
+                functools.partial(self._visit, part, level, quota),
+                functools.partial(self._give_up, part, level),
+            )
+            for part in parts
         ]
+
+    def _give_up(self, nodes: Nodes, level: int) -> None:
+        lower = self.tree.least_rss(nodes)[:, None] * self.rss_bounds_error
+        more = np.arange(min(self.tree.depth - level, self.tree.space.max_size) + 1)
+        self.best.unsettled(lower, nodes.size[:, None] + more, nodes.rank[:, None] + more)
 
     def _capacity(self, nodes: Nodes, level: int) -> int:
         # Each level may leave one batch waiting on the stack.
@@ -93,8 +116,13 @@ class _Walk:
             budgets = tree.space.max_size - few.size
             for budget in np.unique(budgets[budgets > 0]).tolist():
                 alike = tree.bar_hopeless(few.pick(budgets == budget), level)
-                urgent.append(self.combinations.job(alike, level, budget))
+                give_up = functools.partial(self._give_up, alike, level)
+                urgent.append(self.combinations.job(alike, level, budget, give_up))
                 passed_on += alike.share.sum()
+        if self.branching and nodes.number and level >= self.first_optional:
+            nodes = tree.bar_hopeless(nodes, level)
+            taken, jobs, held = hand_over(self.branching, nodes, level)
+            nodes, urgent, passed_on = nodes.pick(~taken), urgent + jobs, passed_on + held
         if level in self.screens and nodes.number:
             nodes, later = self._screen(tree.bar_hopeless(nodes, level), level, quota)
             waiting += self.jobs(later, level, 4 * quota)

@@ -1,0 +1,136 @@
+"""One model that can gain or lose a term by rank-one updates, and what each such move would give."""
+
+import numpy as np
+
+from jreg._engine.measure import Problem
+from jreg.kernels.solve import independent
+from jreg.kernels.triangle import alias_tolerance
+
+# Updating past a column with a larger VIF would cost too many digits, so the model is refitted.
+_REFIT_ABOVE = 1e7
+
+
+class Model:
+    """Holds every column's residual on the model, and the pseudo-inverse's row for each it keeps."""
+
+    def __init__(self, problem: Problem, mask: np.ndarray) -> None:
+        triangle = problem.sample.triangle
+        self.problem, self.mask = problem, mask.copy()
+        self._vectors = np.ascontiguousarray(triangle.rows.T)
+        self._tolerance = alias_tolerance(triangle.noise[:-1])
+        self._first = np.unique(problem.term_of, return_index=True)[1]
+        self._wide = problem.widths[: len(mask)] > 1
+        self._refit()
+
+    def _refit(self) -> None:
+        sample = self.problem.sample
+        kept = np.flatnonzero(self.mask[self.problem.term_of])
+        if not sample.kept.all():
+            kept = kept[independent(self._vectors[kept].T, sample.triangle.noise[kept])]
+        basis, factor = np.linalg.qr(self._vectors[kept].T)
+        self._kept = np.isin(np.arange(sample.width), kept)
+        self._duals = np.zeros_like(self._vectors[:-1])
+        self._duals[kept] = np.linalg.solve(factor, basis.T)
+        self._residuals = self._vectors - (self._vectors @ basis) @ basis.T
+
+    @property
+    def rank(self) -> int:
+        return int(self._kept.sum())
+
+    @property
+    def rss(self) -> float:
+        return float(self._cleaned(self._residuals[-1] @ self._residuals[-1]))
+
+    @property
+    def _aliased(self) -> np.ndarray:
+        return self.mask[self.problem.term_of] & ~self._kept
+
+    def _cleaned(self, rss: np.ndarray) -> np.ndarray:
+        return np.where(rss > self.problem.rounding_error, rss, 0)
+
+    def _columns(self, term: int) -> np.ndarray:
+        return self._first[term] + np.arange(self.problem.widths[term])
+
+    def toggle(self, term: int) -> None:
+        """Add the term, or drop it if it is in."""
+        adding, stable = not self.mask[term], not self._aliased.any()
+        self.mask[term] = adding
+        for column in self._columns(term):
+            vector = (self._residuals if adding else self._duals)[column].copy()
+            length = vector @ vector
+            if not (length * _REFIT_ABOVE > 1 if adding else stable and length < _REFIT_ABOVE):
+                return self._refit()
+            if adding:
+                self._duals -= np.outer(self._duals @ self._vectors[column], vector / length)
+                self._duals[column] = vector / length
+                self._residuals -= np.outer(self._residuals @ vector, vector / length)
+            else:
+                self._duals -= np.outer(self._duals @ vector, vector / length)
+                self._duals[column] = 0
+                self._residuals += np.outer(self._vectors @ vector, vector / length)
+            self._kept[column] = adding
+        return None
+
+    def moves(self, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The RSS and the rank after toggling each of these terms alone."""
+        inside, first = self.mask[terms], self._first[terms]
+        response = self._residuals[-1]
+        rss, rank = np.empty(len(terms)), np.full(len(terms), self.rank)
+        one_by_one = self._wide[terms] | (inside & self._aliased.any())
+
+        dropping = inside & ~one_by_one
+        duals = self._duals[first[dropping]]
+        rss[dropping] = response @ response + (duals @ self._vectors[-1]) ** 2 / np.vecdot(duals, duals)
+        rank[dropping] -= 1
+
+        adding = ~inside & ~one_by_one
+        residuals = self._residuals[first[adding]]
+        lengths = np.vecdot(residuals, residuals)
+        adds = lengths > self._floors(first[adding], lengths) ** 2
+        coef = adds * (residuals @ response) / np.where(adds, lengths, 1)
+        left = response - coef[:, None] * residuals
+        rss[adding] = np.vecdot(left, left)
+        rank[adding] += adds
+
+        for move in np.flatnonzero(one_by_one):
+            change = self._dropping if inside[move] else self._adding
+            rss[move], rank[move] = change(self._columns(terms[move]))
+        return self._cleaned(rss), rank
+
+    def _floors(self, columns: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """The length under which each column's residual is rounding error."""
+        floors = self._tolerance[columns]
+        doubtful = lengths * _REFIT_ABOVE < 1
+        inherited = (self._vectors[columns[doubtful]] @ self._duals.T) * self._tolerance
+        floors[doubtful] = np.hypot(floors[doubtful], np.linalg.norm(inherited, axis=1))
+        return floors
+
+    def _adding(self, columns: np.ndarray) -> tuple[float, int]:
+        residuals, response = self._residuals[columns].T, self._residuals[-1]
+        if not self.problem.sample.kept.all():
+            noise = self._floors(columns, np.zeros(len(columns))) / 16
+            residuals = residuals[:, independent(residuals, noise)]
+        basis = np.linalg.qr(residuals)[0]
+        left = response - basis @ (response @ basis)
+        return left @ left, self.rank + basis.shape[1]
+
+    def _dropping(self, columns: np.ndarray) -> tuple[float, int]:
+        lost = np.linalg.qr(self._duals[columns[self._kept[columns]]].T)[0]
+        waiting = self._aliased
+        waiting[columns] = False
+        if waiting.any() and lost.size:
+            # Aliased columns of other terms take over the directions that they reach.
+            directions, reach, _ = np.linalg.svd(lost.T @ self._vectors[:-1][waiting].T)
+            lost = lost @ directions[:, (reach > 100 * self._tolerance.max()).sum() :]
+        response, freed = self._residuals[-1], self._vectors[-1] @ lost
+        return response @ response + freed @ freed, self.rank - lost.shape[1]
+
+    def swaps(self, leaving: np.ndarray, entering: np.ndarray) -> np.ndarray:
+        """About the RSS after each exchange of two terms of one column each."""
+        duals, columns = self._duals[self._first[leaving]], self._first[entering]
+        freed = duals / (np.linalg.norm(duals, axis=1, keepdims=True) + 1e-300)
+        residuals, response = self._residuals[columns], self._residuals[-1]
+        regained, lost = freed @ self._vectors[columns].T, (freed @ self._vectors[-1])[:, None]
+        cross = residuals @ response + regained * lost
+        lengths = np.vecdot(residuals, residuals) + regained**2
+        return response @ response + lost**2 - cross**2 / np.maximum(lengths, 1 / _REFIT_ABOVE)

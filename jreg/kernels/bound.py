@@ -1,0 +1,178 @@
+"""Lower bounds on the RSS of every submodel of a node, from the dual of the perspective relaxation.
+
+A node is a model with all its open columns in. It has their coefficients b and their block V of
+the inverse cross-products, and dropping a set A of them adds b_Aᵀ V_AA⁻¹ b_A to the RSS. For any
+diagonal D with E = D - V positive semidefinite, and any vector w, that is at least
+
+    sum over j in A of (b + E w)_j² / D_j  -  wᵀ E w
+
+So the k smallest of those costs bound every way to drop k columns. D and w only set the bound's
+strength, never its truth: a few steps improve each, starting from the parent's.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jreg.kernels._namespace import Array, loop, namespace, over_chunks, times
+
+# Each node has this many vectors w, aimed at different numbers of dropped columns.
+AIMS = 4
+_SQUARINGS = 5
+_STEP, _FRACTION_STEP, _PRICE_STEP = 1.3, 0.6, 0.1
+_LEAST_CONCERN = 0.05
+
+
+class Dual(NamedTuple):
+    """What a child starts from. The first three are (nodes, aims, columns)."""
+
+    w: Array
+    fraction: Array  # how much of each column the relaxation drops
+    directions: Array  # those in which D touches V
+    diagonal: Array
+    price: Array  # (nodes, aims): the root of the cost above which a column is kept
+
+
+class Node(NamedTuple):
+    inverse: Array
+    coef: Array
+    rss: Array
+    dual: Dual
+
+
+class Bounds(NamedTuple):
+    costs: Array  # (nodes, aims, columns)
+    offset: Array  # (nodes, aims): wᵀ E w
+    alone: Array  # (nodes, columns): at most what dropping the column's term alone adds
+    urgency: Array  # (nodes, columns): branch on the largest
+
+
+def cold_dual(inverse: np.ndarray, rss: np.ndarray) -> Dual:
+    nodes, columns, _ = inverse.shape
+    directions = np.random.default_rng(0).normal(size=(AIMS, columns))
+    directions = np.tile(directions / np.linalg.norm(directions, axis=0), (nodes, 1, 1))
+    price = np.tile(np.sqrt(rss[:, None] / 100) + 1e-12, AIMS)
+    diagonal = np.linalg.diagonal(inverse).copy()
+    return Dual(0 * directions, np.full_like(directions, 0.5), directions, diagonal, price)
+
+
+class Columns(NamedTuple):
+    """What each column is to its node, all (nodes, columns)."""
+
+    dropping: Array
+    open: Array
+    counted: Array  # the open columns that count toward k
+    term: Array
+
+
+def relax(
+    node: Node, columns: Columns, aims: Array, steps: Array, count: Array, grouped: bool, chunk: int
+) -> tuple[Node, Bounds]:
+    """For the first ``count`` nodes, drop the marked columns and bound what dropping more adds.
+
+    If terms have several columns (``grouped``), a term's cost is shared among its counted columns.
+    """
+
+    def some(node: Node, columns: Columns, aims: Array) -> tuple[Node, Bounds]:
+        xp = namespace(node.inverse)
+        inverse, coef, rss = _drop(node.inverse, node.coef, node.rss, columns.dropping)
+        is_open = columns.open
+        inverse = xp.where(is_open[:, :, None] & is_open[:, None, :], inverse, 0)
+        coef = xp.where(is_open, coef, 0)
+        variances = xp.where(is_open, xp.linalg.diagonal(inverse), 1)
+
+        sharing = None
+        alone = coef**2 / variances
+        if grouped:
+            same = columns.term[:, :, None] == columns.term[:, None, :]
+            # Absolute row sums dominate the term's block of V.
+            spread = xp.where(is_open, xp.where(same, xp.abs(inverse), 0).sum(axis=-1), 1)
+            alone = xp.where(same, (coef**2 / spread)[:, None], 0).sum(axis=-1)
+            sharers = (same & columns.counted[:, None]).sum(axis=-1, keepdims=True)
+            sharing = same.astype(coef.dtype) / xp.maximum(sharers, 1).astype(coef.dtype)
+
+        dual = _dominate(inverse, variances, node.dual)
+        dual, costs, offset = _ascend(inverse, coef, dual, columns, sharing, aims, steps)
+        urgency = costs.sum(axis=1) * dual.diagonal / variances
+        return Node(inverse, coef, rss, dual), Bounds(costs, offset, alone, urgency)
+
+    return over_chunks(some, (node, columns, aims), count, chunk)
+
+
+def _drop(inverse: Array, coef: Array, rss: Array, dropping: Array) -> tuple[Array, Array, Array]:
+    xp = namespace(inverse)
+    place = xp.where(dropping, xp.cumsum(dropping, axis=1), 0)
+    nodes = xp.arange(len(rss))
+
+    def drop_one(step: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        inverse, coef, rss = state
+        due = place == step + 1
+        column, any_due = due.argmax(axis=1), due.any(axis=1)
+        row, own = inverse[nodes, column], coef[nodes, column]
+        weight = xp.where(any_due, 1 / xp.where(any_due, row[nodes, column], 1), 0)
+        scaled = row * weight[:, None]
+        inverse = inverse - scaled[:, :, None] * row[:, None, :]
+        return inverse, coef - scaled * own[:, None], rss + weight * own**2
+
+    return loop(place.max(), drop_one, (inverse, coef, rss), xp)
+
+
+def _dominate(inverse: Array, variances: Array, dual: Dual) -> Dual:
+    """Find a diagonal above V that is small where the relaxation drops only part of a column.
+
+    That is the dual of a max-cut relaxation, which a few mixing steps of low rank nearly solve.
+    The result is then scaled by a proved bound on the largest eigenvalue, ‖Mᵏ‖^(1/k).
+    """
+    xp = namespace(inverse)
+    concern = (dual.fraction * (1 - dual.fraction)).mean(axis=1) + _LEAST_CONCERN
+    weight = xp.sqrt(concern / dual.diagonal)
+    directions = dual.directions
+    for _ in range(2):
+        pulled = times(directions * weight[:, None], inverse)
+        length = xp.sqrt((pulled**2).sum(axis=1)) + 1e-100
+        directions = pulled / length[:, None]
+    diagonal = xp.maximum(length / weight, variances)
+
+    unit = 1 / xp.sqrt(diagonal)
+    power = inverse * unit[:, :, None] * unit[:, None, :]
+    for _ in range(_SQUARINGS):
+        power = times(power, power)
+    largest = (power**2).sum(axis=(1, 2)) ** (0.5 ** (_SQUARINGS + 1))
+    scale = xp.maximum(largest, 0.1) * (1 + 1e-9)
+    return dual._replace(directions=directions, diagonal=diagonal * scale[:, None])
+
+
+def _ascend(
+    inverse: Array,
+    coef: Array,
+    dual: Dual,
+    columns: Columns,
+    sharing: Array | None,
+    aims: Array,
+    steps: Array,
+) -> tuple[Dual, Array, Array]:
+    """Seek the saddle point in w and the fractions, with each price steering toward its aim."""
+    xp = namespace(inverse)
+    root = xp.sqrt(dual.diagonal)
+    identity = xp.eye(root.shape[1], dtype=root.dtype)[None]
+    slack = identity - inverse / (root[:, :, None] * root[:, None, :])
+    z, counted = (coef / root)[:, None], columns.counted.astype(root.dtype)[:, None]
+
+    def costs_at(w: Array) -> tuple[Array, Array]:
+        shifted = z + times(w, slack)
+        return shifted, shifted**2 if sharing is None else times(shifted**2, sharing)
+
+    def step(_: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        w, fraction, price = state
+        shifted, costs = costs_at(w)
+        fraction = fraction + _FRACTION_STEP - xp.sqrt(costs) * (_FRACTION_STEP / price)[..., None]
+        fraction = xp.minimum(xp.maximum(fraction, 0), 1)
+        short = aims - (fraction * counted).sum(axis=-1)
+        price = price + price * (_PRICE_STEP * short / (xp.abs(short) + 2))
+        return w + _STEP * (fraction * shifted - w), fraction, price
+
+    w = xp.where(columns.open[:, None], dual.w * root[:, None], 0)
+    w, fraction, price = loop(steps, step, (w, dual.fraction, dual.price), xp)
+    shifted, costs = costs_at(w)
+    offset = (w * (shifted - z + 1e-13 * w)).sum(axis=-1)
+    return dual._replace(w=w / root[:, None], fraction=fraction, price=price), costs, offset
