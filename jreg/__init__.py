@@ -2,6 +2,7 @@
 
 from jreg import kernels
 from jreg._api.lm import Fit, lm
+from jreg._api.stepwise import Stepwise, stepwise
 from jreg._api.subsets import subsets
 from jreg._api.subsets_result import Subsets
 from jreg.errors import DataError, FormulaError, InputError, JregError, TooLargeError
@@ -12,9 +13,11 @@ __all__ = [
     "FormulaError",
     "InputError",
     "JregError",
+    "Stepwise",
     "Subsets",
     "TooLargeError",
     "kernels",
     "lm",
+    "stepwise",
     "subsets",
 ]

@@ -45,9 +45,10 @@ class Constraints:
         max_size: Any,
         hierarchy: bool,
         exclusive: Any,
+        powers: bool = True,
     ) -> None:
         count = len(formula.terms)
-        parents = formula.parents() if hierarchy else [[] for _ in range(count)]
+        parents = formula.parents(powers) if hierarchy else [[] for _ in range(count)]
         included, excluded = _find(formula, "include", include), _find(formula, "exclude", exclude)
         included = included.union(*(parents[term] for term in included))
         if both := included & excluded:

@@ -3,7 +3,6 @@
 import itertools
 import math
 from dataclasses import replace
-from decimal import Decimal
 from numbers import Real
 from typing import Any
 
@@ -13,14 +12,17 @@ from jreg._design.design import Design
 from jreg._engine.ranking import full_variance
 from jreg._engine.sample import Sample
 from jreg._engine.space import Space
+from jreg._engine.strategy import cost_per_model
 from jreg._report.page import counted
 from jreg.errors import DataError, InputError, TooLargeError
 
 CRITERIA = ("aic", "aicc", "bic", "cp", "adj_r2", "rss", "cv")
 MOST_ROWS = 2**20
 MOST_FITS = 2**45
-# A fit costs several times more under CV, or where a size limit leaves the lattice sparse.
-_CV_COST, _SPARSE_COST = 4, 16
+# Branch and bound is tried on up to this many optional terms without a time limit.
+MOST_BOUNDED_TERMS = 128
+# A fit costs this many times more under CV.
+_CV_COST = 4
 
 
 def check_criterion(criterion: Any) -> None:
@@ -47,27 +49,32 @@ def leaving_a_residual(space: Space, n: int, intercept: bool) -> Space:
     return replace(space, max_size=min(space.max_size, most))
 
 
-def count_models(space: Space, folds: int) -> list[int]:
-    """Count the models of each size, and refuse a search that would not finish."""
-    cost = _CV_COST * folds or 1
+def count_models(space: Space, folds: int, unlimited: bool, ways_out: str) -> list[int]:
+    """Count the models of each size, and refuse an enumeration that would not finish."""
     counts, exact = space.count(most_states=2**10)
     models = sum(counts)
     if not models:
         raise InputError(
             "No model meets min_size together with hierarchy and exclusive. Relax one."
         )
-    sparse = 3 * space.max_size < len(space)
-    most = MOST_FITS // (cost * (_SPARSE_COST if sparse else 1))
-    if 0 and models > most:
-        totals = itertools.accumulate(counts)
-        fitting = sum(total <= MOST_FITS // (cost * _SPARSE_COST) for total in totals) - 1
-        written = f"{models:,}" if exact and models < 10**24 else f"about {Decimal(models):.2e}"
-        raise TooLargeError(
-            f"This search has {written} models; the limit for it is {most:,}, several hours' work. "
-            f"Set max_size ({fitting} or less fits), settle terms with include or exclude, or "
-            "pass candidates."
+    cost = _CV_COST * folds or 1
+    most = MOST_FITS // (cost * cost_per_model(space))
+    if models > most and not unlimited:
+        totals = enumerate(itertools.accumulate(counts))
+        fitting = max(
+            (
+                size
+                for size, total in totals
+                if total * cost * cost_per_model(replace(space, max_size=size)) <= MOST_FITS
+            ),
+            default=0,
         )
-    return counts if exact else space.count(most_states=2**20)[0]
+        raise TooLargeError(
+            f"This search has {counted(models, 'model', exact)}; the limit for it is {most:,}, several hours' work. "
+            f"Set max_size ({fitting} or less fits), settle terms with include or exclude, or "
+            f"set time_limit for the best found by then. {ways_out}".strip()
+        )
+    return counts if exact or models > most else space.count(most_states=2**20)[0]
 
 
 def check_rows(counts: list[int], top: int | None, per_size: bool) -> None:

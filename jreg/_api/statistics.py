@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from jreg._engine.ranking import full_variance
 from jreg._engine.sample import Sample
 from jreg.kernels import criteria
 
@@ -20,3 +21,24 @@ def fit_statistics(sample: Sample, rss: Any, rank: Any) -> dict[str, Any]:
         **{name: criteria.information(name, loglik, rank, n) for name in ("aic", "aicc", "bic")},
         "loglik": loglik,
     }
+
+
+def criteria_columns(
+    sample: Sample, rss: np.ndarray, rank: np.ndarray, criterion: str | float
+) -> dict[str, Any]:
+    """A table's criteria, for models of these ranks without the intercept."""
+    rank = rank + sample.intercept
+    columns = fit_statistics(sample, rss, rank)
+    loglik = columns.pop("loglik")
+    columns["cp"] = criteria.mallows_cp(rss, rank, sample.n, full_variance(sample))
+    if not isinstance(criterion, str):
+        columns["criterion"] = criteria.information(criterion, loglik, rank, sample.n)
+    return columns
+
+
+def criterion_column(criterion: str | float) -> str:
+    return criterion if isinstance(criterion, str) else "criterion"
+
+
+def criterion_name(criterion: str | float) -> str:
+    return criterion if isinstance(criterion, str) else f"a penalty of {criterion:g}"

@@ -1,5 +1,7 @@
 """Search the subsets of a formula's terms."""
 
+import math
+import time
 from collections.abc import Iterable
 from numbers import Real
 from typing import Any
@@ -8,17 +10,23 @@ import numpy as np
 
 from jreg._api import search_limits
 from jreg._api.constraints import Constraints, whole_number
-from jreg._api.subsets_result import Subsets, tabulate
-from jreg._design.design import bind, caller_scope, read
+from jreg._api.subsets_result import Subsets
+from jreg._design.design import Design, bind, caller_scope, read
 from jreg._design.folds import DEFAULT_FOLDS, fold_count, read_folds
+from jreg._engine import blas, strategy
 from jreg._engine.best import Best
-from jreg._engine import walk
 from jreg._engine.listed import score_candidates
 from jreg._engine.measure import Problem
 from jreg._engine.ranking import Ranking
 from jreg._engine.sample import reduce_rows
-from jreg._report.page import counted
+from jreg._engine.space import Space
 from jreg.errors import InputError
+
+_CV_HAS_NO_BOUND = (
+    "Cross-validation has no bound that would prune so large a search. Cross-validate the best few "
+    "hundred by AIC instead: shortlist = jreg.subsets(formula, data, 'aic', top=300), then "
+    "jreg.subsets(formula, data, 'cv', candidates=shortlist.table.terms)."
+)
 
 
 def subsets(
@@ -41,6 +49,7 @@ def subsets(
     weights: Any = None,
     intercept: bool = True,
     method: str = "auto",
+    time_limit: float | None = None,
     progress: bool | None = None,
 ) -> Subsets:
     """Find the best subsets of a formula's terms, exactly.
@@ -63,7 +72,8 @@ def subsets(
         seed: Shuffles the rows into a count of folds.
         weights: A column's name, or a weight per row.
         intercept: False leaves the intercept out.
-        method: "auto" or "enumerate".
+        method: "enumerate", "bound" (branch and bound), or "auto" for the faster.
+        time_limit: Seconds after which to return the best so far, with a proved ``gap``.
         progress: By default a bar appears after a second in a terminal or notebook.
 
     >>> rng = np.random.default_rng(0)
@@ -71,7 +81,8 @@ def subsets(
     >>> subsets(X, X[:, 1] - X[:, 4] + rng.normal(size=100), criterion=10).table.terms[0]
     ('x2', 'x5')
     """
-    _check_options(criterion, top, max_vif, method)
+    _check_options(criterion, top, max_vif, method, time_limit, candidates)
+    deadline = time.monotonic() + (math.inf if time_limit is None else time_limit)
     parsed, table = read(formula, data, intercept, weights, folds)
     constraints = Constraints(parsed, include, exclude, min_size, max_size, hierarchy, exclusive)
     listed = None if candidates is None else constraints.read_candidates(candidates)
@@ -81,37 +92,48 @@ def subsets(
     rows, intercept = len(design.response), design.formula.intercept
     space = search_limits.leaving_a_residual(constraints.space, design.nobs, intercept)
     if listed is None:
+        cv_folds = fold_count(row_folds, rows) if criterion == "cv" else 0
+        obstacle = _obstacle_to_bound(criterion, method, design, space)
         counts = search_limits.count_models(
-            space, fold_count(row_folds, rows) * (criterion == "cv")
+            space, cv_folds, time_limit is not None or not obstacle, obstacle
         )
     else:
         counts = np.bincount(listed[0].sum(axis=1)).tolist()
     search_limits.check_rows(counts, top, per_size)
 
-    sample = reduce_rows(design.block, design.weights, rows, intercept, row_folds)
-    problem = Problem.of(sample, design.widths, space.included)
-    search_limits.check_rankable(problem.sample, criterion, design)
-    best = Best(problem, space, counts, Ranking.of(criterion, problem.sample), top, per_size, max_vif)
-    if listed is None:
-        walk.search(best, sum(counts), method == "bound", progress, np.inf)
-    else:
-        score_candidates(best, *listed, progress, np.inf)
-    masks, winner = best.result()
-    if not len(masks):
-        raise InputError(
-            f"None of the {counted(sum(counts), 'model')} can be ranked: each has a term that adds "
-            "no rank, leaves no residual degree of freedom"
-            + (f" or has a VIF above max_vif={max_vif}" if max_vif else "")
-            + ". Relax include, min_size or max_vif."
+    with blas.single_threaded():
+        sample = reduce_rows(design.block, design.weights, rows, intercept, row_folds)
+        problem = Problem.of(sample, design.widths, space.included)
+        search_limits.check_rankable(problem.sample, criterion, design)
+        ranking = Ranking.of(criterion, problem.sample)
+        best = Best(problem, space, counts, ranking, top, per_size, max_vif)
+        if listed is None:
+            method = strategy.search(best, sum(counts), method, progress, deadline)
+        else:
+            method = "enumerate"
+            score_candidates(best, *listed, progress, deadline)
+        # A bar that was asked for is the search's; the table gets one only if it takes long.
+        return Subsets.of(best, design, criterion, sum(counts), method, progress and None)
+
+
+def _obstacle_to_bound(criterion: str | float, method: str, design: Design, space: Space) -> str:
+    """Why branch and bound cannot be left to finish this search, if it cannot."""
+    if criterion == "cv":
+        return _CV_HAS_NO_BOUND
+    if method == "enumerate":
+        return "method='auto' can use branch and bound instead."
+    if design.widths.sum() + design.formula.intercept >= design.nobs:
+        return "Branch and bound needs more rows than the largest model has coefficients."
+    if (~space.included).sum() > search_limits.MOST_BOUNDED_TERMS:
+        return (
+            f"Past {search_limits.MOST_BOUNDED_TERMS} terms, branch and bound needs a time_limit."
         )
-    # A bar that was asked for is the search's; the table gets one only if it takes long.
-    found = tabulate(
-        problem, design, masks, criterion, winner, False if progress is False else None
-    )
-    return Subsets(criterion, sum(counts), "enumerate", True, "cpu", found, masks, winner, design)
+    return ""
 
 
-def _check_options(criterion: Any, top: Any, max_vif: Any, method: Any) -> None:
+def _check_options(
+    criterion: Any, top: Any, max_vif: Any, method: Any, time_limit: Any, candidates: Any
+) -> None:
     search_limits.check_criterion(criterion)
     if top is not None:
         whole_number("top", top, 1)
@@ -119,5 +141,14 @@ def _check_options(criterion: Any, top: Any, max_vif: Any, method: Any) -> None:
         raise InputError(
             f"max_vif must be a number, 1 or more, as every VIF is; found {max_vif!r}."
         )
+    if time_limit is not None and not (isinstance(time_limit, Real) and float(time_limit) > 0):
+        raise InputError(f"time_limit must be a positive number of seconds; found {time_limit!r}.")
     if method not in ("auto", "enumerate", "bound"):
-        raise InputError(f"method must be 'auto' or 'enumerate'; found {method!r}.")
+        raise InputError(f"method must be 'auto', 'enumerate' or 'bound'; found {method!r}.")
+    if method == "bound" and criterion == "cv":
+        raise InputError(f"method='bound' cannot rank by 'cv'. {_CV_HAS_NO_BOUND}")
+    if method == "bound" and (top is None or candidates is not None):
+        raise InputError(
+            "top=None and candidates score every model, which leaves nothing for method='bound' "
+            "to prune. Use method='auto'."
+        )

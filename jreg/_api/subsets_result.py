@@ -8,14 +8,13 @@ import numpy as np
 import pandas as pd
 
 from jreg._api.lm import Fit
-from jreg._api.statistics import fit_statistics
+from jreg._api.statistics import criteria_columns, criterion_column, criterion_name
 from jreg._design.design import Design
+from jreg._engine.best import Best
 from jreg._engine.listed import describe
 from jreg._engine.measure import Problem
-from jreg._engine.ranking import full_variance
-from jreg._report.page import Part, Printable, counted, rows_used
+from jreg._report.page import Part, Printable, counted, number, rows_used
 from jreg.errors import InputError
-from jreg.kernels import criteria
 
 _SHOWN_ROWS = 30
 
@@ -28,11 +27,38 @@ class Subsets(Printable):
     n_models: int
     method: str
     exact: bool
+    # If not exact: by how much, at most, an unseen model beats the best (of its size, with per_size).
+    gap: float
     device: str
     _table: pd.DataFrame
     _masks: np.ndarray
     _winner: int
     _design: Design
+
+    @classmethod
+    def of(
+        cls,
+        best: Best,
+        design: Design,
+        criterion: str | float,
+        models: int,
+        method: str,
+        progress: bool | None,
+    ) -> "Subsets":
+        masks, winner = best.result()
+        exact = not len(best.threats()[0])
+        if not len(masks) and not exact:
+            raise InputError("time_limit passed before any admissible model was found. Raise it.")
+        if not len(masks):
+            raise InputError(
+                f"None of the {counted(models, 'model')} can be ranked: each has a term that adds "
+                "no rank, leaves no residual degree of freedom"
+                + (f" or has a VIF above max_vif={best.max_vif:g}" if best.max_vif else "")
+                + ". Relax include, min_size or max_vif."
+            )
+        table = _tabulate(best.problem, design, masks, criterion, winner, progress)
+        gap = 0.0 if exact else _gap(best, table, criterion)
+        return cls(criterion, models, method, exact, gap, "cpu", table, masks, winner, design)
 
     @property
     def table(self) -> pd.DataFrame:
@@ -64,23 +90,27 @@ class Subsets(Printable):
         return self._design.dropped_rows
 
     def _parts(self) -> Sequence[Part]:
-        named = isinstance(self.criterion, str)
-        column = self.criterion if named else "criterion"
+        column = criterion_column(self.criterion)
         shown = self._table.head(_SHOWN_ROWS)[
             list(dict.fromkeys(["size", column, "delta", "r2", "max_vif", "terms"]))
         ]
         winner = self._design.formula.keeping(np.flatnonzero(self._masks[self._winner]))
         parts: list[Part] = [
-            f"Best by {self.criterion if named else f'a penalty of {self.criterion:g}'}: {winner}",
+            f"Best {'' if self.exact else 'so far '}by {criterion_name(self.criterion)}: {winner}",
             f"{counted(self.n_models, 'model')} on {rows_used(self.nobs, len(self.dropped_rows))}",
             shown.assign(terms=[" + ".join(terms) or "(none)" for terms in shown.terms]),
         ]
+        if not self.exact:
+            parts.insert(
+                1,
+                f"Stopped at the time limit. No unseen model is better by more than {number(self.gap)}.",
+            )
         if len(self._table) > _SHOWN_ROWS:
             parts.append(f"and {len(self._table) - _SHOWN_ROWS:,} more in .table")
         return parts
 
 
-def tabulate(
+def _tabulate(
     problem: Problem,
     design: Design,
     masks: np.ndarray,
@@ -89,25 +119,33 @@ def tabulate(
     progress: bool | None,
 ) -> pd.DataFrame:
     sample, found = problem.sample, describe(problem, masks, progress)
-    rank = found.rank + sample.intercept
-    names = np.array([term.name for term in design.formula.terms], dtype=object)
-    figures = fit_statistics(sample, found.rss, rank)
-    loglik = figures.pop("loglik")
     columns = {
-        "terms": [tuple(names[mask]) for mask in masks],
+        "terms": design.formula.names(masks),
         "size": masks.sum(axis=1),
-        **figures,
-        "cp": criteria.mallows_cp(found.rss, rank, sample.n, full_variance(sample)),
+        **criteria_columns(sample, found.rss, found.rank, criterion),
         "cv": found.cv * sample.total / sample.held_out,
         "max_vif": found.max_vif,
         "condition": found.condition,
     }
-    if not isinstance(criterion, str):
-        columns["criterion"] = criteria.information(criterion, loglik, rank, sample.n)
-    values = columns[criterion if isinstance(criterion, str) else "criterion"]
+    values = columns[criterion_column(criterion)]
     # Exact fits all have an AIC of -inf, and tie.
     differs = values != values[winner]
     columns["delta"] = np.abs(
         np.subtract(values, values[winner], np.zeros(len(masks)), where=differs)
     )
     return pd.DataFrame(columns)
+
+
+def _gap(best: Best, table: pd.DataFrame, criterion: str | float) -> float:
+    """How far the criterion's bound on unseen models lies beyond the best found."""
+    sample, column = best.problem.sample, criterion_column(criterion)
+    error, size, rank = best.threats()
+    bounds = criteria_columns(sample, error, rank, criterion) | {
+        "cv": error * sample.total / sample.held_out
+    }
+    sign = -1 if criterion == "adj_r2" else 1
+    found = np.full(len(best.unseen), np.inf)
+    np.minimum.at(found, table["size"], sign * table[column])
+    found = found[size] if best.per_size else np.full(len(size), found.min())
+    unseen = sign * bounds[column]
+    return float((found[found > unseen] - unseen[found > unseen]).max(initial=0))

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultFormulaParser
 from formulaic.parser.algos import tokenize
@@ -57,6 +58,11 @@ class Formula:
     def keeping(self, positions: Iterable[int]) -> "Formula":
         return replace(self, terms=tuple(self.terms[position] for position in positions))
 
+    def names(self, masks: np.ndarray) -> list[tuple[str, ...]]:
+        """The names of the terms that each row marks."""
+        names = np.array([term.name for term in self.terms], dtype=object)
+        return [tuple(names[mask]) for mask in masks]
+
     @functools.cached_property
     def _positions(self) -> dict[object, int]:
         positions: dict[object, int] = {}
@@ -78,9 +84,12 @@ class Formula:
         hint = suggestion(name, (term.name for term in self.terms))
         raise InputError(f"{argument} names {name!r}, which is not a term of the formula. {hint}")
 
-    def parents(self) -> list[list[int]]:
-        """For each term, the other terms that divide it."""
-        monomials = [term.powers for term in self.terms]
+    def parents(self, powers: bool = True) -> list[list[int]]:
+        """For each term, the other terms that divide it. Without ``powers``, x^2 is unrelated to x."""
+        monomials = [
+            term.powers if powers else frozenset((variable.text, 1) for variable in term.variables)
+            for term in self.terms
+        ]
         positions = {monomial: position for position, monomial in enumerate(monomials)}
         return [
             sorted(positions[part] for part in _divisors(monomial) if part in positions)

@@ -49,9 +49,11 @@ class Best:
         packed = np.packbits(np.zeros((0, len(space)), dtype=bool), axis=1)
         self._kept = Entries(packed, none, none, np.zeros(0))
         self._pending: list[Entries] = []
-        self._empty_sizes = np.flatnonzero(np.array(counts + [0] * (space.max_size + 1 - len(counts))) == 0)
-        # After a search was cut short: the least error that a model not yet seen might have.
-        self.unseen = np.full((space.max_size + 2, ranking.max_rank + 2), np.inf)
+        self._seeds: set[bytes] = set()
+        self._empty_sizes = np.flatnonzero(
+            np.array(counts + [0] * (space.max_size + 1 - len(counts))) == 0
+        )
+        self.forget_unsettled()
         self._set_limits()
 
     def limit(self, size: np.ndarray, rank: np.ndarray) -> np.ndarray:
@@ -83,7 +85,12 @@ class Best:
             check_cancelled()
             limits = self.limits
             masks = masks_of(models[:step])
-            self.add(masks[self.space.admits(masks)], self.space.included)
+            if self._seeds:
+                masks = masks[
+                    [row.tobytes() not in self._seeds for row in np.packbits(masks, axis=1)]
+                ]
+            if len(masks := masks[self.space.admits(masks)]):
+                self.add(masks, self.space.included)
             models, step = models[step:], min(most, 2 * step)
             if self.limits is not limits:
                 models = models[bound[models] <= self.limit(size[models], rank[models])]
@@ -111,15 +118,26 @@ class Best:
             if self.top is not None and waiting >= len(self._kept.size) // 8 - 64:
                 self._merge()
 
+    def remember_seeds(self) -> None:
+        """The search will meet the models kept so far again, and need not measure them."""
+        self._merge()
+        self._seeds = {row.tobytes() for row in self._kept.packed}
+
     def within_vif(self, masks: np.ndarray) -> np.ndarray:
         if self.max_vif is None:
             return np.ones(len(masks), dtype=bool)
         return self.problem.measure(masks, vif=True).max_vif <= self.max_vif
 
+    def forget_unsettled(self) -> None:
+        # After a search is cut short: the least error that a model not yet seen might have.
+        self.unseen = np.full((self.space.max_size + 2, self.ranking.max_rank + 2), np.inf)
+
     def unsettled(self, lower: np.ndarray, size: np.ndarray, rank: np.ndarray) -> None:
         """Note that models not yet seen may have errors this low."""
         last_size, last_rank = (length - 1 for length in self.unseen.shape)
-        np.minimum.at(self.unseen, (np.minimum(size, last_size), np.minimum(rank, last_rank)), lower)
+        np.minimum.at(
+            self.unseen, (np.minimum(size, last_size), np.minimum(rank, last_rank)), lower
+        )
 
     def threats(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The error, size and rank of each bound on unseen models that could change the result."""

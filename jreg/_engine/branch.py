@@ -8,16 +8,16 @@ import numpy as np
 
 from jreg._engine import compiled
 from jreg._engine.best import Best
-from jreg._engine.frontier import DROPPED, KEPT, OPEN, Branches, Frontier, capacity
+from jreg._engine.frontier import CHUNK, DROPPED, KEPT, OPEN, Branches, Frontier, capacity
 from jreg._engine.tree import Tree
 from jreg._engine.workers import Job, core_count
 from jreg.kernels import bound
 
-_STEPS, _FIRST_STEPS = 12, 40
+_STEPS, _FIRST_STEPS = 20, 40
 # A width is compiled once a search has relaxed this many nodes at it. Past the widest, NumPy's
 # matrix products are as fast.
 _WORTH_COMPILING, _WIDEST_COMPILED = 200, 128
-_LEAST_BATCH = 48
+_LEAST_BATCH = 64
 _compiled_shapes: set[tuple[int, bool]] = set()
 
 
@@ -80,7 +80,10 @@ class BranchAndBound:
         # Aim at evenly spaced counts among those not yet ruled out.
         seen = np.cumsum(np.isfinite(lower[:, 1:]), axis=1)
         spots = seen[:, -1:] * ((np.arange(bound.AIMS) + 0.5) / bound.AIMS)
-        aims = np.minimum((seen[:, None] <= spots[..., None]).sum(axis=2) + 1.0, columns.counted.sum(axis=1)[:, None])
+        aims = np.minimum(
+            (seen[:, None] <= spots[..., None]).sum(axis=2) + 1.0,
+            columns.counted.sum(axis=1)[:, None],
+        )
         steps = _STEPS if node.dual.w.any(axis=(1, 2)).all() or count > 8 else _FIRST_STEPS
 
         self._relaxed[width] += count
@@ -88,8 +91,10 @@ class BranchAndBound:
             _compiled_shapes.add((width, self.grouped))
         if (width, self.grouped) not in _compiled_shapes:
             return bound.relax(node, columns, aims, steps, count, self.grouped, count)
-        arrays = jax.tree.map(lambda a: compiled.padded(a, capacity(width)), (node, columns, aims))
-        results = compiled.call(bound.relax, (*arrays, steps, count), (self.grouped, 8))
+        arrays = jax.tree.map(
+            lambda a: compiled.padded(a, int(capacity(width))), (node, columns, aims)
+        )
+        results = compiled.call(bound.relax, (*arrays, steps, count), (self.grouped, CHUNK))
         return jax.tree.map(lambda array: array[:count], results)
 
     def _offer_own(self, rss: np.ndarray, branches: Branches) -> None:
@@ -111,7 +116,9 @@ class BranchAndBound:
         # The fewest and the most columns that each number of open terms can have.
         fewest = np.cumsum(np.sort(np.where(is_open, self.widths, 2**20), axis=1), axis=1)
         if self.counts_terms:
-            return size + left, rank + np.take_along_axis(np.pad(fewest, ((0, 0), (1, 0))), left, axis=1)
+            return size + left, rank + np.take_along_axis(
+                np.pad(fewest, ((0, 0), (1, 0))), left, axis=1
+            )
         most = np.cumsum(-np.sort(-(is_open * self.widths), axis=1), axis=1)
         least_terms = (most[:, None] < left[..., None]).sum(axis=2) + (left > 0)
         most_terms = (fewest[:, None] <= left[..., None]).sum(axis=2)
@@ -160,7 +167,9 @@ class BranchAndBound:
 
         parent = np.concatenate([rows, rows[splitting]])
         children = branches._replace(
-            parent=np.arange(len(rss)), term=np.where(columns.open, branches.term, self.spare), lower=lower
+            parent=np.arange(len(rss)),
+            term=np.where(columns.open, branches.term, self.spare),
+            lower=lower,
         ).pick(parent)
         share = children.share * np.concatenate([halved, halved[splitting]])
         return self.decided(children._replace(share=share), np.concatenate([status, dropping]))
@@ -177,7 +186,9 @@ class BranchAndBound:
             status = np.where(kept, KEPT, np.where(dropped, DROPPED, OPEN)).astype(np.int8)
 
         was_open, counts = branches.status == OPEN, np.arange(branches.lower.shape[1])
-        shifted = np.minimum(((was_open & (status == DROPPED)) @ self.weights)[:, None] + counts, counts[-1])
+        shifted = np.minimum(
+            ((was_open & (status == DROPPED)) @ self.weights)[:, None] + counts, counts[-1]
+        )
         lower = np.take_along_axis(branches.lower, shifted, axis=1)
         lower[counts > ((status == OPEN) @ self.weights)[:, None]] = np.inf
         possible &= np.isfinite(lower).any(axis=1)

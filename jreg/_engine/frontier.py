@@ -1,7 +1,7 @@
 """The open nodes of a branch and bound, shared by all workers."""
 
 import threading
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -9,7 +9,11 @@ import numpy as np
 from jreg.kernels.bound import Dual, Node
 
 DROPPED, OPEN, KEPT = 0, 1, 2
-_BATCH_BYTES = 3 * 2**19
+_BATCH_BYTES = 2**20
+CHUNK = 8
+MOST_COLUMNS = 1024
+# Nodes are padded to one of these, so that few shapes are compiled.
+_WIDTHS = np.array([16, 24, 32, 48, 64, 80, 104, *range(128, MOST_COLUMNS + 1, 16)])
 
 
 class Branches(NamedTuple):
@@ -29,17 +33,10 @@ class Branches(NamedTuple):
         return Branches(*(field[which] for field in self))
 
 
-def padded_width(columns: int) -> int:
-    """One of a few widths, each at most half as large again as the last."""
-    if columns > 128:
-        return -(-columns // 16) * 16
-    return next(width for width in (16, 24, 32, 48, 64, 80, 104, 128) if width >= columns)
-
-
-def capacity(width: int) -> int:
-    """How many nodes of this width make a batch."""
-    nodes = min(256, _BATCH_BYTES // (8 * width**2))
-    return max(1, nodes - nodes % 8 if nodes > 8 else nodes)
+def capacity(width: Any) -> Any:
+    """How many nodes of this width make a batch: whole chunks, if there is room for one."""
+    nodes = np.clip(_BATCH_BYTES // (8 * width**2), 1, 256)
+    return np.where(nodes > CHUNK, nodes - nodes % CHUNK, nodes)
 
 
 class Frontier:
@@ -54,13 +51,17 @@ class Frontier:
     def push(self, parents: Node, branches: Branches) -> None:
         """The narrowest go on top, which keeps batches alike and the stack shallow."""
         if len(branches.parent):
-            branches = branches.pick(np.argsort(-self._carried(branches), kind="stable"))
+            # Among equals, those with as many columns to drop, since a chunk waits for its last.
+            dropping = (np.take_along_axis(branches.status, branches.term, axis=1) == DROPPED).sum(
+                axis=1
+            )
+            branches = branches.pick(np.lexsort((dropping, -self._widths(branches))))
             with self._lock:
                 self.chunks.append((parents, branches))
                 self.waiting += len(branches.parent)
 
-    def _carried(self, branches: Branches) -> np.ndarray:
-        return (branches.term != self.spare_term).sum(axis=1)
+    def _widths(self, branches: Branches) -> np.ndarray:
+        return _WIDTHS[np.searchsorted(_WIDTHS, (branches.term != self.spare_term).sum(axis=1))]
 
     def pop(self, most: int) -> tuple[Node, Branches] | None:
         """Take up to ``most`` nodes, each with its own copy of its parent, at one width."""
@@ -68,15 +69,14 @@ class Frontier:
         with self._lock:
             while self.chunks:
                 parents, branches = self.chunks[-1]
-                carried = self._carried(branches)[::-1][: most - count]
-                widths = [padded_width(max(width, c)) for c in (carried[0], carried[-1])] if len(carried) else []
-                fitting = min(len(carried), capacity(widths[1]) - count) if widths else 0
-                if fitting <= 0:
+                widths = np.maximum(self._widths(branches)[::-1], width)
+                room = np.minimum(capacity(widths), most) - count
+                fitting = int((np.arange(len(widths)) < room).sum())
+                if not fitting:
                     break
-                width = padded_width(max(width, carried[fitting - 1]))
+                count, width = count + fitting, int(widths[fitting - 1])
                 taken.append((parents, branches.pick(slice(-fitting, None))))
-                count += fitting
-                if fitting < len(branches.parent):
+                if fitting < len(widths):
                     self.chunks[-1] = parents, branches.pick(slice(-fitting))
                     break
                 self.chunks.pop()

@@ -3,18 +3,19 @@
 import numpy as np
 
 from jreg._engine.branch import BranchAndBound
-from jreg._engine.frontier import DROPPED, KEPT, OPEN, Branches
+from jreg._engine.frontier import DROPPED, KEPT, MOST_COLUMNS, OPEN, Branches
 from jreg._engine.tree import Nodes, Tree
 from jreg._engine.workers import Job
 from jreg.kernels import bound, crossproducts
 from jreg.kernels.solve import Solution, fit
 
-MOST_COLUMNS = 1024
 # The trace of the inverse correlations past which the bound's margin would be too wide.
 _WORST_CONDITIONING = 1e8
 
 
-def hand_over(search: BranchAndBound, nodes: Nodes, level: int) -> tuple[np.ndarray, list[Job], float]:
+def hand_over(
+    search: BranchAndBound, nodes: Nodes, level: int
+) -> tuple[np.ndarray, list[Job], float]:
     """Return which nodes were taken, the jobs that follow, and the share that those jobs hold."""
     tree = search.tree
     columns = np.arange(tree.starts[level], tree.starts[-1])
@@ -50,17 +51,23 @@ def hand_over(search: BranchAndBound, nodes: Nodes, level: int) -> tuple[np.ndar
     return taken, search.start(root, branches), float(branches.share.sum())
 
 
-def _solve(tree: Tree, nodes: Nodes, columns: np.ndarray, chosen: np.ndarray) -> tuple[Solution, np.ndarray]:
+def _solve(
+    tree: Tree, nodes: Nodes, columns: np.ndarray, chosen: np.ndarray
+) -> tuple[Solution, np.ndarray]:
     vectors = nodes.vectors[:, :1]
     noise = np.zeros((nodes.number, len(columns) + 1))
-    noise[:, :-1] = np.sqrt(tree.floors(nodes, vectors[:, :, :-1], columns)).reshape(-1, len(columns)) / 16
+    noise[:, :-1] = (
+        np.sqrt(tree.floors(nodes, vectors[:, :, :-1], columns)).reshape(-1, len(columns)) / 16
+    )
     rows = vectors[:, 0, :, : tree.fitted].mT
     solution = fit(rows, noise, chosen)
     inflation = (solution.inverse**2).sum(axis=-1) * (rows[..., :-1] ** 2).sum(axis=1)
     return solution, (inflation * chosen).sum(axis=1)
 
 
-def _root(factor: np.ndarray, coef: np.ndarray, rss: np.ndarray, tree: Tree, level: int) -> bound.Node:
+def _root(
+    factor: np.ndarray, coef: np.ndarray, rss: np.ndarray, tree: Tree, level: int
+) -> bound.Node:
     """Recode each wide term so that its block of the inverse is the identity.
 
     The bound's diagonal then loses nothing to the correlation among a factor's own columns.

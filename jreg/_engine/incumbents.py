@@ -21,11 +21,13 @@ def offer_incumbents(best: Best, deadline: float) -> None:
     found = [*passes.forward(), *passes.backward()]
     masks, rss, rank = map(np.concatenate, zip(*found, strict=True))
     best.offer(rss * (1 - 1e-6), masks.sum(axis=1), rank, masks.__getitem__)
+    best.remember_seeds()
 
 
 class _Passes:
     def __init__(self, best: Best, deadline: float) -> None:
         self.best, self.space, self.deadline = best, best.space, deadline
+        self.nearly_best = np.inf
         self.narrow = best.problem.widths[: len(best.space)] == 1
 
     def forward(self) -> Iterator[_Found]:
@@ -37,20 +39,33 @@ class _Passes:
             if found is None:
                 return
             yield found
-            while self._exchange(model):
-                yield _own(model)
+            yield from self._exchanges(model)
             key = self._keys(np.array(model.rss), np.array(model.rank))
             counts = not self.best.per_size and model.mask.sum() > self.space.min_size
             least, waited = min(least, key), waited + 1 if counts and key >= least else 0
+            self.nearly_best = least + 4 / self.best.problem.sample.n
 
     def backward(self) -> Iterator[_Found]:
         space, sample = self.space, self.best.problem.sample
-        if sample.width > self.best.ranking.max_rank or space.exclusive or 2 * space.max_size < len(space):
+        if (
+            sample.width > self.best.ranking.max_rank
+            or space.exclusive
+            or 2 * space.max_size < len(space)
+        ):
             return
         model = Model(self.best.problem, np.ones(len(space), dtype=bool))
         yield _own(model)
         while (found := self._step(model, space.droppable(model.mask))) is not None:
             yield found
+            if (
+                self.best.per_size
+                or self._keys(np.array(model.rss), np.array(model.rank)) < self.nearly_best
+            ):
+                yield from self._exchanges(model)
+
+    def _exchanges(self, model: Model) -> Iterator[_Found]:
+        while self._exchange(model):
+            yield _own(model)
 
     def _keys(self, rss: np.ndarray, rank: np.ndarray) -> np.ndarray:
         return self.best.ranking.key(rss, np.minimum(rank, self.best.ranking.max_rank))
@@ -62,10 +77,12 @@ class _Passes:
             return None
         check_cancelled()
         rss, rank = model.moves(terms)
-        useful = np.flatnonzero(model.mask[terms] | ((rank > model.rank) & (rank <= self.best.ranking.max_rank)))
+        useful = np.flatnonzero(
+            model.mask[terms] | ((rank > model.rank) & (rank <= self.best.ranking.max_rank))
+        )
         order = useful[np.argsort(self._keys(rss[useful], rank[useful]))]
-        masks = np.tile(model.mask, (len(order[:_MOST_NEIGHBOURS]), 1))
-        order = order[: len(masks)]
+        order = order[: _MOST_NEIGHBOURS if self.best.max_vif else self.best.top]
+        masks = np.tile(model.mask, (len(order), 1))
         masks[np.arange(len(order)), terms[order]] ^= True
         if not model.mask[terms[0]]:
             within = self.best.within_vif(masks)

@@ -140,7 +140,10 @@ class Problem:
         noise = np.broadcast_to(
             self.sample.triangle.noise[columns], (len(training), *columns.shape)
         )
-        coef = (solve if self._folds_have_full_rank else fit)(training, noise).coef
+        kept = (
+            None if self._folds_have_full_rank else independent(training[..., :-1], noise[..., :-1])
+        )
+        coef = solve(training, noise, kept, inverted=False).coef
         return (residuals(held_out, coef) ** 2).sum(axis=(0, 2))
 
     def _leave_one_out(self, columns: np.ndarray, solution: Solution) -> np.ndarray:

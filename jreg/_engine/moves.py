@@ -80,7 +80,9 @@ class Model:
 
         dropping = inside & ~one_by_one
         duals = self._duals[first[dropping]]
-        rss[dropping] = response @ response + (duals @ self._vectors[-1]) ** 2 / np.vecdot(duals, duals)
+        rss[dropping] = response @ response + (duals @ self._vectors[-1]) ** 2 / np.vecdot(
+            duals, duals
+        )
         rank[dropping] -= 1
 
         adding = ~inside & ~one_by_one

@@ -12,8 +12,8 @@ import numpy as np
 
 from jreg._engine import workers
 from jreg._engine.best import Best
-from jreg._engine.combination_screen import MOST_TERMS, CombinationScreen
 from jreg._engine.branch import BranchAndBound
+from jreg._engine.combination_screen import MOST_TERMS, CombinationScreen
 from jreg._engine.handover import hand_over
 from jreg._engine.incumbents import offer_incumbents
 from jreg._engine.lattice_screen import LatticeScreen, shape_for
@@ -30,8 +30,11 @@ _STACK_BYTES = 2**27
 _BATCH_BYTES = 2**22
 
 
-def search(best: Best, models: int, bounding: bool, progress: bool | None, deadline: float) -> None:
-    """Offer ``best`` every model that could belong in it, or tell it what is left at the deadline."""
+def search(best: Best, models: int, bounding: bool, progress: bool | None, deadline: float) -> bool:
+    """Offer ``best`` every model that could belong in it, and return whether that was done in time.
+
+    If not, ``best`` is told what might be left.
+    """
     space, sample = best.space, best.problem.sample
     if bounding or deadline < math.inf:
         offer_incumbents(best, deadline)
@@ -48,6 +51,7 @@ def search(best: Best, models: int, bounding: bool, progress: bool | None, deadl
         give_up()
     if walk.branching:
         walk.branching.give_up()
+    return not left
 
 
 class _Walk:

@@ -111,7 +111,9 @@ def run(
 
 
 @contextlib.contextmanager
-def _bar(models: int | None, label: str, progress: bool | None) -> Iterator[Callable[[float], None]]:
+def _bar(
+    models: int | None, label: str, progress: bool | None
+) -> Iterator[Callable[[float], None]]:
     if progress is False:
         yield lambda settled: None
         return
@@ -123,7 +125,9 @@ def _bar(models: int | None, label: str, progress: bool | None) -> Iterator[Call
         desc=label,
         unit=" models",
         unit_scale=True,
-        bar_format=None if models else "{desc}: {percentage:5.1f}% settled|{bar}| [{elapsed}<{remaining}]",
+        bar_format=None
+        if models
+        else "{desc}: {percentage:5.1f}% settled|{bar}| [{elapsed}<{remaining}]",
         delay=0 if progress else 1,
         disable=False if shown else None,
         leave=bool(progress),

@@ -2,6 +2,7 @@
 
 import html
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import TypeAlias
 
 import pandas as pd
@@ -14,8 +15,9 @@ def number(value: float) -> str:
     return f"{value:.6g}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def counted(count: int, noun: str, exact: bool = True) -> str:
+    written = f"{count:,}" if exact and count < 10**24 else f"about {Decimal(count):.2e}"
+    return f"{written} {noun}{'' if count == 1 else 's'}"
 
 
 def rows_used(used: int, dropped: int) -> str:

@@ -18,7 +18,7 @@ from jreg.kernels._namespace import Array, loop, namespace, over_chunks, times
 
 # Each node has this many vectors w, aimed at different numbers of dropped columns.
 AIMS = 4
-_SQUARINGS = 5
+_SQUARINGS = 4
 _STEP, _FRACTION_STEP, _PRICE_STEP = 1.3, 0.6, 0.1
 _LEAST_CONCERN = 0.05
 

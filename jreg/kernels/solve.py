@@ -34,8 +34,13 @@ def independent(columns: Array, noise: Array) -> Array:
     return (ridge**2).sum(axis=-2) < 0.5
 
 
-def solve(rows: Array, noise: Array, kept: Array | None = None) -> Solution:
-    """Regress the last column of ``rows`` on the ``kept`` others, by default all."""
+def solve(
+    rows: Array, noise: Array, kept: Array | None = None, *, inverted: bool = True
+) -> Solution:
+    """Regress the last column of ``rows`` on the ``kept`` others, by default all.
+
+    Without ``inverted``, the solution's ``inverse`` is empty, which halves the work.
+    """
     xp = namespace(rows, kept)
     width = rows.shape[-1] - 1
     if kept is None:
@@ -48,12 +53,13 @@ def solve(rows: Array, noise: Array, kept: Array | None = None) -> Solution:
         padded = xp.concatenate([used, units], axis=-2)
     upper = xp.linalg.qr(padded, mode="r")[..., :width, :]
     factor = upper[..., :width]
-    identity = xp.broadcast_to(xp.eye(width, dtype=rows.dtype), factor.shape)
+    identity = xp.eye(width, width * inverted, dtype=rows.dtype)
+    identity = xp.broadcast_to(identity, (*factor.shape[:-1], width * inverted))
     solved = xp.linalg.solve(factor, xp.concatenate([identity, upper[..., width:]], axis=-1))
-    coef = xp.where(kept, solved[..., width], 0)
+    coef = xp.where(kept, solved[..., -1], 0)
     rss = (residuals(rows, coef) ** 2).sum(axis=-1)
     rounding = ((noise[..., :-1] * coef) ** 2).sum(axis=-1) + noise[..., -1] ** 2
-    return Solution(coef, xp.where(rss > rounding, rss, 0), kept, factor, solved[..., :width])
+    return Solution(coef, xp.where(rss > rounding, rss, 0), kept, factor, solved[..., :-1])
 
 
 def fit(rows: Array, noise: Array, chosen: Array | None = None) -> Solution:

@@ -9,3 +9,4 @@ save <- function(value, name) {
 }
 source("tests/reference/fits.R")
 source("tests/reference/searches.R")
+source("tests/reference/steps.R")

@@ -1,0 +1,48 @@
+"""Choose between enumeration and branch and bound."""
+
+import time
+
+from jreg._engine import walk
+from jreg._engine.best import Best
+from jreg._engine.combination_screen import MOST_TERMS
+from jreg._engine.space import Space
+from jreg._engine.workers import core_count
+
+# Enumeration's pace on one core, and its compilation, which branch and bound rarely needs
+# on problems small enough for both.
+_MODELS_A_SECOND, _SPARSE_COST, _COMPILATION_SECONDS = 2e9, 16, 0.7
+_QUICKLY_ENUMERATED = 2**18
+
+
+def cost_per_model(space: Space) -> int:
+    """A size limit that leaves the lattice sparse makes each model dearer."""
+    return _SPARSE_COST if 3 * space.max_size < len(space) else 1
+
+
+def search(best: Best, models: int, method: str, progress: bool | None, deadline: float) -> str:
+    """Run the search, and return the method that ended it."""
+    if method == "auto" and not _bound_may_win(best, models):
+        method = "enumerate"
+    if method != "auto":
+        walk.search(best, models, method == "bound", progress, deadline)
+        return method
+    # The bound's time cannot be foreseen, so it gets as long as enumeration would take.
+    work = min(models, 10**30) * cost_per_model(best.space) * int(best.problem.widths.min()) ** 2
+    allowed = time.monotonic() + _COMPILATION_SECONDS + work / (_MODELS_A_SECOND * core_count())
+    if walk.search(best, models, True, progress, min(deadline, allowed)) or deadline <= allowed:
+        return "bound"
+    best.forget_unsettled()
+    walk.search(best, models, False, progress, deadline)
+    return "enumerate"
+
+
+def _bound_may_win(best: Best, models: int) -> bool:
+    space = best.space
+    if best.ranking.cross_validated or best.top is None:
+        return False
+    if space.max_size - space.included.sum() <= MOST_TERMS:
+        return False
+    # Each model kept costs the bound several nodes, and a node costs thousands of models.
+    kept = best.top * (space.max_size + 1 if best.per_size else 1)
+    invertible = best.problem.sample.width <= best.ranking.max_rank
+    return invertible and models > max(_QUICKLY_ENUMERATED, kept * 2**13)
