@@ -5,26 +5,29 @@ import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks import report, runner
-
-GROUPS = ["enumeration"]
+from benchmarks.runner import GROUPS
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("groups", nargs="*", default=GROUPS, help=f"any of {', '.join(GROUPS)}")
+    parser.add_argument(
+        "groups", nargs="*", default=list(GROUPS), help=f"any of {', '.join(GROUPS)}"
+    )
     parser.add_argument(
         "--only", default="", help="print the cases whose name has this; write nothing"
     )
     options = parser.parse_args()
     for group in options.groups:
-        rows = []
-        for position, case in enumerate(runner.cases_of(group)):
-            if options.only in case.name:
+        results = []
+        for position, case in enumerate(GROUPS[group]):
+            if case.needs and not case.needs.exists():
+                print(f"Skipped {case.name}: it needs {case.needs.name} from ../shared/data")
+            elif options.only in case.name:
                 with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                    rows.append(report.row(pool.submit(runner.measure, group, position).result()))
-                print(rows[-1], flush=True)
+                    results.append(pool.submit(runner.measure, group, position).result())
+                print(report.row(results[-1]), flush=True)
         if not options.only:
-            report.write(group, rows)
+            report.write(group, results)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,7 @@ class Case:
     peer: Callable
     target: str = ""
     seeds: tuple = (101, 102, 103, 104)
+    needs: Path | None = None
 
 
 def timed(function, *arguments):

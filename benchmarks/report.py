@@ -2,6 +2,7 @@
 
 import platform
 import re
+import statistics
 from importlib.metadata import version
 from pathlib import Path
 
@@ -42,13 +43,27 @@ def row(result):
     return f"| {' | '.join(cells)} |"
 
 
-def write(group, rows):
+def _geometric_mean(results):
+    ratios = [r["peers"]["lmSubsets"] / r["warm"] for r in results if "lmSubsets" in r["peers"]]
+    return f"Geometric mean: {_figure(statistics.geometric_mean(ratios))}×. " if ratios else ""
+
+
+def write(group, results):
     libraries = ", ".join(f"{name} {version(name)}" for name in ("jax", "numpy", "pandas"))
     machine = (
         f"{cpuinfo.get_cpu_info()['brand_raw']}, {core_count()} cores; "
         f"Python {platform.python_version()}, {libraries}."
     )
-    table = "\n".join([f"<!-- {group} -->", HEADER, *rows, "", machine, "<!-- end -->"])
+    table = "\n".join(
+        [
+            f"<!-- {group} -->",
+            HEADER,
+            *map(row, results),
+            "",
+            _geometric_mean(results) + machine,
+            "<!-- end -->",
+        ]
+    )
     page = PAGE.read_text(encoding="utf-8")
     page = re.sub(f"<!-- {group} -->.*?<!-- end -->", lambda _: table, page, flags=re.DOTALL)
     PAGE.write_text(page, encoding="utf-8")

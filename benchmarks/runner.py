@@ -1,15 +1,19 @@
 """Measure one case. Each runs in a process of its own, so that its first call is a first call."""
 
-import importlib
 import resource
 import statistics
 import sys
 
+from benchmarks import enumeration, pruning
 from benchmarks.case import timed
 
-
-def cases_of(group):
-    return importlib.import_module(f"benchmarks.{group}").CASES
+GROUPS = {
+    "enumeration": enumeration.CASES,
+    "pruning": pruning.SUITE,
+    "pruning-unseen": pruning.UNSEEN,
+    "pruning-beyond": pruning.BEYOND,
+    "stepwise": pruning.STEPWISE,
+}
 
 
 def _peak_bytes():
@@ -19,7 +23,7 @@ def _peak_bytes():
 
 
 def measure(group, position):
-    case = cases_of(group)[position]
+    case = GROUPS[group][position]
     frames = [case.data(seed) for seed in case.seeds]
     before = _peak_bytes()
     first, _ = timed(case.call, frames[0])

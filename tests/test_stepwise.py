@@ -56,7 +56,8 @@ def test_each_step_is_the_best_move(seed, direction, criterion):
     assert_allclose(table.rss, [oracle.rss(terms) for terms in table.terms], rtol=1e-6)
     for terms, following in zip(table.terms, [*table.terms[1:], table.terms.iloc[-1]], strict=True):
         if not oracle.is_ranked(terms):
-            assert len(following) < len(terms) and oracle.rank(following) == oracle.rank(terms)
+            assert len(following) < len(terms)
+            assert oracle.rank(following) == oracle.rank(terms)
             continue
         movable = {"both": oracle.terms, "backward": terms}.get(
             direction, set(oracle.terms) - set(terms)

@@ -70,7 +70,8 @@ def count_models(space: Space, folds: int, unlimited: bool, ways_out: str) -> li
             default=0,
         )
         raise TooLargeError(
-            f"This search has {counted(models, 'model', exact)}; the limit for it is {most:,}, several hours' work. "
+            f"This search has {counted(models, 'model', exact)}; the limit for it is "
+            f"{most:,}, several hours' work. "
             f"Set max_size ({fitting} or less fits), settle terms with include or exclude, or "
             f"set time_limit for the best found by then. {ways_out}".strip()
         )

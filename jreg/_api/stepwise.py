@@ -75,7 +75,7 @@ def stepwise(
         start = space.included | (direction != "forward")
         if problem.sample.kept[start[problem.term_of]].sum() > ranking.max_rank:
             raise DataError(
-                f"The starting model has as many coefficients as the {counted(design.nobs, 'row')}, "
+                f"The starting model has as many coefficients as the {design.nobs:,} rows, "
                 "so it fits anything. Use direction='forward', with fewer terms in include."
             )
         path = step_path(problem, space, ranking, direction)
@@ -107,7 +107,8 @@ class Stepwise(Printable):
         shown = dict.fromkeys(["size", criterion_column(self.criterion), "r2", "move"])
         return [
             f"Stepwise ({self.direction}) by {criterion_name(self.criterion)}: {design.formula}",
-            f"{counted(len(self._table) - 1, 'step')} on {rows_used(design.nobs, len(design.dropped_rows))}",
+            f"{counted(len(self._table) - 1, 'step')} on "
+            + rows_used(design.nobs, len(design.dropped_rows)),
             self._table[list(shown)],
         ]
 

@@ -27,7 +27,7 @@ class Subsets(Printable):
     n_models: int
     method: str
     exact: bool
-    # If not exact: by how much, at most, an unseen model beats the best (of its size, with per_size).
+    # By how much, at most, an unseen model beats the best (of its size, with per_size).
     gap: float
     device: str
     _table: pd.DataFrame
@@ -103,7 +103,7 @@ class Subsets(Printable):
         if not self.exact:
             parts.insert(
                 1,
-                f"Stopped at the time limit. No unseen model is better by more than {number(self.gap)}.",
+                f"Out of time. No unseen model is better by more than {number(self.gap)}.",
             )
         if len(self._table) > _SHOWN_ROWS:
             parts.append(f"and {len(self._table) - _SHOWN_ROWS:,} more in .table")

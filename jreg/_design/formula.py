@@ -85,7 +85,7 @@ class Formula:
         raise InputError(f"{argument} names {name!r}, which is not a term of the formula. {hint}")
 
     def parents(self, powers: bool = True) -> list[list[int]]:
-        """For each term, the other terms that divide it. Without ``powers``, x^2 is unrelated to x."""
+        """For each term, the others that divide it. Without ``powers``, x does not divide x^2."""
         monomials = [
             term.powers if powers else frozenset((variable.text, 1) for variable in term.variables)
             for term in self.terms

@@ -132,7 +132,7 @@ class Best:
         # After a search is cut short: the least error that a model not yet seen might have.
         self.unseen = np.full((self.space.max_size + 2, self.ranking.max_rank + 2), np.inf)
 
-    def unsettled(self, lower: np.ndarray, size: np.ndarray, rank: np.ndarray) -> None:
+    def unsettled(self, lower: np.ndarray | float, size: np.ndarray, rank: np.ndarray) -> None:
         """Note that models not yet seen may have errors this low."""
         last_size, last_rank = (length - 1 for length in self.unseen.shape)
         np.minimum.at(

@@ -2,6 +2,7 @@
 
 import collections
 import threading
+from collections.abc import Sequence
 
 import jax
 import numpy as np
@@ -38,7 +39,7 @@ class BranchAndBound:
         self._jobs = 0
         self._lock = threading.Lock()
 
-    def _links(self, links: "list[list[int]]") -> np.ndarray:
+    def _links(self, links: Sequence[Sequence[int]]) -> np.ndarray:
         matrix = np.zeros((self.spare + 1,) * 2 if self.constrained else (0, 0), dtype=np.float32)
         for term, others in enumerate(links if self.constrained else ()):
             matrix[self.tree.level_of[term], self.tree.level_of[list(others)]] = 1
@@ -140,7 +141,7 @@ class BranchAndBound:
         lower = np.full_like(branches.lower, np.inf)
         lower[:, 1:] = np.where(alive, rss[:, None] + added, np.inf)
 
-        # A column is settled if swapping it into, or out of, the k cheapest breaks every live count.
+        # A column is settled if swapping it into or out of the k cheapest breaks every live k.
         spare_room = np.subtract(room, relaxed, out=np.zeros_like(room), where=alive)[:, None]
         binding = (by_aim == relaxed[:, None]) & alive[:, None]
         dearest = (costs + spare_room).max(axis=-1, where=binding, initial=-np.inf, keepdims=True)

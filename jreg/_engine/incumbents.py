@@ -40,7 +40,7 @@ class _Passes:
                 return
             yield found
             yield from self._exchanges(model)
-            key = self._keys(np.array(model.rss), np.array(model.rank))
+            key = self._key(model)
             counts = not self.best.per_size and model.mask.sum() > self.space.min_size
             least, waited = min(least, key), waited + 1 if counts and key >= least else 0
             self.nearly_best = least + 4 / self.best.problem.sample.n
@@ -57,15 +57,15 @@ class _Passes:
         yield _own(model)
         while (found := self._step(model, space.droppable(model.mask))) is not None:
             yield found
-            if (
-                self.best.per_size
-                or self._keys(np.array(model.rss), np.array(model.rank)) < self.nearly_best
-            ):
+            if self.best.per_size or self._key(model) < self.nearly_best:
                 yield from self._exchanges(model)
 
     def _exchanges(self, model: Model) -> Iterator[_Found]:
         while self._exchange(model):
             yield _own(model)
+
+    def _key(self, model: Model) -> float:
+        return float(self._keys(np.array(model.rss), np.array(model.rank)))
 
     def _keys(self, rss: np.ndarray, rank: np.ndarray) -> np.ndarray:
         return self.best.ranking.key(rss, np.minimum(rank, self.best.ranking.max_rank))

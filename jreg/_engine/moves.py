@@ -1,4 +1,4 @@
-"""One model that can gain or lose a term by rank-one updates, and what each such move would give."""
+"""One model that gains or loses a term by rank-one updates, and what each move would give."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ _REFIT_ABOVE = 1e7
 
 
 class Model:
-    """Holds every column's residual on the model, and the pseudo-inverse's row for each it keeps."""
+    """Holds every column's residual, and each kept one's row of the pseudo-inverse."""
 
     def __init__(self, problem: Problem, mask: np.ndarray) -> None:
         triangle = problem.sample.triangle

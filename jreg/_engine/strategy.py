@@ -27,7 +27,10 @@ def search(best: Best, models: int, method: str, progress: bool | None, deadline
         walk.search(best, models, method == "bound", progress, deadline)
         return method
     # The bound's time cannot be foreseen, so it gets as long as enumeration would take.
-    work = min(models, 10**30) * cost_per_model(best.space) * int(best.problem.widths.min()) ** 2
+    # The lattice screen gets the narrowest terms, but listed combinations draw on them all.
+    widths, sparse = best.problem.widths, cost_per_model(best.space)
+    width = float(widths.min() if sparse == 1 else 3 * widths.mean() - 2)
+    work = min(models, 10**30) * sparse * width**2
     allowed = time.monotonic() + _COMPILATION_SECONDS + work / (_MODELS_A_SECOND * core_count())
     if walk.search(best, models, True, progress, min(deadline, allowed)) or deadline <= allowed:
         return "bound"
@@ -40,7 +43,10 @@ def _bound_may_win(best: Best, models: int) -> bool:
     space = best.space
     if best.ranking.cross_validated or best.top is None:
         return False
-    if space.max_size - space.included.sum() <= MOST_TERMS:
+    if (
+        space.max_size - space.included.sum() <= MOST_TERMS
+        and best.problem.widths.max(initial=1) == 1
+    ):
         return False
     # Each model kept costs the bound several nodes, and a node costs thousands of models.
     kept = best.top * (space.max_size + 1 if best.per_size else 1)

@@ -73,6 +73,9 @@ class _Walk:
             last = min(self.screens)
             if best.ranking.cross_validated or tree.widths[last:].max() > 1:
                 self.bounded_levels = range(last, 0, -2)
+        # Combinations of wide terms are dear enough that the bound is quicker, where it applies.
+        invertible = tree.starts[-1] <= tree.max_rank
+        self.most_listed = 1 if bounding and invertible and tree.widths.max() > 1 else MOST_TERMS
         self.first_optional = int(tree.space.included.sum())
         has_children = [bool(tree.space.children[term]) for term in tree.terms]
         self.first_unconstrained = max(np.flatnonzero(has_children) + 1, default=0)
@@ -144,7 +147,7 @@ class _Walk:
         left = tree.depth - level
         if level < self.first_optional or left <= 8:
             return budgets == 0
-        few = budgets <= (MOST_TERMS if level >= self.first_unconstrained else 1)
+        few = budgets <= (self.most_listed if level >= self.first_unconstrained else 1)
         if few.any():
             listed = tree.subsets_up_to[left, budgets]
             few &= (budgets <= 1) | (listed <= _WALK_COST * tree.models_below(nodes, level))
