@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from benchmarks.case import timed
-from jreg._engine.workers import core_count
+from jreg._threads import core_count
 
 
 def _explained(matrix, vector):

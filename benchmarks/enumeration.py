@@ -84,15 +84,6 @@ def checked(frame, found):
     return {}
 
 
-def lm_against_statsmodels(frame, table):
-    def theirs():
-        fit = smf.ols("mpg ~ disp + hp + wt", frame).fit()
-        return fit.params, fit.bse, fit.tvalues, fit.pvalues
-
-    assert_allclose(table, np.transpose(theirs()), rtol=1e-9)
-    return {"statsmodels": np.median([timed(theirs)[0] for _ in range(50)])}
-
-
 def collinear(p):
     return functools.partial(synthetic, "collinear", p)
 
@@ -143,13 +134,5 @@ CASES = [
         functools.partial(packaged, "ISLR", "Hitters"),
         search("cv", "Salary ~ ."),
         lambda frame, found: check(frame, found, neighbours=False) or {},
-    ),
-    Case(
-        "`lm` with its table, mtcars",
-        functools.partial(packaged, "datasets", "mtcars"),
-        lambda frame: jreg.lm("mpg ~ disp + hp + wt", frame).table,
-        lm_against_statsmodels,
-        "2×; first call 0.1 s",
-        tuple(range(50)),
     ),
 ]

@@ -34,7 +34,7 @@ def against_lmsubsets(frame, found):
         call, ours = "lmSubsets(x, d$y)", found.table.rss[1:]
     else:
         call, ours = f"lmSelect(x, d$y, penalty = '{found.criterion.upper()}')", found.table.rss
-    seconds, rss = r.run(frame, call, "na.omit(result$submodel$RSS)", "library(lmSubsets)")
+    seconds, rss = r.run(frame, call, "na.omit(deviance(result))", "library(lmSubsets)")
     assert_allclose(ours, rss, rtol=1e-8)
     return {"lmSubsets": seconds}
 

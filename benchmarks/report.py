@@ -8,7 +8,7 @@ from pathlib import Path
 
 import cpuinfo
 
-from jreg._engine.workers import core_count
+from jreg._threads import core_count
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 HEADER = (

@@ -1,10 +1,10 @@
 """Measure one case. Each runs in a process of its own, so that its first call is a first call."""
 
-import resource
+import re
 import statistics
-import sys
+from pathlib import Path
 
-from benchmarks import enumeration, pruning
+from benchmarks import enumeration, fitting, pruning
 from benchmarks.case import timed
 
 GROUPS = {
@@ -13,22 +13,23 @@ GROUPS = {
     "pruning-unseen": pruning.UNSEEN,
     "pruning-beyond": pruning.BEYOND,
     "stepwise": pruning.STEPWISE,
+    "fitting": fitting.CASES,
 }
 
 
-def _peak_bytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
+def _status_bytes(field):
+    return 1024 * int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 def measure(group, position):
     case = GROUPS[group][position]
     frames = [case.data(seed) for seed in case.seeds]
-    before = _peak_bytes()
+    # Forget the peak that making the data left.
+    Path("/proc/self/clear_refs").write_text("5")
+    before = _status_bytes("VmRSS")
     first, _ = timed(case.call, frames[0])
     runs = [(*timed(case.call, frame), frame) for frame in frames[1:]]
-    memory = _peak_bytes() - before
+    memory = _status_bytes("VmHWM") - before
     warm = statistics.median_low(run[0] for run in runs)
     _, result, frame = next(run for run in runs if run[0] == warm)
     return {

@@ -25,14 +25,14 @@ MOST_BOUNDED_TERMS = 128
 _CV_COST = 4
 
 
-def check_criterion(criterion: Any) -> None:
+def check_criterion(criterion: Any, *others: str) -> None:
     if isinstance(criterion, Real) and not isinstance(criterion, bool):
         known = 0 <= float(criterion) < math.inf
     else:
-        known = isinstance(criterion, str) and criterion in CRITERIA
+        known = isinstance(criterion, str) and criterion in CRITERIA + others
     if not known:
         raise InputError(
-            f"criterion must be one of {', '.join(map(repr, CRITERIA))}, or a penalty per "
+            f"criterion must be one of {', '.join(map(repr, CRITERIA + others))}, or a penalty per "
             f"parameter of 0 or more; found {criterion!r}."
         )
 

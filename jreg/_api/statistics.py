@@ -9,10 +9,13 @@ from jreg._engine.sample import Sample
 from jreg.kernels import criteria
 
 
-def fit_statistics(sample: Sample, rss: Any, rank: Any) -> dict[str, Any]:
-    """``rss`` is a share of the response's sum of squares, and ``rank`` counts the intercept."""
+def fit_statistics(sample: Any, rss: Any, rank: Any) -> dict[str, Any]:
+    """``rss`` is a share of the response's sum of squares, and ``rank`` counts the intercept.
+
+    ``sample`` is a `Sample`, or has its ``n``, ``log_weights``, ``total`` and ``intercept`` as arrays.
+    """
     n = sample.n
-    r2 = np.where(rank == sample.intercept, 0, 1 - rss) if sample.total else rss * np.nan
+    r2 = np.where(sample.total > 0, np.where(rank == sample.intercept, 0, 1 - rss), np.nan)
     loglik = criteria.log_likelihood(rss * sample.total, n, sample.log_weights)
     return {
         "rss": rss * sample.total,
@@ -42,3 +45,8 @@ def criterion_column(criterion: str | float) -> str:
 
 def criterion_name(criterion: str | float) -> str:
     return criterion if isinstance(criterion, str) else f"a penalty of {criterion:g}"
+
+
+def distances(values: np.ndarray, best: float) -> np.ndarray:
+    """Exact fits all have an AIC of -inf, and tie."""
+    return np.abs(np.subtract(values, best, np.zeros(len(values)), where=values != best))

@@ -9,14 +9,14 @@ import pandas as pd
 
 from jreg._api import search_limits
 from jreg._api.constraints import Constraints
-from jreg._api.lm import Fit
+from jreg._api.estimates import reduce
+from jreg._api.fit import Fit
 from jreg._api.statistics import criteria_columns, criterion_column, criterion_name
 from jreg._design.design import Design, bind, caller_scope, read
 from jreg._design.folds import DEFAULT_FOLDS, read_folds
 from jreg._engine import blas
 from jreg._engine.measure import Problem
 from jreg._engine.ranking import Ranking
-from jreg._engine.sample import reduce_rows
 from jreg._engine.stepping import Step, step_path
 from jreg._report.page import Part, Printable, counted, rows_used
 from jreg.errors import DataError, InputError
@@ -64,11 +64,12 @@ def stepwise(
     constraints = Constraints(parsed, include, exclude, 0, None, True, (), lower_powers)
     design = bind(constraints.formula, table, weights, caller_scope(), constraints.assured())
     row_folds = read_folds(folds, seed, design, table) if criterion == "cv" else None
-    rows, intercept = len(design.response), design.formula.intercept
-    space = search_limits.leaving_a_residual(constraints.space, design.nobs, intercept)
+    space = search_limits.leaving_a_residual(
+        constraints.space, design.nobs, design.formula.intercept
+    )
 
     with blas.single_threaded():
-        sample = reduce_rows(design.block, design.weights, rows, intercept, row_folds)
+        sample = reduce(design, row_folds)
         problem = Problem.of(sample, design.widths, space.included)
         search_limits.check_rankable(problem.sample, criterion, design)
         ranking = Ranking.of(criterion, problem.sample)

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterable
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from jreg._api import search_limits
 from jreg._api.constraints import Constraints, whole_number
+from jreg._api.estimates import reduce
 from jreg._api.subsets_result import Subsets
 from jreg._design.design import Design, bind, caller_scope, read
 from jreg._design.folds import DEFAULT_FOLDS, fold_count, read_folds
@@ -18,7 +20,6 @@ from jreg._engine.best import Best
 from jreg._engine.listed import score_candidates
 from jreg._engine.measure import Problem
 from jreg._engine.ranking import Ranking
-from jreg._engine.sample import reduce_rows
 from jreg._engine.space import Space
 from jreg.errors import InputError
 
@@ -87,12 +88,15 @@ def subsets(
     constraints = Constraints(parsed, include, exclude, min_size, max_size, hierarchy, exclusive)
     listed = None if candidates is None else constraints.read_candidates(candidates)
     design = bind(constraints.formula, table, weights, caller_scope(), constraints.assured())
+    if max_vif is not None:
+        design = replace(design, basis=None)  # the cap is on the raw powers
     row_folds = read_folds(folds, seed, design, table)
 
-    rows, intercept = len(design.response), design.formula.intercept
-    space = search_limits.leaving_a_residual(constraints.space, design.nobs, intercept)
+    space = search_limits.leaving_a_residual(
+        constraints.space, design.nobs, design.formula.intercept
+    )
     if listed is None:
-        cv_folds = fold_count(row_folds, rows) if criterion == "cv" else 0
+        cv_folds = fold_count(row_folds, design.nobs) if criterion == "cv" else 0
         obstacle = _obstacle_to_bound(criterion, method, design, space)
         counts = search_limits.count_models(
             space, cv_folds, time_limit is not None or not obstacle, obstacle
@@ -102,7 +106,7 @@ def subsets(
     search_limits.check_rows(counts, top, per_size)
 
     with blas.single_threaded():
-        sample = reduce_rows(design.block, design.weights, rows, intercept, row_folds)
+        sample = reduce(design, row_folds)
         problem = Problem.of(sample, design.widths, space.included)
         search_limits.check_rankable(problem.sample, criterion, design)
         ranking = Ranking.of(criterion, problem.sample)

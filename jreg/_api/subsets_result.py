@@ -1,14 +1,15 @@
 """The result of a search."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 
 import numpy as np
 import pandas as pd
 
-from jreg._api.lm import Fit
-from jreg._api.statistics import criteria_columns, criterion_column, criterion_name
+from jreg._api.estimates import reduce
+from jreg._api.fit import Fit
+from jreg._api.statistics import criteria_columns, criterion_column, criterion_name, distances
 from jreg._design.design import Design
 from jreg._engine.best import Best
 from jreg._engine.listed import describe
@@ -119,20 +120,21 @@ def _tabulate(
     progress: bool | None,
 ) -> pd.DataFrame:
     sample, found = problem.sample, describe(problem, masks, progress)
+    raw = found
+    if design.basis:
+        # The search ran on orthogonal polynomials, but collinearity is the raw powers'.
+        on_raw = Problem.of(reduce(replace(design, basis=None)), design.widths, masks.all(axis=0))
+        raw = describe(on_raw, masks, progress, cv=False)
     columns = {
         "terms": design.formula.names(masks),
         "size": masks.sum(axis=1),
         **criteria_columns(sample, found.rss, found.rank, criterion),
         "cv": found.cv * sample.total / sample.held_out,
-        "max_vif": found.max_vif,
-        "condition": found.condition,
+        "max_vif": raw.max_vif,
+        "condition": raw.condition,
     }
     values = columns[criterion_column(criterion)]
-    # Exact fits all have an AIC of -inf, and tie.
-    differs = values != values[winner]
-    columns["delta"] = np.abs(
-        np.subtract(values, values[winner], np.zeros(len(masks)), where=differs)
-    )
+    columns["delta"] = distances(values, values[winner])
     return pd.DataFrame(columns)
 
 

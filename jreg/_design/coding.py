@@ -1,5 +1,6 @@
 """Turn a term's variables into columns, choosing contrasts or indicators as R does."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,18 +19,24 @@ Variables = Mapping[Expression, Variable]
 @dataclass(frozen=True)
 class CodedTerm:
     term: Term
-    columns: tuple[str, ...]
-    # Per variable: its coding of shape (columns, levels), or None for numbers.
+    # Per variable: its columns' names, and its coding of shape (columns, levels) if it is a factor.
+    labels: tuple[Sequence[str], ...]
     codings: tuple[np.ndarray | None, ...]
 
-    def values(self, variables: Variables, rows: slice | np.ndarray) -> np.ndarray:
-        """The term's columns, with shape (columns, rows). The first variable varies fastest."""
+    @functools.cached_property
+    def columns(self) -> list[str]:
+        """The first variable varies fastest."""
+        return [":".join(reversed(parts)) for parts in itertools.product(*reversed(self.labels))]
+
+    def values(self, block: Mapping[Expression, np.ndarray]) -> np.ndarray:
+        """The term's columns from a block of its variables' values, with shape (columns, rows)."""
         product = None
         for expression, coding in zip(self.term.variables, self.codings, strict=True):
-            values = variables[expression].values[..., rows]
-            part = values if coding is None else coding[:, values]
+            part = block[expression] if coding is None else coding[:, block[expression]]
             if product is not None:
-                part = (part[:, None] * product[None]).reshape(len(part) * len(product), -1)
+                part = (part[:, None] * product[None]).reshape(
+                    len(part) * len(product), part.shape[1]
+                )
             product = part
         assert product is not None
         return product
@@ -107,5 +114,4 @@ def _code(
         fields = contrasts.get_coding_column_names(levels, reduced_rank=reduced)
         codings.append(np.ascontiguousarray(matrix.to_numpy(np.float64).T))
         labels.append([label.format(name=name, field=level_name(field)) for field in fields])
-    columns = (":".join(reversed(parts)) for parts in itertools.product(*reversed(labels)))
-    return CodedTerm(term, tuple(columns), tuple(codings))
+    return CodedTerm(term, tuple(labels), tuple(codings))

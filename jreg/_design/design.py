@@ -10,12 +10,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from formulaic.transforms.contrasts import SumContrasts
 
+from jreg._compensated import Compensated
+from jreg._design.basis import Basis, choose_basis
 from jreg._design.coding import CodedTerm, Variables, code_for_search, code_in_order
 from jreg._design.expression import Expression, quote
-from jreg._design.formula import Formula, parse
+from jreg._design.formula import INTERCEPT, Formula, parse
 from jreg._design.frame import Table, as_numbers, is_written_date, listing
-from jreg._design.variable import Variable, evaluate
+from jreg._design.variable import Variable, evaluate_all
 from jreg.errors import DataError, InputError, TooLargeError
 
 MAX_LEVELS = 10_000
@@ -33,6 +36,8 @@ class Design:
     weights: np.ndarray | None
     complete: np.ndarray  # for each row of the user's table, whether it is used
     table_index: pd.Index
+    # If set, `block` gives orthogonal polynomials in place of raw powers.
+    basis: Basis | None
 
     @functools.cached_property
     def index(self) -> pd.Index:
@@ -55,22 +60,64 @@ class Design:
     def columns(self) -> list[str]:
         return [column for term in self.coded for column in term.columns]
 
+    @property
+    def coefficient_names(self) -> list[str]:
+        return [INTERCEPT] * self.formula.intercept + self.columns
+
     def block(self, rows: slice | np.ndarray) -> np.ndarray:
         """The predictors, then the response less any offset, with shape (columns, rows)."""
+        values = {name: variable.values[..., rows] for name, variable in self.variables.items()}
+        if self.basis:
+            values |= {
+                name: np.array(own) for name, own in self.basis.values(values, False).items()
+            }
         response = self.response[rows] - (0.0 if self.offset is None else self.offset[rows])
-        parts = [term.values(self.variables, rows) for term in self.coded]
-        return np.concatenate([*parts, response[None]])
+        return np.concatenate([*(term.values(values) for term in self.coded), response[None]])
+
+    def precise_block(self, rows: slice) -> Compensated:
+        """The intercept's column, if any, then `block` with its polynomials unrounded."""
+        block = self.block(rows)
+        block = Compensated.of(
+            np.vstack([np.ones((int(self.formula.intercept), block.shape[1])), block])
+        )
+        if self.basis:
+            bases = {base: self.variables[base].values[:, rows] for base in self.basis.recurrences}
+            precise = self.basis.values(bases, True)
+            for term, start in zip(self.coded, np.cumsum(self.widths) - self.widths, strict=True):
+                if len(term.term.variables) == 1:
+                    for place, column in enumerate(precise.get(term.term.variables[0], ()), start):
+                        block[place + self.formula.intercept] = column
+        return block
+
+    def labelled(self, values: np.ndarray, name: str, every_row: bool = False) -> pd.Series:
+        """Label a value per complete row. With ``every_row``, the others are there too, as NaN."""
+        if not every_row:
+            return pd.Series(values, index=self.index.copy(), name=name)
+        padded = np.full(len(self.complete), np.nan)
+        padded[self.complete] = values
+        return pd.Series(padded, index=self.table_index.copy(), name=name)
 
     def keeping(self, positions: Iterable[int]) -> "Design":
         """The model with only these terms, on the same rows."""
         formula = self.formula.keeping(positions)
-        variables = {name: self.variables[name] for name in _predictors(formula)}
-        coded = code_in_order(formula.terms, variables, formula.intercept)
-        return replace(self, formula=formula, variables=variables, coded=coded)
+        return self._recoded(formula, {name: self.variables[name] for name in _predictors(formula)})
 
-    def on_new(self, data: Any) -> "Design":
+    def with_sum_contrasts(self) -> "Design":
+        variables = {
+            name: replace(v, contrasts=SumContrasts()) for name, v in self.variables.items()
+        }
+        return self._recoded(self.formula, variables)
+
+    def _recoded(self, formula: Formula, variables: Variables) -> "Design":
+        coded = code_in_order(formula.terms, variables, formula.intercept)
+        basis = choose_basis(coded, variables, formula.intercept)
+        return replace(self, formula=formula, variables=variables, coded=coded, basis=basis)
+
+    def read_new(self, data: Any) -> Table:
+        return Table(self._named(data) if isinstance(data, np.ndarray | list) else data)
+
+    def on_new(self, table: Table) -> "Design":
         """The same columns on new rows, with a zero response."""
-        table = Table(self._named(data) if isinstance(data, np.ndarray | list) else data)
         variables = {name: variable.on_new(table) for name, variable in self.variables.items()}
         complete = _complete_rows(variables.values(), table)
         for variable in variables.values():
@@ -82,7 +129,15 @@ class Design:
         offset = _offset(self.formula, variables)
         response = np.zeros(complete.sum())
         return Design(
-            self.formula, variables, self.coded, response, offset, None, complete, table.index
+            self.formula,
+            variables,
+            self.coded,
+            response,
+            offset,
+            None,
+            complete,
+            table.index,
+            self.basis,
         )
 
     def _named(self, data: Any) -> pd.DataFrame:
@@ -118,25 +173,31 @@ def bind(
     weights: Any,
     scope: Mapping[str, Any],
     assured: Sequence[Iterable[int]] | None = None,
+    among: np.ndarray | None = None,
 ) -> Design:
-    """Evaluate a formula on the complete rows. For ``assured``, see `code_for_search`."""
+    """Evaluate a formula on the complete rows, or those of them marked by ``among``.
+
+    For ``assured``, see `code_for_search`.
+    """
     if not len(table.index):
         raise DataError("The data has no rows.")
-    expressions = dict.fromkeys([formula.response, *_predictors(formula)])
-    evaluated = {expression: evaluate(expression, table, scope) for expression in expressions}
-    complete = _complete_rows(evaluated.values(), table)
+    variables = evaluate_all(
+        list(dict.fromkeys([formula.response, *_predictors(formula)])), table, scope
+    )
+    complete = _complete_rows(variables.values(), table)
+    if among is not None:
+        complete &= among
     if weights is not None:
-        weights = _read_weights(weights, table)
+        weights = read_weights(weights, table)
         complete &= ~np.isnan(weights)
         weights = weights[complete]
     if not complete.any():
-        raise DataError(_why_no_rows(evaluated.values()))
+        raise DataError(_why_no_rows(variables.values()))
     if weights is not None and not weights.any():
         raise DataError("weights are zero in every complete row. At least one must be positive.")
 
     rows = slice(None) if complete.all() else np.flatnonzero(complete)
-    variables = {}
-    for expression, variable in evaluated.items():
+    for expression, variable in variables.items():
         variable.require_finite(complete, table.index)
         variables[expression] = variable.on_rows(rows)
     response = _single_column("The response", variables.pop(formula.response))
@@ -148,7 +209,10 @@ def bind(
     else:
         coded = code_for_search(formula.terms, variables, formula.intercept, assured)
     offset = _offset(formula, variables)
-    return Design(formula, variables, coded, response, offset, weights, complete, table.index)
+    basis = choose_basis(coded, variables, formula.intercept, assured)
+    return Design(
+        formula, variables, coded, response, offset, weights, complete, table.index, basis
+    )
 
 
 def _from_arrays(X: Any, y: Any) -> tuple[str, pd.DataFrame]:
@@ -173,9 +237,7 @@ def _from_arrays(X: Any, y: Any) -> tuple[str, pd.DataFrame]:
         X = pd.DataFrame(X, index=index, columns=names, copy=False)
     table = Table(X)
     response = table.per_row("y", y)
-    name = "y" if response.name is None else str(response.name)
-    while name in table.names:
-        name += "_"
+    name = table.unused_name("y" if response.name is None else str(response.name))
     frame = X.set_axis(list(table.names), axis=1)
     return f"{quote(name)} ~ .", pd.concat([frame, response.rename(name)], axis=1)
 
@@ -197,12 +259,12 @@ def _why_no_rows(variables: Iterable[Variable]) -> str:
     worst = sorted((name for name in counts if counts[name]), key=lambda name: -counts[name])
     found = ", ".join(f"{name!r} lacks {counts[name]:,}" for name in worst[:5])
     return (
-        f"No row is complete in every variable: {found or 'the weights are missing'}. "
+        f"No row is complete in every variable: {found or 'the weights or groups are missing'}. "
         "Fill those values or leave the columns out."
     )
 
 
-def _read_weights(given: Any, table: Table) -> np.ndarray:
+def read_weights(given: Any, table: Table) -> np.ndarray:
     name = given if isinstance(given, str) else "weights"
     weights = as_numbers(name, table.per_row("weights", given))
     if weights is None:

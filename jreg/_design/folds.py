@@ -17,6 +17,21 @@ Folds = Literal["loo"] | np.ndarray | list[tuple[np.ndarray, np.ndarray]]
 
 
 def read_folds(folds: Any, seed: Any, design: Design, table: Table) -> Folds:
+    row_folds = _read(folds, seed, design, table)
+    if design.weights is not None and not isinstance(row_folds, str):
+        positive = design.weights > 0
+        if isinstance(row_folds, list):
+            trained = all(positive[train].any() for train, _ in row_folds)
+        else:
+            trained = len(np.unique(row_folds[positive])) > 1
+        if not trained and design.nobs > 1:
+            raise InputError(
+                "One of the folds holds out every row of positive weight. Use other folds."
+            )
+    return row_folds
+
+
+def _read(folds: Any, seed: Any, design: Design, table: Table) -> Folds:
     rows = len(design.response)
     if isinstance(folds, str) and folds == "loo":
         return "loo"

@@ -1,6 +1,7 @@
 """Read users' tables: column lookup, column types and values given per row."""
 
 import difflib
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -10,11 +11,13 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from jreg._threads import in_threads
 from jreg.errors import DataError, InputError
 
 _WRITTEN_NUMBER = re.compile(r"\s*[-+(<>$€£]*\s*\d[\d.,'\s]*[%$€£)]?\s*")
 _WRITTEN_DATE = re.compile(r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4})([ T].*)?")
 _PLACEHOLDER = re.compile(r"\s*(|[?.*]|-+|#?n/?a|nan|null|missing)\s*", re.IGNORECASE)
+_LONG, _BY_ROW_STEP = 2**16, 2**13
 _DATE_KINDS = ("date", "datetime", "datetime64", "time", "timedelta", "timedelta64", "period")
 
 
@@ -49,7 +52,7 @@ class Table:
             )
         self.index = data.index
         self.names = tuple(map(str, data.columns.tolist()))
-        self._frame = data
+        self.frame = data
         self._labels = dict(zip(self.names, data.columns.tolist(), strict=True))
         self._counts = Counter(self.names)
 
@@ -61,7 +64,38 @@ class Table:
                 f"The data has {self._counts[name]} columns named {name!r}. "
                 "Rename or drop all but one."
             )
-        return self._frame[self._labels[name]]
+        return self.frame[self._labels[name]]
+
+    def unused_name(self, name: str) -> str:
+        while name in self._labels:
+            name += "_"
+        return name
+
+    def float_columns(self, names: Iterable[str]) -> dict[str, np.ndarray]:
+        """Copy those of these columns that are long, float64 and finite.
+
+        They are read together, a few rows at a time, since the frame may be stored by row.
+        """
+        if len(self.index) < _LONG:
+            return {}
+        columns = {name: self.column(name) for name in names}
+        views = {
+            name: c.to_numpy() for name, c in columns.items() if c.dtype == np.dtype(np.float64)
+        }
+        copies = {name: np.empty(len(self.index)) for name in views}
+        by_row = any(not view.flags.contiguous for view in views.values())
+        step = _BY_ROW_STEP if by_row else _LONG
+
+        def copy(start: int) -> list[bool]:
+            finite = []
+            for view, target in zip(views.values(), copies.values(), strict=True):
+                part = target[start : start + step]
+                part[:] = view[start : start + step]
+                finite.append(bool(np.isfinite(part).all()))
+            return finite
+
+        finite = np.all(list(in_threads(copy, range(0, len(self.index), step))), axis=0)
+        return dict(itertools.compress(copies.items(), finite))
 
     def per_row(self, argument: str, given: Any) -> pd.Series:
         """Read an argument that is a column's name, a labelled Series or a value per row."""
@@ -91,9 +125,9 @@ def is_date(column: pd.Series) -> bool:
 
 
 def as_numbers(name: str, column: pd.Series) -> np.ndarray | None:
-    """Return the column as float64 with NaN for missing, or None if it holds no numbers."""
+    """Copy the column as float64 with NaN for missing, or None if it holds no numbers."""
     if column.dtype.kind in "fiub":
-        return column.to_numpy(np.float64, na_value=np.nan)
+        return np.array(column.to_numpy(np.float64, na_value=np.nan))
     if column.dtype.kind == "c":
         raise DataError(f"Column {name!r} holds complex numbers. Use its real part or its modulus.")
     if isinstance(column.dtype, pd.CategoricalDtype) or is_date(column):

@@ -27,6 +27,10 @@ class Categories:
     contrasts: Contrasts
 
 
+class RawPowers(dict):
+    """The columns x, x², ... by power."""
+
+
 def factor(x: Any, contrasts: Any = None, *, levels: Sequence[Any] | None = None) -> Categories:
     """R's ``factor`` and patsy's ``C``."""
     values = x.values if isinstance(x, Categories) else pd.Categorical(x)
@@ -103,7 +107,7 @@ def poly(x: Any, degree: int = 1, raw: bool = False, *, _state: Any) -> dict[int
         raise ValueError("poly takes one variable and a whole degree of at least 1")
     powers = range(1, int(degree) + 1)
     if raw:
-        return {power: x**power for power in powers}
+        return RawPowers((power, x**power) for power in powers)
     if not _state and degree >= (distinct := np.unique(x[~np.isnan(x)]).size):
         raise ValueError(f"the degree must be less than the {distinct} distinct values")
     standardized = scale(x, _state=_state.setdefault("scale", {}))

@@ -4,7 +4,7 @@ import builtins
 import copy
 import functools
 import importlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from types import ModuleType
 from typing import Any
@@ -15,7 +15,7 @@ from formulaic.transforms.contrasts import Contrasts, TreatmentContrasts
 
 from jreg._design.expression import Expression
 from jreg._design.frame import Table, as_numbers, factorize, is_date, listing, suggestion
-from jreg._design.functions import FUNCTIONS, Categories, factor
+from jreg._design.functions import FUNCTIONS, Categories, RawPowers, factor
 from jreg.errors import DataError, FormulaError, JregError
 
 
@@ -28,12 +28,17 @@ class _Module:
 
 @dataclass(frozen=True)
 class Variable:
-    """An evaluated expression: numbers of shape (columns, rows), or a factor's codes."""
+    """An evaluated expression: numbers of shape (columns, rows), or a factor's codes.
+
+    The values are a copy, so that no result changes with the user's frame.
+    """
 
     expression: Expression
     values: np.ndarray
     missing: np.ndarray | None  # None where nothing is missing
+    finite: bool = True
     suffixes: tuple[str, ...] = ("",)
+    raw_powers: bool = False
     levels: pd.Index | None = None
     contrasts: Contrasts = field(default_factory=TreatmentContrasts)
     # What prediction needs, by position among the expression's references.
@@ -41,10 +46,8 @@ class Variable:
     state: Mapping[int, dict[str, Any]] = field(default_factory=dict)
 
     def on_rows(self, rows: np.ndarray | slice) -> "Variable":
-        """Copy the complete rows, so that no result changes with the user's frame."""
-        values = (
-            self.values[..., rows].copy() if isinstance(rows, slice) else self.values[..., rows]
-        )
+        """Keep the complete rows, and the levels that they have."""
+        values = self.values[..., rows]
         if self.levels is None:
             return replace(self, values=values, missing=None)
         present = np.bincount(values, minlength=len(self.levels)) > 0
@@ -76,7 +79,7 @@ class Variable:
 
     def require_finite(self, rows: np.ndarray, index: pd.Index) -> None:
         """Refuse infinities and undefined values among the rows marked True."""
-        if self.levels is not None or _all_finite(self.values):
+        if self.levels is not None or self.finite:
             return
         bad = rows & ~np.isfinite(self.values).all(axis=0)
         if not bad.any():
@@ -96,6 +99,25 @@ class Variable:
 
 def evaluate(expression: Expression, table: Table, scope: Mapping[str, Any]) -> Variable:
     """Evaluate on training rows. ``scope`` holds the caller's variables."""
+    return _evaluate(expression, table, borrow(expression, table, scope), {})
+
+
+def evaluate_all(
+    expressions: Sequence[Expression], table: Table, scope: Mapping[str, Any]
+) -> dict[Expression, Variable]:
+    plain = table.float_columns(
+        [expression.name for expression in expressions if expression.code is None]
+    )
+    return {
+        expression: Variable(expression, plain[expression.name][None], None)
+        if expression.code is None and expression.name in plain
+        else evaluate(expression, table, scope)
+        for expression in expressions
+    }
+
+
+def borrow(expression: Expression, table: Table, scope: Mapping[str, Any]) -> dict[int, Any]:
+    """Copy what an expression takes from the caller, by position among its references."""
     borrowed = {}
     for position, (role, name) in enumerate(expression.references):
         if role in ("column", "labels"):
@@ -112,7 +134,7 @@ def evaluate(expression: Expression, table: Table, scope: Mapping[str, Any]) -> 
             raise FormulaError(
                 f"{expression.name} uses {name!r}, which is not a {kind}. {suggestion(name, known)}"
             )
-    return _evaluate(expression, table, borrowed, {})
+    return borrowed
 
 
 def _evaluate(
@@ -131,7 +153,7 @@ def _evaluate(
         if role in ("column", "labels"):
             value = table.column(name)
             if role == "column" and (numbers := as_numbers(name, value)) is not None:
-                value = pd.Series(numbers, index=table.index, copy=True)
+                value = pd.Series(numbers, index=table.index, copy=False)
             gaps |= value.isna().to_numpy()
         elif position in borrowed:
             value = borrowed[position]
@@ -172,7 +194,8 @@ def _from_result(expression: Expression, result: Any, table: Table) -> Variable:
         return _from_column(expression, table.per_row(expression.name, result))
     columns = [table.per_row(expression.name, column) for column in result.values()]
     suffixes = tuple(f"[{key}]" for key in result)
-    return _from_numbers(expression, np.array(columns, dtype=np.float64), suffixes)
+    variable = _from_numbers(expression, np.array(columns, dtype=np.float64), suffixes)
+    return replace(variable, raw_powers=isinstance(result, RawPowers))
 
 
 def _from_column(expression: Expression, column: pd.Series) -> Variable:
@@ -191,8 +214,10 @@ def _from_column(expression: Expression, column: pd.Series) -> Variable:
 def _from_numbers(
     expression: Expression, values: np.ndarray, suffixes: tuple[str, ...]
 ) -> Variable:
-    missing = None if _all_finite(values) else np.isnan(values).any(axis=0)
-    return Variable(expression, values, missing, suffixes)
+    finite = bool(np.isfinite(values).all())
+    return Variable(
+        expression, values, None if finite else np.isnan(values).any(axis=0), finite, suffixes
+    )
 
 
 def _from_categories(expression: Expression, categories: Categories) -> Variable:
@@ -212,7 +237,3 @@ def _as_trained_numbers(variable: Variable) -> Variable:
     return _from_numbers(
         variable.expression, np.append(numbers, np.nan)[variable.values][None], ("",)
     )
-
-
-def _all_finite(values: np.ndarray) -> bool:
-    return bool(np.isfinite(values).all())

@@ -1,6 +1,6 @@
-"""Keep BLAS to one thread while a search runs.
+"""Keep BLAS to one thread while jreg runs threads of its own.
 
-Its matrices are too small to gain from more, and idle BLAS threads spin on the search's cores.
+Their matrices are too small to gain from more, and idle BLAS threads spin on their cores.
 """
 
 import contextlib

@@ -11,7 +11,8 @@ from jreg._engine import compiled
 from jreg._engine.best import Best
 from jreg._engine.frontier import CHUNK, DROPPED, KEPT, OPEN, Branches, Frontier, capacity
 from jreg._engine.tree import Tree
-from jreg._engine.workers import Job, core_count
+from jreg._engine.workers import Job
+from jreg._threads import core_count
 from jreg.kernels import bound
 
 _STEPS, _FIRST_STEPS = 20, 40

@@ -21,26 +21,28 @@ def score_candidates(
         best.add(masks[models], spared[models])
 
     cv, sample = best.ranking.cross_validated, best.problem.sample
-    if not _in_parts(score, best.problem, masks, cv, "Scoring", progress, deadline):
+    if not in_parts(score, best.problem, masks, cv, "Scoring", progress, deadline):
         sizes = masks.sum(axis=1)
         best.unsettled(0.0 if cv and sample.pairs else sample.full_model.rss, sizes, sizes)
 
 
-def describe(problem: Problem, masks: np.ndarray, progress: bool | None) -> Measures:
+def describe(
+    problem: Problem, masks: np.ndarray, progress: bool | None, cv: bool = True
+) -> Measures:
     """Everything that a result's table shows."""
     problem = problem.restrict(masks.sum(axis=0) > 0)
     parts: dict[int, Measures] = {}
 
     def measure(models: slice) -> None:
-        parts[models.start] = problem.measure(masks[models], cv=True, vif=True, condition=True)
+        parts[models.start] = problem.measure(masks[models], cv=cv, vif=True, condition=True)
 
-    _in_parts(measure, problem, masks, True, "Tabulating", progress)
+    in_parts(measure, problem, masks, cv, "Tabulating", progress)
     return Measures(
         *map(np.concatenate, zip(*(parts[start] for start in sorted(parts)), strict=True))
     )
 
 
-def _in_parts(
+def in_parts(
     work: Callable[[slice], None],
     problem: Problem,
     masks: np.ndarray,

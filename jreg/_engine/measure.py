@@ -135,16 +135,30 @@ class Problem:
 
     def _held_out_errors(self, columns: np.ndarray, solution: Solution) -> np.ndarray:
         if self.sample.rows is not None:
-            return self._leave_one_out(columns, solution)
-        training, held_out = (_gather(rows, columns) for rows in self.sample.folds)
+            return (self._leave_one_out(columns, solution) ** 2).sum(axis=1)
+        held_out = _gather(self.sample.folds[1], columns)
+        return (residuals(held_out, self._fold_coefficients(columns)) ** 2).sum(axis=(0, 2))
+
+    def _fold_coefficients(self, columns: np.ndarray) -> np.ndarray:
+        training = _gather(self.sample.folds[0], columns)
         noise = np.broadcast_to(
             self.sample.triangle.noise[columns], (len(training), *columns.shape)
         )
         kept = (
             None if self._folds_have_full_rank else independent(training[..., :-1], noise[..., :-1])
         )
-        coef = solve(training, noise, kept, inverted=False).coef
-        return (residuals(held_out, coef) ** 2).sum(axis=(0, 2))
+        return solve(training, noise, kept, inverted=False).coef
+
+    def fold_fits(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The full model's centre and standardized coefficients in each training fold."""
+        coef = self._fold_coefficients(np.arange(self.sample.width + 1)[None])[:, 0]
+        return list(zip(self.sample.fold_centres, coef, strict=True))
+
+    def errors_left_out(self) -> np.ndarray:
+        """The full model's standardized and weighted error on each row, when it is left out."""
+        triangle = self.sample.triangle
+        solution = fit(triangle.rows[None], triangle.noise[None])
+        return self._leave_one_out(np.arange(self.sample.width + 1)[None], solution)[0]
 
     def _leave_one_out(self, columns: np.ndarray, solution: Solution) -> np.ndarray:
         rows, room = self.sample.loose_rows
@@ -158,7 +172,7 @@ class Problem:
             training, held_out = (_gather(r, places) for r in self.sample.without_row(row, used))
             coef = fit(training, self.sample.triangle.noise[columns[models]]).coef
             errors[models, row] = residuals(held_out, coef)[:, 0]
-        return (errors**2).sum(axis=1)
+        return errors
 
     def _largest_vifs(self, columns: np.ndarray, solution: Solution) -> np.ndarray:
         terms = self.term_of[columns]

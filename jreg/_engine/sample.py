@@ -2,12 +2,15 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+from scipy.linalg import lapack
 
+from jreg._engine import blas
+from jreg._threads import in_threads
 from jreg.kernels.solve import Solution, independent, solve
 from jreg.kernels.triangle import Triangle, compress, split, standardize
 
@@ -16,6 +19,8 @@ Block = Callable[[slice | np.ndarray], np.ndarray]
 Folds = Literal["loo"] | np.ndarray | list[tuple[np.ndarray, np.ndarray]] | None
 
 _BLOCK_ENTRIES = 2**17
+# Cross-products lose as many digits as the largest VIF has, counting the response's.
+_MOST_INFLATION = 1e3
 
 
 @dataclass(frozen=True)
@@ -62,13 +67,34 @@ class Sample:
         return np.append(0, columns + 1) if self.intercept else columns
 
     @functools.cached_property
+    def _fold_pairs(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        pairs = self.pairs or zip(_complements(self.parts), self.parts, strict=True)
+        return [(compress(training), held_out) for training, held_out in pairs]
+
+    @functools.cached_property
     def folds(self) -> tuple[np.ndarray, np.ndarray]:
         """Standardized training and held-out rows, each of shape (folds, rows, columns)."""
-        pairs = self.pairs or zip(_complements(self.parts), self.parts, strict=True)
-        scale = self.triangle.scale
-        splits = [split(compress(a), b, scale, self.intercept) for a, b in pairs]
+        splits = [split(*pair, self.triangle.scale, self.intercept) for pair in self._fold_pairs]
         training, held_out = zip(*splits, strict=True)
         return _stack(training, len(self.triangle.rows)), _stack(held_out, 0)
+
+    @property
+    def fold_centres(self) -> list[np.ndarray]:
+        """Each training fold's mean, less the triangle's shift."""
+        none = np.zeros(self.width + 1)
+        return [
+            rows[0, 1:] / rows[0, 0] if self.intercept else none for rows, _ in self._fold_pairs
+        ]
+
+    @functools.cached_property
+    def uncentred(self) -> np.ndarray:
+        """Few rows with the weighted cross-products of the intercept, if any, and the predictors."""
+        triangle = self.triangle
+        rows = (triangle.rows * triangle.scale)[:, :-1]
+        if not self.intercept:
+            return rows
+        means = np.append(1, (triangle.shift + triangle.centre)[:-1])
+        return np.vstack([means * np.sqrt(self.weight), np.pad(rows, ((0, 0), (1, 0)))])
 
     @functools.cached_property
     def loose_rows(self) -> tuple[np.ndarray, np.ndarray]:
@@ -133,8 +159,9 @@ def reduce_rows(
         return out.T
 
     def reduced(rows: np.ndarray | None) -> np.ndarray:
-        blocks = row_blocks(length if rows is None else len(rows), width)
-        return _merge(prepared(part if rows is None else rows[part]) for part in blocks)
+        blocks = list(row_blocks(length if rows is None else len(rows), width))
+        chosen = blocks if rows is None else [rows[part] for part in blocks]
+        return _factor(prepared, chosen)
 
     n = held_out = int(positive.sum())
     pieces: dict = {}
@@ -155,6 +182,34 @@ def reduce_rows(
         return Sample(triangle, intercept, n, n, 0.0, held_out, **pieces)
     log_weights = float(np.log(weights[positive]).sum())
     return Sample(triangle, intercept, n, float(weights.sum()), log_weights, held_out, **pieces)
+
+
+def _factor(prepared: Callable[[Any], np.ndarray], blocks: Sequence[Any]) -> np.ndarray:
+    """Reduce many blocks by cross-products, several times quicker than QR, if they lose few digits."""
+
+    def products(rows: Any) -> np.ndarray:
+        block = prepared(rows)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return block.T @ block
+
+    if len(blocks) == 1:
+        return _shrink(prepared(blocks[0]))
+    with blas.single_threaded():
+        if _cholesky(products(blocks[0])) is not None:
+            factor = _cholesky(functools.reduce(np.add, in_threads(products, blocks)))
+            if factor is not None:
+                return factor
+        return _merge(in_threads(lambda rows: _shrink(prepared(rows)), blocks))
+
+
+def _cholesky(gram: np.ndarray) -> np.ndarray | None:
+    lengths = np.sqrt(np.diag(gram))
+    if not ((lengths > 1e-100) & (lengths < 1e100)).all():
+        return None
+    factor, failed = lapack.dpotrf(gram / lengths / lengths[:, None])
+    if failed or not (lapack.dtrtri(factor)[0] ** 2).sum(axis=1).max() < _MOST_INFLATION:
+        return None
+    return factor * lengths
 
 
 def _shrink(rows: np.ndarray) -> np.ndarray:

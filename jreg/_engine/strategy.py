@@ -6,7 +6,7 @@ from jreg._engine import walk
 from jreg._engine.best import Best
 from jreg._engine.combination_screen import MOST_TERMS
 from jreg._engine.space import Space
-from jreg._engine.workers import core_count
+from jreg._threads import core_count
 
 # Enumeration's pace on one core, and its compilation, which branch and bound rarely needs
 # on problems small enough for both.

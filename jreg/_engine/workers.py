@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import os
 import sys
 import threading
 import time
@@ -11,6 +10,8 @@ from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecut
 from typing import NamedTuple
 
 from tqdm.auto import tqdm
+
+from jreg._threads import core_count
 
 
 class Job(NamedTuple):
@@ -28,10 +29,6 @@ def check_cancelled() -> None:
     stack = getattr(_worker, "stack", None)
     if stack and stack.stopped:
         raise CancelledError
-
-
-def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 class _Stack:

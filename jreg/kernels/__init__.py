@@ -4,6 +4,13 @@ They compute in the dtype that they are given: on JAX if any argument is a JAX a
 otherwise. Failure is data (``rank``), not an exception.
 """
 
-from jreg.kernels.regression import all_subsets, cv_subsets, fit_subsets, least_squares, vif
+from jreg.kernels.regression import (
+    all_subsets,
+    cv_subsets,
+    fit_degrees,
+    fit_subsets,
+    least_squares,
+    vif,
+)
 
-__all__ = ["all_subsets", "cv_subsets", "fit_subsets", "least_squares", "vif"]
+__all__ = ["all_subsets", "cv_subsets", "fit_degrees", "fit_subsets", "least_squares", "vif"]

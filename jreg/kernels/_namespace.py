@@ -71,3 +71,11 @@ def over_chunks(function: Callable[..., Any], arguments: tuple, count: Array, si
     shapes = jax.eval_shape(chunk, count)
     results = jax.tree.map(lambda s: jnp.zeros((len(leaves[0]), *s.shape[1:]), s.dtype), shapes)
     return jax.lax.fori_loop(0, (count + size - 1) // size, store, results)
+
+
+def with_row(matrices: Array, row: int, values: Array) -> Array:
+    """Set a row of each matrix: in place in NumPy, so the caller must own the array."""
+    if namespace(matrices) is jnp:
+        return matrices.at[..., row, :].set(values)
+    matrices[..., row, :] = values
+    return matrices

@@ -1,6 +1,6 @@
 """Variance inflation and conditioning of a solved model."""
 
-from jreg.kernels._namespace import Array, namespace
+from jreg.kernels._namespace import Array, namespace, times
 from jreg.kernels.solve import Solution
 
 
@@ -23,3 +23,17 @@ def _log_gram_determinant(vectors: Array) -> Array:
 def condition_number(factor: Array) -> Array:
     singular = namespace(factor).linalg.svd(factor, compute_uv=False)
     return singular[..., 0] / singular[..., -1]
+
+
+def condition_from_inverse(matrix: Array, inverse: Array) -> Array:
+    """The condition number as a product of two norms, which stays accurate far past 1 / eps."""
+    return _spectral_norm(matrix) * _spectral_norm(inverse)
+
+
+def _spectral_norm(matrix: Array) -> Array:
+    xp = namespace(matrix)
+    largest = xp.abs(matrix).max(axis=(-2, -1), keepdims=True)
+    finite = xp.isfinite(largest) & (largest > 0)
+    unit = xp.where(finite, matrix / xp.where(finite, largest, 1), 0)
+    norm = largest[..., 0, 0] * xp.sqrt(xp.linalg.eigvalsh(times(unit.mT, unit))[..., -1])
+    return xp.where(finite[..., 0, 0], norm, xp.inf)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jreg.errors import InputError, TooLargeError
-from jreg.kernels import criteria
+from jreg.kernels import criteria, polynomial
 from jreg.kernels._namespace import Array, diagonal_matrix, in_batches, namespace
 from jreg.kernels.collinearity import column_vifs
 from jreg.kernels.orthogonal import project_out
@@ -44,6 +44,14 @@ class AllSubsets(NamedTuple):
     rss: Array
 
 
+class DegreeFits(NamedTuple):
+    rss: Array
+    aic: Array
+    cond_raw: Array
+    cond_standardized: Array
+    rank: Array
+
+
 class Vifs(NamedTuple):
     vif: Array
 
@@ -69,7 +77,7 @@ def least_squares(X: Array, y: Array, intercept: bool = True) -> LeastSquares:
     # Both branches stay finite, so that an aliased column does not make gradients NaN.
     std_error = xp.sqrt(xp.where(unscaled > 0, unscaled, 1)) * xp.sqrt(variance)
     std_error = xp.where(unscaled > 0, std_error, xp.nan)
-    return LeastSquares(coefficients(triangle, solution, intercept), std_error, rss, rank)
+    return LeastSquares(coefficients(triangle, solution.coef, intercept), std_error, rss, rank)
 
 
 def fit_subsets(X: Array, y: Array, masks: Array, intercept: bool = True) -> SubsetFits:
@@ -86,7 +94,7 @@ def fit_subsets(X: Array, y: Array, masks: Array, intercept: bool = True) -> Sub
             criteria.information(c, loglik, rank.astype(rss.dtype), n) for c in ("aic", "bic")
         )
         vifs = xp.where(masks & ~solution.kept, xp.inf, column_vifs(solution))
-        coef = coefficients(triangle, solution, intercept)
+        coef = coefficients(triangle, solution.coef, intercept)
         return SubsetFits(coef, rss, rank, aic, bic, vifs.max(axis=-1, initial=1))
 
     return in_batches(fit_batch, _masks(masks, data), _batch_size(data), xp)
@@ -176,6 +184,34 @@ def all_subsets(X: Array, y: Array, intercept: bool = True) -> AllSubsets:
         return (nodes[:, 0, :fitted] ** 2).sum(axis=-1).reshape(*batch, -1)
 
     return AllSubsets(leaves(vectors) * triangle.scale[-1] ** 2)
+
+
+def fit_degrees(x: Array, y: Array, max_degree: int) -> DegreeFits:
+    """Fit polynomials in x of every degree. Entry d of each field is degree d, from 0.
+
+    A degree that the distinct values of x cannot support repeats the highest that they can, with
+    that ``rank`` and infinite condition numbers.
+
+    >>> fit_degrees(np.arange(5.0), np.array([0.0, 1.0, 4.0, 9.0, 16.0]), 2).rss.round(6).tolist()
+    [174.0, 14.0, 0.0]
+    """
+    if np.ndim(x) != 1 or max_degree < 0:
+        raise InputError(
+            f"x must have shape (n,) and max_degree be 0 or more; found {np.shape(x)} and {max_degree}."
+        )
+    xp = namespace(x, y)
+    x, y = _columns(xp.asarray(x)[:, None], y).T
+    ones = xp.ones_like(x)
+    orthogonal = polynomial.orthogonalize(x, ones, ones > 0, max_degree)
+    rss, _ = polynomial.nested_rss(orthogonal.basis, *polynomial.centred_response(y, ones))
+    rank = xp.cumsum(orthogonal.supported)
+    aic = criteria.information(
+        "aic", criteria.log_likelihood(rss, len(x)), rank.astype(x.dtype), len(x)
+    )
+    with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+        conditions = polynomial.conditioning_by_degree(orthogonal)[:2]
+    raw, standardized = (xp.where(orthogonal.supported, each, xp.inf) for each in conditions)
+    return DegreeFits(rss, aic, raw, standardized, rank)
 
 
 def vif(X: Array, intercept: bool = True) -> Vifs:

@@ -5,11 +5,11 @@ from jreg.kernels.solve import Solution
 from jreg.kernels.triangle import Triangle
 
 
-def coefficients(triangle: Triangle, solution: Solution, intercept: bool) -> Array:
+def coefficients(triangle: Triangle, standardized: Array, intercept: bool) -> Array:
     """The intercept, if any, then each column's coefficient."""
-    xp = namespace(solution.coef)
+    xp = namespace(standardized)
     ratio = triangle.scale[-1] / triangle.scale[:-1]
-    slopes = solution.coef * xp.broadcast_to(ratio, solution.coef.shape)
+    slopes = standardized * xp.broadcast_to(ratio, standardized.shape)
     if not intercept:
         return slopes
     constant = sum(

@@ -1,5 +1,5 @@
 # Writes R's answers for the tests. From the project's root: Rscript tests/reference/make.R
-# Needs leaps, car and jsonlite.
+# Needs leaps, car, MASS and jsonlite.
 read <- function(name) {
   read.csv(file.path("..", "shared", "data", paste0(name, ".csv")), na.strings = "")
 }
@@ -10,3 +10,4 @@ save <- function(value, name) {
 source("tests/reference/fits.R")
 source("tests/reference/searches.R")
 source("tests/reference/steps.R")
+source("tests/reference/inference.R")

@@ -1,0 +1,116 @@
+"""Variance inflation and conditioning."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import solve_triangular
+
+from jreg._api.estimates import Estimates
+from jreg._api.fit import Fit
+from jreg._design.design import bind, caller_scope, read
+from jreg._design.expression import quote
+from jreg._design.frame import Table
+from jreg._report.page import Part, Printable, number
+from jreg.errors import InputError
+from jreg.kernels import collinearity
+
+
+def vif(model: Any, data: Any = None, *, weights: Any = None) -> pd.DataFrame:
+    """Each term's variance inflation factor, from a fit, a formula and data, or a frame of predictors.
+
+    For a term of several columns, ``vif`` is Fox and Monette's generalised VIF. ``adjusted`` is
+    vif^(1/(2 df)), the factor on a standard error. A term in an exact dependency has an infinite VIF.
+
+    >>> vif(pd.DataFrame({"a": [1, 2, 3, 4], "b": [1, 3, 2, 4]})).vif.round(4).tolist()
+    [2.7778, 2.7778]
+    """
+    estimates = _estimates(model, data, weights, caller_scope())
+    design, kept, first = estimates.design, estimates.kept, int(estimates.sample.intercept)
+    vifs = np.full(len(design.coded), np.inf)
+    for term, width in enumerate(design.widths):
+        own = estimates.term_of == term
+        if not kept.all() and estimates.submodel(~own)[1] + width > estimates.rank:
+            continue
+        columns, rows = estimates.raw_factor[first:, own].T, estimates.root[own[kept]]
+        if design.basis:
+            # The GVIF does not depend on how a term is coded, so undo its own raw powers.
+            square = np.ix_(own, own)
+            rows = solve_triangular(design.basis.to_raw.high[square], rows)
+            recoded = solve_triangular(
+                design.basis.raw_columns[square], design.basis.raw_columns[:, own].T, trans="T"
+            )
+            columns = recoded @ estimates.sample.uncentred[first:].T
+        vifs[term] = np.exp(collinearity.log_generalized_vif(columns, rows))
+    figures = {"vif": vifs, "df": design.widths, "adjusted": vifs ** (0.5 / design.widths)}
+    return pd.DataFrame(figures, index=[term.name for term in design.formula.terms])
+
+
+def conditioning(model: Any, data: Any = None, *, weights: Any = None) -> "Conditioning":
+    """The condition numbers of a model's matrix, and Belsley's table. Takes what `vif` takes."""
+    estimates = _estimates(model, data, weights, caller_scope())
+    if not estimates.rank:
+        raise InputError("The model has no columns, so it has no condition number.")
+    factor, root = estimates.raw_factor[:, estimates.kept], estimates.root
+    lengths = np.hypot.reduce(factor, axis=0)
+    # The inverse has the small singular values to full precision.
+    vectors, reciprocals, _ = np.linalg.svd(root * lengths[:, None])
+    parts = (vectors * reciprocals)[:, ::-1] ** 2
+    names = np.array(estimates.names)[estimates.kept]
+    table = pd.DataFrame((parts / parts.sum(axis=1, keepdims=True)).T, columns=names)
+    indexes = reciprocals[::-1] * np.linalg.norm(factor / lengths, 2)
+    table.insert(0, "condition_index", indexes, allow_duplicates=True)
+    aliased = tuple(np.array(estimates.names)[~estimates.kept].tolist())
+    if aliased:
+        return Conditioning(np.inf, np.inf, 0.0, aliased, table)
+    log_det = np.log(np.abs(np.diag(np.linalg.qr(estimates.sample.uncentred, mode="r")))).sum()
+    if estimates.design.basis:
+        log_det += np.log(np.diag(estimates.design.basis.raw_columns)).sum()
+    with np.errstate(over="ignore"):
+        raw, sqrt_det = collinearity.condition_from_inverse(factor, root), np.exp(log_det)
+    return Conditioning(float(raw), float(indexes[-1]), float(sqrt_det), aliased, table)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Conditioning(Printable):
+    """The weighted model matrix X, with its intercept and uncentred."""
+
+    raw: float  # the condition number of X
+    scaled: float  # the same with columns of unit length
+    sqrt_det: float  # √det(XᵀX)
+    aliased: tuple[str, ...]
+    _table: pd.DataFrame
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row per dimension: its condition index, and its share of each coefficient's variance."""
+        return self._table.copy()
+
+    def _parts(self) -> Sequence[Part]:
+        parts: list[Part] = [
+            f"Condition number {number(self.raw)}, scaled {number(self.scaled)}; "
+            f"√det(XᵀX) {number(self.sqrt_det)}",
+            self._table.round(3),
+        ]
+        if self.aliased:
+            parts.append(f"Aliased, so not in the table: {', '.join(self.aliased)}")
+        return parts
+
+
+def _estimates(model: Any, data: Any, weights: Any, scope: Mapping[str, Any]) -> Estimates:
+    if isinstance(model, Fit):
+        if data is not None or weights is not None:
+            raise InputError("A fit has its own data and weights; pass the fit alone.")
+        return model._estimates
+    if data is None and not isinstance(model, str):
+        data = np.zeros(len(model))
+        data = pd.Series(data, model.index) if isinstance(model, pd.DataFrame | pd.Series) else data
+    elif isinstance(model, str) and model.lstrip().startswith("~"):
+        # No figure here depends on the response, so any will do.
+        table = Table(data)
+        name = table.unused_name("y")
+        model, data = quote(name) + model, table.frame.assign(**{name: 0.0})
+    formula, table = read(model, data, True, weights)
+    return Estimates.of(bind(formula, table, weights, scope))

@@ -1,0 +1,201 @@
+"""The numbers behind a fit, as arrays. The intercept, if any, is the first coefficient."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from jreg._compensated import Compensated
+from jreg._design.design import Design
+from jreg._design.folds import Folds
+from jreg._engine.refine import refine, rounding_bounds
+from jreg._engine.sample import Sample, reduce_rows, row_blocks
+from jreg.kernels import units
+from jreg.kernels.solve import fit, residuals
+from jreg.kernels.triangle import Triangle
+
+# Coefficients are refined when rounding may reach this share of one. Past so many entries,
+# refinement is slow, and the share is of the standard error if that is larger.
+_TOLERATED, _QUICKLY_REFINED = 1e-12, 10**6
+
+
+def reduce(design: Design, folds: Folds | None = None) -> Sample:
+    rows, intercept = len(design.response), design.formula.intercept
+    return reduce_rows(design.block, design.weights, rows, intercept, folds)
+
+
+def _standardized(
+    design: Design, triangle: Triangle, used: np.ndarray | slice
+) -> Iterator[np.ndarray]:
+    """Blocks of the triangle's columns, the response last, with shape (columns, rows)."""
+    _, shift, centre, scale, _ = (field[..., None] for field in triangle)
+    for rows in row_blocks(max(len(design.response), 1), len(scale)):
+        yield (design.block(rows)[used] - shift - centre) / scale
+
+
+def predict_rows(
+    design: Design, triangle: Triangle, used: np.ndarray | slice, coef: np.ndarray
+) -> np.ndarray:
+    """From standardized coefficients on the ``used`` columns."""
+    values = np.concatenate([coef @ block[:-1] for block in _standardized(design, triangle, used)])
+    values = values * triangle.scale[-1] + triangle.centre[-1] + triangle.shift[-1]
+    return values + (0 if design.offset is None else design.offset)
+
+
+@dataclass(frozen=True)
+class Estimates:
+    design: Design
+    sample: Sample
+
+    @classmethod
+    def of(cls, design: Design) -> "Estimates":
+        estimates = cls(design, reduce(design))
+        kept = estimates.kept
+        # A lower power that is aliased must have no coefficient, which only the raw columns give.
+        if design.basis and design.basis.to_raw.high[np.ix_(~kept, kept)].any():
+            return cls.of(replace(design, basis=None))
+        return estimates
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        return self.design.coefficient_names
+
+    @functools.cached_property
+    def kept(self) -> np.ndarray:
+        return np.append(np.ones(int(self.sample.intercept), dtype=bool), self.sample.kept)
+
+    @functools.cached_property
+    def term_of(self) -> np.ndarray:
+        """Each coefficient's term; -1 for the intercept."""
+        terms = np.repeat(np.arange(len(self.design.coded)), self.design.widths)
+        return np.append(np.full(int(self.sample.intercept), -1), terms)
+
+    @property
+    def rank(self) -> int:
+        return int(self.kept.sum())
+
+    @property
+    def rss(self) -> float:
+        return float(self.sample.full_model.rss * self.sample.total)
+
+    @property
+    def variance(self) -> float:
+        return self.rss / self.df_resid if self.df_resid else np.nan
+
+    @property
+    def df_resid(self) -> int:
+        return self.sample.n - self.rank
+
+    @functools.cached_property
+    def triangle(self) -> Triangle:
+        """The triangle without its aliased columns."""
+        used = np.append(self.sample.kept, True)
+        return Triangle(*(field[..., used] for field in self.sample.triangle))
+
+    def with_aliased(self, values: np.ndarray) -> np.ndarray:
+        every = np.full((len(self.kept), *values.shape[1:]), np.nan)
+        every[self.kept] = values
+        return every
+
+    @functools.cached_property
+    def to_raw(self) -> Compensated | None:
+        basis = self.design.basis
+        return basis.to_raw[np.ix_(self.kept, self.kept)] if basis else None
+
+    @functools.cached_property
+    def _working_root(self) -> np.ndarray:
+        sample = self.sample
+        return units.covariance_root(
+            self.triangle, sample.full_model, sample.weight, sample.intercept
+        )
+
+    @functools.cached_property
+    def root(self) -> np.ndarray:
+        """For the kept coefficients: root rootᵀ = (XᵀWX)⁻¹, in the coordinates of `whitened`."""
+        return self._working_root if self.to_raw is None else self.to_raw.high @ self._working_root
+
+    @functools.cached_property
+    def coef(self) -> np.ndarray:
+        """The kept coefficients."""
+        solution, intercept = self.sample.full_model, self.sample.intercept
+        working = units.coefficients(self.triangle, solution.coef, intercept)
+        bounds = rounding_bounds(self.triangle, solution, intercept)
+        coef = working
+        if self.to_raw is not None:
+            coef, bounds = self.to_raw.high @ working, np.abs(self.to_raw.high) @ bounds
+        scale = np.abs(coef)
+        if len(self.design.response) * len(coef) > _QUICKLY_REFINED:
+            scale = np.fmax(scale, np.sqrt(self.variance) * np.linalg.norm(self.root, axis=1))
+        if not (bounds > _TOLERATED * scale).any():
+            return coef
+        with np.errstate(all="ignore"):
+            refined = refine(working, self._working_root, self._precise_blocks)
+            refined = refined if self.to_raw is None else (self.to_raw * refined).sum(axis=1)
+        # Compensated products overflow long before plain ones do.
+        return refined.high if np.isfinite(refined.high).all() else coef
+
+    def _precise_blocks(self) -> Iterator[tuple[Compensated, np.ndarray | None]]:
+        design, used = self.design, np.append(self.kept, True)
+        for rows in row_blocks(len(design.response), len(used)):
+            yield (
+                design.precise_block(rows)[used],
+                None if design.weights is None else design.weights[rows],
+            )
+
+    def standardized(self, design: Design) -> Iterator[np.ndarray]:
+        return _standardized(design, self.triangle, np.append(self.sample.kept, True))
+
+    def whitened(self, design: Design) -> Iterator[np.ndarray]:
+        """Blocks of rows of an orthonormal basis of the model, before weights."""
+        for block in self.standardized(design):
+            rows = block[:-1].T @ self.sample.full_model.inverse
+            if self.sample.intercept:
+                rows = np.column_stack([np.full(len(rows), self.sample.weight**-0.5), rows])
+            yield rows
+
+    def combination(self, coordinates: np.ndarray) -> np.ndarray:
+        """The values on the fitted rows of a vector in the model's span."""
+        return np.concatenate([rows @ coordinates for rows in self.whitened(self.design)])
+
+    def spread(self, design: Design) -> np.ndarray:
+        """xᵀ (XᵀWX)⁻¹ x for each row."""
+        return np.concatenate([np.vecdot(rows, rows) for rows in self.whitened(design)])
+
+    def predict(self, design: Design) -> np.ndarray:
+        used = np.append(self.sample.kept, True)
+        return predict_rows(design, self.triangle, used, self.sample.full_model.coef)
+
+    def residuals(self) -> np.ndarray:
+        coef = self.sample.full_model.coef
+        parts = [block[-1] - coef @ block[:-1] for block in self.standardized(self.design)]
+        return np.concatenate(parts) * self.triangle.scale[-1]
+
+    @functools.cached_property
+    def raw_factor(self) -> np.ndarray:
+        """Few rows with the weighted cross-products of every coefficient's own column."""
+        basis = self.design.basis
+        return self.sample.uncentred @ basis.raw_columns if basis else self.sample.uncentred
+
+    def submodel(self, chosen: np.ndarray) -> tuple[np.ndarray, int]:
+        """The residuals, in the triangle's coordinates, and rank with only the chosen columns."""
+        triangle, first = self.sample.triangle, int(self.sample.intercept)
+        chosen = chosen[first:]
+        rows, noise = (
+            triangle.rows[:, np.append(chosen, True)],
+            triangle.noise[np.append(chosen, True)],
+        )
+        if self.design.basis:
+            # Dropping a power below one that stays is a constraint on the orthogonal coefficients.
+            to_raw = self.design.basis.to_raw.high[first:, first:] / triangle.scale[:-1]
+            below = ~chosen & to_raw[:, chosen].any(axis=1)
+            mixed = to_raw[below].any(axis=0) & (chosen | below)
+            free = np.linalg.qr(to_raw[np.ix_(below, mixed)].T, mode="complete")[0][
+                :, below.sum() :
+            ]
+            others = np.append(chosen & ~mixed, True)
+            rows = np.hstack([triangle.rows[:, :-1][:, mixed] @ free, triangle.rows[:, others]])
+            noise = np.append(triangle.noise[:-1][mixed] @ np.abs(free), triangle.noise[others])
+        solution = fit(rows, noise)
+        left = residuals(rows, solution.coef) * (solution.rss > 0)
+        return left * np.sqrt(self.sample.total), int(solution.kept.sum()) + first

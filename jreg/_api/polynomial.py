@@ -1,0 +1,212 @@
+"""Choose a polynomial's degree."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jreg._api.constraints import whole_number
+from jreg._api.degrees import Candidates, Groups, choose, rank_degrees
+from jreg._api.inference import read_level
+from jreg._api.polynomial_result import Polynomial
+from jreg._api.search_limits import check_criterion
+from jreg._api.statistics import criterion_column
+from jreg._design.design import Design, bind, caller_scope, read
+from jreg._design.folds import DEFAULT_FOLDS, Folds, read_folds
+from jreg._design.frame import Table, listing
+from jreg._design.surface import Source
+from jreg._engine import blas
+from jreg._engine.curves import MOST_FOLDS, Figures, fit_curves
+from jreg._engine.surfaces import fit_surfaces
+from jreg.errors import DataError, FormulaError, InputError
+
+
+def polynomial(
+    formula: str,
+    data: Any,
+    max_degree: Any = 10,
+    criterion: str | float = "aic",
+    folds: Any = DEFAULT_FOLDS,
+    by: Any = None,
+    *,
+    degrees: str = "total",
+    min_degree: int = 0,
+    alpha: float = 0.05,
+    seed: int = 0,
+    weights: Any = None,
+    progress: bool | None = None,
+) -> Polynomial:
+    """Fit polynomials of every degree, always with their lower powers, and choose one.
+
+    Args:
+        formula: The response and the numeric predictors, such as ``"y ~ x"``.
+        data: A pandas, Polars or Arrow table.
+        max_degree: The highest degree. With degrees="each", it may be a list with one per predictor.
+        criterion: As for `subsets`, or "backward" to drop the top power until it is significant.
+        folds: As for `subsets`.
+        by: A column's name, a list of them, or a label per row. Each group gets its own curve.
+        degrees: With several predictors, "total" tries full surfaces of each total degree, and
+            "each" every combination of one degree per predictor, without products.
+        min_degree: The lowest degree to rank.
+        alpha: The level of the tests that "backward" makes.
+        seed: Shuffles the rows into a count of folds.
+        weights: A column's name, or a weight per row.
+        progress: By default a bar appears after a second in a terminal or notebook.
+
+    >>> x = np.linspace(-1, 1, 50)
+    >>> polynomial("y ~ x", {"x": x, "y": x - x**3 + np.sin(999 * x) / 50}, criterion="bic").degree
+    3
+    """
+    check_criterion(criterion, "backward")
+    if degrees not in ("total", "each"):
+        raise InputError(f"degrees must be 'total' or 'each'; found {degrees!r}.")
+    alpha = read_level("alpha", alpha)
+    several = (
+        isinstance(by, list)
+        and by
+        and all(isinstance(key, str) for key in by)
+        and len(set(by)) == len(by)
+    )
+    keys = by if several else [by]
+    parsed, table = read(formula, data, True, weights, folds, *keys)
+    labels = None if by is None else pd.concat([table.per_row("by", key) for key in keys], axis=1)
+    labelled = None if labels is None else labels.notna().all(axis=1).to_numpy()
+    scope = caller_scope()
+    design = bind(parsed, table, weights, scope, among=labelled)
+    X = _predictors(design)
+    names = [term.name for term in parsed.terms]
+    each = degrees == "each" and len(names) > 1
+    candidates = Candidates.of(names, _max_degrees(max_degree, len(names), degrees == "each"), each)
+
+    group, group_index = _groups(labels, design)
+    row_folds = _folds(folds, seed, design, table, group if by is not None else None)
+    y = design.response - (0 if design.offset is None else design.offset)
+    w = np.ones(len(y)) if design.weights is None else design.weights
+    with blas.single_threaded():
+        figures = _fit(X, y, w, group, row_folds, candidates, progress)
+    n, log_weights = np.bincount(group, w > 0), np.bincount(group, np.log(np.where(w > 0, w, 1)))
+    found = rank_degrees(
+        candidates, figures, Groups(n[:, None], log_weights[:, None], figures.rss[:, :1]), criterion
+    )
+
+    lowest = candidates.index.to_frame().min(axis=1).to_numpy() if min_degree else 0
+    wanted = np.broadcast_to(
+        lowest >= whole_number("min_degree", min_degree, 0), found.ranked.shape
+    )
+    choice = choose(found, found.ranked & wanted, criterion_column(criterion), alpha)
+    if (choice < 0).all():
+        raise DataError(
+            f"No degree from {min_degree} to {max_degree} can be ranked on {design.nobs:,} complete rows. "
+            "A degree needs more distinct values than itself, and a row to spare."
+        )
+    return Polynomial.of(
+        criterion,
+        Source.of(design, table, scope),
+        design.nobs,
+        candidates,
+        found,
+        figures.supported,
+        wanted,
+        choice,
+        group,
+        group_index,
+    )
+
+
+def _predictors(design: Design) -> np.ndarray:
+    formula = design.formula
+    if not formula.terms or not formula.intercept:
+        raise FormulaError(
+            "polynomial needs an intercept and at least one predictor, as in 'y ~ x'."
+        )
+    variables = [design.variables[term.variables[0]] for term in formula.terms]
+    for term, variable in zip(formula.terms, variables, strict=True):
+        if (
+            len(term.variables) > 1
+            or variable.levels is not None
+            or len(variable.values) > 1
+            or variable.expression.power_of
+        ):
+            raise FormulaError(
+                f"polynomial builds the powers and products itself, so each term must be one numeric "
+                f"predictor; {term.name!r} is not. For a curve per level of a factor, use by=."
+            )
+    return np.concatenate([variable.values for variable in variables])
+
+
+def _max_degrees(given: Any, predictors: int, each: bool) -> list[int]:
+    if not (each and isinstance(given, list | tuple)):
+        given = [given] * predictors
+    if len(given) != predictors:
+        raise InputError(
+            f"max_degree has {len(given)} values for {predictors} predictors: {listing(given)}."
+        )
+    return [whole_number("max_degree", degree, 1) for degree in given]
+
+
+def _groups(labels: pd.DataFrame | None, design: Design) -> tuple[np.ndarray, pd.Index | None]:
+    if labels is None:
+        return np.zeros(len(design.response), dtype=np.intp), None
+    labels = labels[design.complete].rename(columns={0: "group"})
+    keys = pd.MultiIndex.from_frame(labels) if labels.shape[1] > 1 else pd.Index(labels.iloc[:, 0])
+    group, index = keys.factorize(sort=True)
+    return group, index.set_names(keys.names)
+
+
+def _folds(folds: Any, seed: int, design: Design, table: Table, group: np.ndarray | None) -> Folds:
+    row_folds = read_folds(folds, seed, design, table)
+    if group is None or isinstance(row_folds, str):
+        return row_folds
+    if isinstance(row_folds, list):
+        raise InputError(
+            "With by=, folds must hold each row out once. Use a count, 'loo' or labels."
+        )
+    if isinstance(folds, int | np.integer):
+        # Deal each group's rows round the folds, so that small groups are split evenly too.
+        shuffled = np.random.default_rng(seed).permutation(len(group))
+        row_folds[shuffled[np.argsort(group[shuffled], kind="stable")]] = (
+            np.arange(len(group)) % folds
+        )
+    return row_folds
+
+
+def _fit(
+    X: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray,
+    group: np.ndarray,
+    folds: Folds,
+    candidates: Candidates,
+    progress: bool | None,
+) -> Figures:
+    if (
+        len(X) == 1
+        and not isinstance(folds, list)
+        and (isinstance(folds, str) or folds.max() < MOST_FOLDS)
+    ):
+        fold = None if isinstance(folds, str) else folds
+        return fit_curves(X[0], y, weights, group, fold, len(candidates.masks) - 1, progress)
+    members = np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
+    parts = []
+    for rows in members:
+        own = (
+            np.unique(folds[rows], return_inverse=True)[1]
+            if isinstance(folds, np.ndarray)
+            else folds
+        )
+        if np.count_nonzero(weights[rows]) < 2:
+            parts.append(Figures.empty(1, len(candidates.masks)))
+            continue
+        shown = progress if len(members) == 1 else False
+        parts.append(
+            fit_surfaces(
+                X[:, rows],
+                y[rows],
+                weights[rows],
+                own,
+                candidates.exponents,
+                candidates.masks,
+                shown,
+            )
+        )
+    return Figures(*map(np.concatenate, zip(*parts, strict=True)))

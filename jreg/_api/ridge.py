@@ -1,0 +1,124 @@
+"""Ridge regression."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jreg._api.estimates import predict_rows, reduce
+from jreg._design.design import Design, bind, caller_scope, read
+from jreg._design.folds import DEFAULT_FOLDS, read_folds
+from jreg._engine.ridge import Spectrum, default_penalties, ridge_path
+from jreg._engine.sample import Sample
+from jreg._report.page import Part, Printable, number, rows_used
+from jreg.errors import DataError, InputError
+from jreg.kernels import units
+
+
+def ridge(
+    formula: Any,
+    data: Any,
+    penalties: Any = None,
+    folds: Any = DEFAULT_FOLDS,
+    *,
+    seed: int = 0,
+    weights: Any = None,
+    intercept: bool = True,
+) -> "Ridge":
+    """Fit ridge regression along a path of penalties, and choose one by cross-validation.
+
+    As in R's ``MASS::lm.ridge``, a penalty multiplies the sum of squared coefficients of columns
+    scaled to a variance of 1, with divisor n, and the intercept is not penalised.
+    """
+    parsed, table = read(formula, data, intercept, weights, folds)
+    design = replace(bind(parsed, table, weights, caller_scope()), basis=None)
+    if design.nobs < 2:
+        raise DataError("Ridge regression needs at least two complete rows; found one.")
+    sample = reduce(design, read_folds(folds, seed, design, table))
+    spectrum = Spectrum.of(sample.triangle.rows, sample.triangle.noise)
+    penalties = (
+        default_penalties(spectrum) * sample.weight if penalties is None else _read(penalties)
+    )
+    path = ridge_path(sample, spectrum, penalties / sample.weight)
+    rss = path.rss * sample.total
+    with np.errstate(divide="ignore", invalid="ignore"):
+        gcv = rss / (sample.n - path.df) ** 2
+    figures = {"penalty": penalties, "df": path.df, "rss": rss, "gcv": gcv}
+    figures |= {"cv": path.cv * sample.total / sample.held_out, "max_vif": path.max_vif}
+    without_folds = replace(sample, rows=None, parts=(), pairs=())
+    return Ridge(
+        float(penalties[path.cv.argmin()]), pd.DataFrame(figures), design, without_folds, spectrum
+    )
+
+
+def _read(penalties: Any) -> np.ndarray:
+    values = np.atleast_1d(np.array(penalties))
+    if (
+        values.dtype.kind not in "fiu"
+        or values.ndim != 1
+        or not len(values)
+        or not ((values >= 0) & (values < np.inf)).all()
+    ):
+        raise InputError(f"A penalty must be a finite number, 0 or more; found {penalties!r}.")
+    return values.astype(np.float64)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Ridge(Printable):
+    """A ridge path. ``penalty`` is the one with the least cross-validated error."""
+
+    penalty: float
+    _table: pd.DataFrame
+    _design: Design
+    _sample: Sample
+    _spectrum: Spectrum
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row per penalty: df without the intercept, rss, gcv, cv and max_vif."""
+        return self._table.copy()
+
+    def _standardized(self, penalties: Any) -> np.ndarray:
+        return self._spectrum.coef(_read(penalties) / self._sample.weight)
+
+    def _coefficients(self, penalties: Any) -> np.ndarray:
+        return units.coefficients(
+            self._sample.triangle, self._standardized(penalties), self._sample.intercept
+        )
+
+    @property
+    def coef(self) -> pd.Series:
+        """The coefficients at `penalty`, in the data's units."""
+        return pd.Series(
+            self._coefficients(self.penalty)[0], self._design.coefficient_names, name="estimate"
+        )
+
+    @property
+    def path(self) -> pd.DataFrame:
+        """The coefficients at every penalty."""
+        penalties = pd.Index(self._table.penalty)
+        return pd.DataFrame(
+            self._coefficients(penalties), penalties, self._design.coefficient_names
+        )
+
+    @property
+    def dropped_rows(self) -> pd.Index:
+        return self._design.dropped_rows
+
+    def predict(self, new: Any = None, penalty: float | None = None) -> pd.Series:
+        """Predict each row of ``new``, by default the fitted rows, at the chosen or a given penalty."""
+        design = self._design if new is None else self._design.on_new(self._design.read_new(new))
+        coef = self._standardized(self.penalty if penalty is None else penalty)[0]
+        values = predict_rows(design, self._sample.triangle, slice(None), coef)
+        return design.labelled(values, "fit", new is not None)
+
+    def _parts(self) -> Sequence[Part]:
+        chosen = self._table.loc[self._table.cv.idxmin()]
+        return [
+            f"Ridge: {self._design.formula}",
+            f"Penalty {number(self.penalty)}, of {len(self._table)} tried: cv {number(chosen.cv)}, df {number(chosen.df)}, "
+            f"largest VIF {number(chosen.max_vif)}; {rows_used(self._sample.n, len(self.dropped_rows))}",
+            self.coef.to_frame(),
+        ]

@@ -1,0 +1,174 @@
+"""Fit raw powers in an orthogonal basis that spans the same models.
+
+Powers of a variable far from zero, such as a year, are so alike that floats cannot tell them
+apart. Where a model has every lower power too, each can be replaced by an orthogonal polynomial.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic import transforms
+from scipy.linalg import solve_triangular
+
+from jreg._compensated import Compensated
+from jreg._design.coding import CodedTerm, Variables
+from jreg._design.expression import Expression
+
+# For a variable that holds powers: the variable whose first column is their base, and which they are.
+_Powers = dict[Expression, tuple[Expression, Sequence[int]]]
+# A column, as its (base, power) and (variable, label) parts.
+_Key = frozenset[tuple[Expression, int | str]]
+
+
+@dataclass(frozen=True)
+class Recurrence:
+    """P[k+1] = (u - shifts[k]) P[k] - carries[k] P[k-1], where u = (x - centre) * unit."""
+
+    centre: float
+    unit: float
+    shifts: np.ndarray
+    carries: np.ndarray
+
+    @classmethod
+    def of(cls, x: np.ndarray, degree: int) -> "Recurrence":
+        centre = float(x.mean())
+        unit = 2.0 ** -int(np.frexp(np.abs(x - centre).mean())[1])
+        # Past what the distinct values support, multiplying by u leaves a column plainly aliased.
+        supported = min(degree, len(pd.unique(x)) - 1)
+        state: dict[str, Any] = {}
+        transforms.poly((x - centre) * unit, supported, _state=state)
+        shifts, carries = np.zeros((2, degree))
+        for k in range(supported):
+            shifts[k] = state["alpha"][k]
+            carries[k] = state["norms2"][k] / state["norms2"][k - 1] if k else 0
+        return cls(centre, unit, shifts, carries)
+
+    def _run(self, one: Any, times_u: Callable[[Any], Any]) -> list[Any]:
+        polynomials = [0 * one, one]
+        for shift, carry in zip(self.shifts, self.carries, strict=True):
+            before, last = polynomials[-2:]
+            polynomials.append(times_u(last) - last * shift - before * carry)
+        return polynomials[1:]
+
+    def values(self, x: Any) -> list[Any]:
+        """Each degree's values, from 0, in the precision of x."""
+        u = (x - self.centre) * self.unit
+        return self._run(0 * u + 1, lambda polynomial: polynomial * u)
+
+    @functools.cached_property
+    def monomials(self) -> list[Compensated]:
+        """Each degree's coefficients on the powers of x."""
+        count = len(self.shifts) + 1
+        raised = np.arange(count) - 1
+        one = Compensated.of(np.arange(count) == 0)
+        return self._run(one, lambda p: (p[raised] - p * self.centre) * self.unit)
+
+
+@dataclass(frozen=True)
+class Basis:
+    powers: _Powers
+    recurrences: Mapping[Expression, Recurrence]
+    keys: Sequence[_Key]  # the intercept's, if any, then each column's
+
+    def values(self, raw: Mapping[Expression, np.ndarray], precise: bool) -> dict[Expression, list]:
+        """The columns that replace each variable's, given a block of the variables' values."""
+        every = {
+            base: recurrence.values(Compensated.of(raw[base][0]) if precise else raw[base][0])
+            for base, recurrence in self.recurrences.items()
+        }
+        return {name: [every[base][k] for k in own] for name, (base, own) in self.powers.items()}
+
+    @functools.cached_property
+    def to_raw(self) -> Compensated:
+        """The matrix that turns coefficients in this basis into those of the raw columns."""
+        place = {key: position for position, key in enumerate(self.keys)}
+        matrix = Compensated.of(np.eye(len(self.keys)))
+        for column, key in enumerate(self.keys):
+            raised = [(base, power) for base, power in key if isinstance(power, int)]
+            if not raised:
+                continue
+            others = key.difference(raised)
+            lower = np.array(list(itertools.product(*(range(top + 1) for _, top in raised))))
+            rows = [
+                place[others | {(base, k) for (base, _), k in zip(raised, each, strict=True) if k}]
+                for each in lower.tolist()
+            ]
+            parts = (
+                self.recurrences[base].monomials[top][each]
+                for (base, top), each in zip(raised, lower.T, strict=True)
+            )
+            matrix[rows, column] = functools.reduce(Compensated.__mul__, parts)
+        return matrix
+
+    @functools.cached_property
+    def raw_columns(self) -> np.ndarray:
+        """Each raw column as a combination of this basis's: the inverse of `to_raw`."""
+        order = np.argsort([sum(k for _, k in key if isinstance(k, int)) for key in self.keys])
+        square, inverse = np.ix_(order, order), np.empty_like(self.to_raw.high)
+        inverse[square] = solve_triangular(self.to_raw.high[square], np.eye(len(order)))
+        return inverse
+
+
+def choose_basis(
+    coded: Sequence[CodedTerm],
+    variables: Variables,
+    intercept: bool,
+    assured: Sequence[Iterable[int]] | None = None,
+) -> Basis | None:
+    """Replace the powers of every base whose lower powers are in each model that has a higher one."""
+    powers = _find_powers(variables)
+    while powers:
+        keys, terms = [frozenset[Any]()] * intercept, [-1] * intercept
+        for position, term in enumerate(coded):
+            keys += _keys(term, powers)
+            terms += [position] * len(term.columns)
+        term_of = dict(zip(keys, terms, strict=True))
+        failing = set()
+        for key, own in zip(keys, terms, strict=True):
+            raised = [(base, power) for base, power in key if isinstance(power, int)]
+            repeated = len(term_of) < len(keys) or len(dict(raised)) < len(raised)
+            for base, power in raised:
+                lower = term_of.get(
+                    key - {(base, power)} | ({(base, power - 1)} if power > 1 else set())
+                )
+                if repeated or lower is None or (assured and lower not in (-1, own, *assured[own])):
+                    failing.add(base)
+        if not failing:
+            degrees = {base: 0 for base, _ in powers.values()}
+            for base, own in powers.values():
+                degrees[base] = max(degrees[base], *own)
+            recurrences = {
+                base: Recurrence.of(variables[base].values[0], degree)
+                for base, degree in degrees.items()
+            }
+            return Basis(powers, recurrences, keys)
+        powers = {name: value for name, value in powers.items() if value[0] not in failing}
+    return None
+
+
+def _find_powers(variables: Variables) -> _Powers:
+    bases = {
+        name.name: name for name, v in variables.items() if v.levels is None and len(v.values) == 1
+    }
+    powers: _Powers = {}
+    for name, variable in variables.items():
+        if variable.raw_powers and len(variable.values) > 1:
+            powers[name] = name, range(1, len(variable.values) + 1)
+        elif name.power_of and (base := bases.get(name.power_of[0])) and not base.power_of:
+            powers[name], powers[base] = (base, [name.power_of[1]]), (base, [1])
+    return powers
+
+
+def _keys(term: CodedTerm, powers: _Powers) -> list[_Key]:
+    parts = [
+        [(powers[name][0], power) for power in powers[name][1]]
+        if name in powers
+        else [(name, label) for label in labels]
+        for name, labels in zip(term.term.variables, term.labels, strict=True)
+    ]
+    return [frozenset(key) for key in itertools.product(*reversed(parts))]

@@ -1,0 +1,72 @@
+"""Build the design of a polynomial from the design of its predictors."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jreg._design.design import Design, bind
+from jreg._design.formula import Formula, parse
+from jreg._design.frame import Table
+from jreg._design.variable import borrow
+
+
+class Source(NamedTuple):
+    """A copy of all that a formula read, from which formulas in the same variables can be built."""
+
+    formula: Formula
+    frame: pd.DataFrame
+    scope: Mapping[str, Any]
+    weights: np.ndarray | None
+    rows: np.ndarray  # the positions of the complete rows
+
+    @classmethod
+    def of(cls, design: Design, table: Table, scope: Mapping[str, Any]) -> "Source":
+        formula = design.formula
+        expressions = [formula.response, *design.variables]
+        names = dict.fromkeys(name for expression in expressions for name in expression.columns)
+        frame = pd.DataFrame({name: table.column(name).array.copy() for name in names}, table.index)
+        borrowed = {
+            expression.references[place][1]: value
+            for expression in expressions
+            for place, value in borrow(expression, table, scope).items()
+        }
+        weights = None
+        if design.weights is not None:
+            weights = np.zeros(len(frame))
+            weights[design.complete] = design.weights
+        return cls(formula, frame, borrowed, weights, np.flatnonzero(design.complete))
+
+
+def surface(source: Source, rows: np.ndarray, exponents: np.ndarray, basis: str) -> Design:
+    """The model with a column for each row of ``exponents``, on some of the complete rows."""
+    formula = source.formula
+    predictors = [term.variables[0].text for term in formula.terms]
+    if basis == "standardized":
+        predictors = [f"scale({text})" for text in predictors]
+    tops = exponents.max(axis=0, initial=0)
+    products = (np.count_nonzero(exponents, axis=1) > 1).any()
+
+    def power(text: str, k: int, top: int) -> str:
+        if basis == "orthogonal":
+            return f"poly({text}, {top})[{k}]"
+        return text if k == 1 else f"I({text}^{k})"
+
+    if basis == "orthogonal" and not products:
+        terms = [f"poly({text}, {top})" for text, top in zip(predictors, tops, strict=True) if top]
+    else:
+        terms = [
+            ":".join(power(*part) for part in zip(predictors, each, tops, strict=True) if part[1])
+            for each in exponents
+        ]
+    right = " + ".join(["1", *terms, *(offset.text for offset in formula.offsets)])
+    among = np.isin(np.arange(len(source.frame)), source.rows[rows])
+    parsed = parse(f"{formula.response.text} ~ {right}", tuple(source.frame.columns))
+    # scale() and poly() should see these rows alone, but lag() and its like need the others too.
+    across = any(
+        v.makes_gaps for term in formula.terms for v in (formula.response, *term.variables)
+    )
+    seen = slice(None) if across else among
+    weights = None if source.weights is None else source.weights[seen]
+    return bind(parsed, Table(source.frame[seen]), weights, source.scope, among=among[seen])

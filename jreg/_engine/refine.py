@@ -1,0 +1,45 @@
+"""Recover the digits that rounding cost a fit, by iterative refinement in compensated arithmetic."""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from jreg._compensated import Compensated
+from jreg.kernels.solve import Solution
+from jreg.kernels.triangle import Triangle
+
+_MOST_PASSES = 4
+
+# Yields blocks of shape (columns, rows), with the intercept's and y, and the rows' weights.
+PreciseBlocks = Callable[[], Iterable[tuple[Compensated, np.ndarray | None]]]
+
+
+def rounding_bounds(triangle: Triangle, solution: Solution, intercept: bool) -> np.ndarray:
+    """About how far rounding may have moved each coefficient."""
+    spread = np.linalg.norm(solution.inverse, axis=1)
+    amplified = 1 + np.linalg.norm(solution.coef) + np.linalg.norm(spread) * np.sqrt(solution.rss)
+    slopes = np.finfo(float).eps * amplified * spread * triangle.scale[-1] / triangle.scale[:-1]
+    if not intercept:
+        return slopes
+    means = np.abs(triangle.shift + triangle.centre)
+    return np.append(means[:-1] @ slopes + np.finfo(float).eps * means[-1], slopes)
+
+
+def refine(coef: np.ndarray, root: np.ndarray, blocks: PreciseBlocks) -> Compensated:
+    """Solve XᵀW(y - X coef) = 0, given a ``root`` with root rootᵀ close to (XᵀWX)⁻¹."""
+    refined, first = Compensated.of(coef), None
+    for _ in range(_MOST_PASSES):
+        signed = Compensated(np.append(-refined.high, 1), np.append(-refined.low, 0))
+        gradient = Compensated.of(np.zeros_like(coef))
+        for block, weights in blocks():
+            residuals = (block * signed[:, None]).sum(axis=0)
+            gradient += (block[:-1] * (residuals if weights is None else residuals * weights)).sum(
+                axis=1
+            )
+        whitened = gradient.high @ root
+        refined += root @ whitened
+        size = np.linalg.norm(whitened)
+        if first is not None and size <= 1e-4 * first:
+            break
+        first = size if first is None else first
+    return refined

@@ -1,0 +1,65 @@
+"""Fit listed polynomial models in several predictors, from products of orthogonal polynomials."""
+
+import numpy as np
+
+from jreg._engine.curves import Figures
+from jreg._engine.listed import in_parts
+from jreg._engine.measure import Problem
+from jreg._engine.sample import Folds, reduce_rows
+from jreg.kernels import polynomial
+from jreg.kernels.triangle import compress
+
+
+def fit_surfaces(
+    X: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray,
+    folds: Folds,
+    exponents: np.ndarray,
+    masks: np.ndarray,
+    progress: bool | None,
+) -> Figures:
+    """``X`` is (predictors, rows). Each candidate marks rows of ``exponents``, which start with 0."""
+    predictors, n = X.shape
+    every = np.ones(X.shape, dtype=bool)
+    orthogonal = polynomial.orthogonalize(X, every * 1.0, every, int(exponents.max()))
+    each = np.arange(predictors)
+    # At a mean square of 1, each degree 0 is the constant 1, which leaves a product unchanged.
+    basis, unit = orthogonal.basis * np.sqrt(n), np.sqrt(n)
+
+    def block(rows: slice | np.ndarray) -> np.ndarray:
+        return np.vstack([basis[:, :, rows][each, exponents[1:]].prod(axis=1), y[rows]])
+
+    sample = reduce_rows(block, weights, n, True, folds)
+    problem = Problem(sample, np.arange(sample.width))
+    with np.errstate(all="ignore"):
+        factor, inverse = polynomial.powers(orthogonal)
+        pairs = (slice(None), each, exponents[:, None], exponents[None])
+        factor, inverse = (
+            (factor / unit)[pairs].prod(axis=-1),
+            (inverse * unit)[pairs].prod(axis=-1),
+        )
+    columns = sample.uncentred
+    figures = Figures.empty(1, len(masks))
+
+    def measure(part: slice) -> None:
+        found = problem.measure(masks[part, 1:], cv=True)
+        figures.supported[0, part] = ~found.aliased
+        figures.rss[0, part] = found.rss * sample.total
+        figures.held_out[0, part] = found.cv * sample.total / sample.held_out
+        widths = np.where(found.aliased, 0, found.rank + 1)
+        for width in np.unique(widths[widths > 0]):
+            models = part.start + np.flatnonzero(widths == width)
+            own = np.nonzero(masks[models])[1].reshape(-1, width)
+            upper, square = (
+                compress(columns.T[own].mT),
+                (slice(None), own[:, :, None], own[:, None]),
+            )
+            with np.errstate(all="ignore"):
+                triangles = upper @ factor[square], inverse[square] @ np.linalg.inv(upper)
+                conditioning = polynomial.conditioning(*triangles, np.ones(width, dtype=bool))
+            for whole, values in zip(figures[3:], conditioning, strict=True):
+                whole[0, models] = values
+
+    in_parts(measure, problem, masks[:, 1:], True, "Fitting", progress)
+    return figures

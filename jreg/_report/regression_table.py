@@ -1,0 +1,86 @@
+"""Several fits side by side, as text, HTML, LaTeX or Markdown."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from jreg._report.page import Part, Printable
+
+_LATEX = {
+    **{character: "\\" + character for character in "&%$#_{}"},
+    **{character: "{" + character + "}" for character in "[]*"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "`": r"\textasciigrave{}",
+    "²": r"\textsuperscript{2}",
+    "\n": " ",
+}
+
+
+def _latex(text: str) -> str:
+    return text.translate(str.maketrans(_LATEX))
+
+
+def _markdown(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&$~^!#])", r"\\\1", text.replace("\n", " "))
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class RegressionTable(Printable):
+    """Estimates with stars, each above its standard error, then each model's statistics."""
+
+    _table: pd.DataFrame
+    _statistics: int  # how many of the last rows
+    _note: str
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """The cells, as text."""
+        return self._table.copy()
+
+    def _rows(self) -> list[list[str]]:
+        return [["", *self._table.columns], *map(list, self._table.itertuples())]
+
+    def to_text(self) -> str:
+        rows = self._rows()
+        first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
+        lines = [
+            "  ".join([row[0].ljust(first), *map(str.center, row[1:], others)]).rstrip()
+            for row in rows
+        ]
+        return "\n".join(
+            [*self._ruled(lines, "-" * (first + sum(others) + 2 * len(others))), self._note]
+        )
+
+    def to_html(self) -> str:
+        return self._repr_html_()
+
+    def to_latex(self) -> str:
+        lines = [" & ".join(map(_latex, row)) + r" \\" for row in self._rows()]
+        count = len(self._table.columns)
+        note = rf"\multicolumn{{{count + 1}}}{{l}}{{\footnotesize {_latex(self._note)}}} \\"
+        opening = rf"\begin{{tabular}}{{l{'c' * count}}}"
+        return "\n".join(
+            [opening, r"\hline", *self._ruled(lines, r"\hline"), note, r"\end{tabular}"]
+        )
+
+    def to_markdown(self) -> str:
+        header, *lines = (f"| {' | '.join(map(_markdown, row))} |" for row in self._rows())
+        rule = "|---|" + ":-:|" * len(self._table.columns)
+        return "\n".join([header, rule, *lines, "", _markdown(self._note)])
+
+    def _ruled(self, lines: list[str], rule: str) -> list[str]:
+        cut = len(lines) - self._statistics
+        return [lines[0], rule, *lines[1:cut], rule, *lines[cut:], rule]
+
+    def __repr__(self) -> str:
+        return self.to_text()
+
+    def _parts(self) -> Sequence[Part]:
+        return [self._table, self._note]

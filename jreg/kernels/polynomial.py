@@ -1,0 +1,173 @@
+"""Every nested polynomial degree at once, for a batch of curves, from one orthogonal basis each."""
+
+from typing import NamedTuple
+
+from jreg.kernels._namespace import Array, namespace, times, with_row
+from jreg.kernels.collinearity import condition_from_inverse
+from jreg.kernels.triangle import compress
+
+
+class Orthogonal(NamedTuple):
+    """Polynomials orthonormal under the weights, in u = (x - mean) / sd."""
+
+    basis: Array  # (..., degrees, rows), times the root of the weights
+    # u q[k] = below[k + 1] q[k + 1] + middle[k] q[k] + below[k] q[k - 1], and q[0] = 1 / below[0].
+    middle: Array
+    below: Array
+    mean: Array
+    sd: Array
+    supported: Array  # (..., degrees): whether the distinct values of x support each degree
+
+
+class Powers(NamedTuple):
+    """Triangular (..., degrees, degrees): the Vandermonde matrix is basisᵀ ``factor``."""
+
+    factor: Array
+    inverse: Array
+
+
+class Conditioning(NamedTuple):
+    cond_raw: Array
+    cond_standardized: Array
+    log_det_raw: Array  # of the triangle, so of √det(XᵀX)
+    log_det_standardized: Array
+    max_vif: Array
+
+
+def orthogonalize(x: Array, root_weights: Array, present: Array, max_degree: int) -> Orthogonal:
+    """Lanczos with reorthogonalisation. Rows that are not ``present`` are padding of weight zero."""
+    xp = namespace(x, root_weights)
+    count = present.sum(axis=-1, keepdims=True).astype(x.dtype)
+    mean = xp.where(present, x, 0).sum(axis=-1, keepdims=True) / count
+    centred = xp.where(present, x - mean, 0)
+    variance = (centred**2).sum(axis=-1, keepdims=True) / xp.maximum(count - 1, 1)
+    sd = xp.sqrt(xp.where(variance > 0, variance, 1))
+    u = centred / sd
+    floor = xp.finfo(x.dtype).eps * (500 + 16 * xp.abs(mean / sd))
+
+    basis = xp.zeros((*x.shape[:-1], max_degree + 1, x.shape[-1]), dtype=x.dtype)
+    vector, alive, middle, below, supported = root_weights, True, [], [], []
+    for degree in range(max_degree + 1):
+        length = (vector**2).sum(axis=-1, keepdims=True)
+        alive = alive & (length > (floor**2 if degree else 0))
+        length = xp.sqrt(xp.where(alive, length, 1))
+        unit = xp.where(alive, vector / length, 0)
+        basis = with_row(basis, degree, unit)
+        vector = u * unit
+        middle.append((vector * unit).sum(axis=-1, keepdims=True))
+        vector = vector - middle[-1] * unit - (length * basis[..., degree - 1, :] if degree else 0)
+        known = basis[..., : degree + 1, :]
+        vector = vector - times(times(known, vector[..., None]).mT, known)[..., 0, :]
+        below.append(length)
+        supported.append(alive)
+    middle, below, supported = (
+        xp.concatenate(each, axis=-1) for each in (middle, below, supported)
+    )
+    return Orthogonal(basis, middle, below, mean[..., 0], sd[..., 0], supported)
+
+
+def powers(orthogonal: Orthogonal) -> Powers:
+    """For raw x and for u, stacked on a new first axis.
+
+    Both triangles come from the recurrence, so each is accurate however ill conditioned the other.
+    """
+    xp = namespace(orthogonal.middle)
+    mean, sd = orthogonal.mean[..., None], orthogonal.sd[..., None]
+    middle = xp.stack([mean + sd * orthogonal.middle, orthogonal.middle])
+    below = xp.stack([sd * orthogonal.below, orthogonal.below])
+    degrees = middle.shape[-1]
+    first = xp.broadcast_to(xp.arange(degrees) == 0, middle.shape).astype(middle.dtype)
+    length = xp.broadcast_to(orthogonal.below[..., :1], middle.shape)
+
+    def raised(vector: Array) -> Array:
+        return xp.concatenate([xp.zeros_like(vector[..., :1]), vector[..., :-1]], axis=-1)
+
+    def lowered(vector: Array) -> Array:
+        return xp.concatenate([vector[..., 1:], xp.zeros_like(vector[..., :1])], axis=-1)
+
+    factor, inverse = [first * length], [0 * first, first / length]
+    for k in range(degrees - 1):
+        last = factor[-1]
+        factor.append(middle * last + below * raised(last) + lowered(below * last))
+        before, last = inverse[-2:]
+        following = raised(last) - middle[..., k, None] * last - below[..., k, None] * before
+        inverse.append(following / below[..., k + 1, None])
+    return Powers(xp.stack(factor, axis=-1), xp.stack(inverse[1:], axis=-1))
+
+
+def conditioning(factor: Array, inverse: Array, used: Array) -> Conditioning:
+    """From raw and standardized triangles on the first axis, over a leading block of ``used`` columns."""
+    xp = namespace(factor)
+    block = xp.broadcast_to(used[..., None] & used[..., None, :], factor.shape)
+    pivots = xp.where(block[..., 0, :], xp.abs(xp.linalg.diagonal(factor)), 1)
+    factor, inverse = xp.where(block, factor, 0), xp.where(block, inverse, 0)
+    condition, log_det = condition_from_inverse(factor, inverse), xp.log(pivots).sum(axis=-1)
+    vifs = (factor[1, ..., 1:, 1:] ** 2).sum(axis=-2) * (inverse[1, ..., 1:, :] ** 2).sum(axis=-1)
+    return Conditioning(*condition, *log_det, vifs.max(axis=-1, initial=1))
+
+
+def conditioning_by_degree(orthogonal: Orthogonal) -> Conditioning:
+    xp = namespace(orthogonal.middle)
+    degrees = orthogonal.middle.shape[-1]
+    factor, inverse = (
+        xp.broadcast_to(each[..., None, :, :], (*each.shape, degrees))
+        for each in powers(orthogonal)
+    )
+    return conditioning(factor, inverse, xp.tri(degrees, dtype=bool))
+
+
+def nested_rss(basis: Array, response: Array, rounding: Array) -> tuple[Array, Array]:
+    """Each degree's RSS, and the weighted response's coefficients.
+
+    An RSS within ``rounding`` is an exact fit.
+    """
+    xp = namespace(basis, response)
+    coef = times(basis, response[..., None])
+    residuals = response - times(coef.mT, basis)[..., 0, :]
+    parts = xp.concatenate(
+        [coef[..., 1:, 0] ** 2, (residuals**2).sum(axis=-1, keepdims=True)], axis=-1
+    )
+    rss = xp.cumsum(parts[..., ::-1], axis=-1)[..., ::-1]
+    return xp.where(rss > rounding[..., None], rss, 0), coef[..., 0]
+
+
+def centred_response(y: Array, root_weights: Array) -> tuple[Array, Array]:
+    """The weighted response less its mean, and the squared length of its rounding error."""
+    xp = namespace(y, root_weights)
+    weights = root_weights**2
+    total = xp.maximum(weights.sum(axis=-1, keepdims=True), xp.finfo(y.dtype).tiny)
+    response = root_weights * (y - (weights * y).sum(axis=-1, keepdims=True) / total)
+    size = 16 * (weights * y**2).sum(axis=-1) + 256 * (response**2).sum(axis=-1)
+    return response, xp.finfo(y.dtype).eps ** 2 * size
+
+
+def fold_errors(rows: Array) -> Array:
+    """Each degree's held-out squared error, from (..., folds, rows, degrees and the response).
+
+    A degree that a training fold cannot support predicts as the highest one that it can.
+    """
+    xp = namespace(rows)
+    folds, height, width = rows.shape[-3:]
+    parts = compress(rows) if height > width else rows
+    others = (xp.arange(folds)[:, None] + xp.arange(1, folds)[None]) % folds
+    training = parts[..., others, :, :].reshape(*parts.shape[:-2], -1, width)
+    training = xp.pad(
+        training, [(0, 0)] * (rows.ndim - 2) + [(0, max(0, width - training.shape[-2])), (0, 0)]
+    )
+    upper = compress(training)[..., :-1, :]
+    kept = xp.cumsum(xp.abs(xp.linalg.diagonal(upper)) < 1e-11, axis=-1) == 0
+    identity = xp.broadcast_to(xp.eye(width - 1, dtype=rows.dtype), upper[..., :-1].shape)
+    inverse = xp.linalg.inv(xp.where(kept[..., None, :], upper[..., :-1], identity))
+    steps = times(parts[..., :-1], inverse) * xp.where(kept, upper[..., -1], 0)[..., None, :]
+    return ((parts[..., -1:] - xp.cumsum(steps, axis=-1)) ** 2).sum(axis=(-3, -2))
+
+
+def leave_one_out_errors(basis: Array, coef: Array, response: Array) -> Array:
+    xp = namespace(basis)
+    residuals = response[..., None, :] - xp.cumsum(basis * coef[..., None], axis=-2)
+    room = 1 - xp.cumsum(basis**2, axis=-2)
+    free = room > 1e-12
+    errors = residuals / xp.where(free, room, 1)
+    # A row that alone supports a degree is predicted by the highest degree that the others do.
+    last = xp.maximum(xp.cumsum(free, axis=-2) - 1, 0)
+    return (xp.take_along_axis(errors, last, axis=-2) ** 2).sum(axis=-1)
