@@ -108,7 +108,7 @@ def test_summary(cars):
     lines = repr(jreg.lm("mpg ~ disp + hp + I(2 * hp)", cars).summary()).splitlines()
     assert "Coefficients: (1 not defined because of singularities)" in lines
     assert next(line for line in lines if line.startswith("Intercept")).endswith("***")
-    assert lines[-3] == "  (1 observations deleted due to missingness)"
+    assert lines[-3] == "  (1 observation deleted due to missingness)"
     assert " on 2 and 28 DF" in lines[-1]
 
 

@@ -19,10 +19,10 @@ from jreg.kernels import collinearity
 
 
 def vif(model: Any, data: Any = None, *, weights: Any = None) -> pd.DataFrame:
-    """Each term's variance inflation factor, from a fit, a formula and data, or a frame of predictors.
+    """Each term's VIF, from a fit, a formula and data, or a frame of predictors.
 
     For a term of several columns, ``vif`` is Fox and Monette's generalised VIF. ``adjusted`` is
-    vif^(1/(2 df)), the factor on a standard error. A term in an exact dependency has an infinite VIF.
+    vif^(1/(2 df)), the factor on a standard error. An exact dependency makes both infinite.
 
     >>> vif(pd.DataFrame({"a": [1, 2, 3, 4], "b": [1, 3, 2, 4]})).vif.round(4).tolist()
     [2.7778, 2.7778]
@@ -85,7 +85,7 @@ class Conditioning(Printable):
 
     @property
     def table(self) -> pd.DataFrame:
-        """A row per dimension: its condition index, and its share of each coefficient's variance."""
+        """By dimension: the condition index, and its share of each coefficient's variance."""
         return self._table.copy()
 
     def _parts(self) -> Sequence[Part]:

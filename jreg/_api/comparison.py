@@ -96,7 +96,7 @@ def compare(
 def regression_table(
     *fits: Fit, names: Sequence[str] | None = None, digits: int = 3
 ) -> RegressionTable:
-    """Set fits side by side. The result has ``to_text``, ``to_html``, ``to_latex`` and ``to_markdown``."""
+    """Set fits side by side. The result converts to text, HTML, LaTeX and Markdown."""
     models, digits = _read_fits(fits), whole_number("digits", digits, 0)
     names = [f"({place + 1})" for place in range(len(models))] if names is None else names
     if isinstance(names, str) or len(names) != len(models):
@@ -117,7 +117,8 @@ def regression_table(
         return figure(estimate) + "*" * sum(p < level for level in _STARS), f"({figure(std_error)})"
 
     tables = [fit.table for fit in models]
-    labels, rows = [], []
+    labels: list[str] = []
+    rows: list[tuple[str, ...]] = []
     for name in dict.fromkeys(name for table in tables for name in table.index):
         labels += [name, ""]
         rows += zip(*(cells(table, name) for table in tables), strict=True)
@@ -158,22 +159,22 @@ def _require_same_data(models: list[Fit]) -> None:
         other, pair = fit._estimates.design, f"{models[0].formula!r} and {fit.formula!r}"
         if not first.index.equals(other.index):
             raise InputError(
-                f"{pair} are fitted to different rows ({len(first.index):,} and {len(other.index):,}). "
-                "Fit both to the rows complete in every variable, for example after data.dropna()."
+                f"{pair} are fitted to different rows ({len(first.index):,} and "
+                f"{len(other.index):,}). Fit both to the rows complete in every variable, for "
+                f"example after data.dropna()."
             )
         if not np.array_equal(first.response, other.response):
             raise InputError(
                 f"{pair} have different responses, so their errors cannot be compared."
             )
-        weights = (1 if design.weights is None else design.weights for design in (first, other))
-        if np.not_equal(*weights).any():
+        if not np.array_equal(first.row_weights, other.row_weights):
             raise InputError(f"{pair} have different weights, so their errors cannot be compared.")
 
 
 def _is_nested(small: Estimates, big: Estimates) -> bool:
     """Whether the big model can reproduce a random member of the small one, and its offset."""
     design = big.design
-    weights = np.ones(len(design.response)) if design.weights is None else design.weights
+    weights = design.row_weights
     offsets = [0 if model.design.offset is None else model.design.offset for model in (small, big)]
     member = small.combination(np.random.default_rng(0).normal(size=small.rank))
     probes = np.stack([member, np.zeros_like(member) + offsets[0] - offsets[1]])

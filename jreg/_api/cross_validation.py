@@ -33,7 +33,8 @@ def cross_validate(
     parsed = [read(formula, data, True, weights, folds) for formula in formulas]
     if len(responses := {formula.response.name for formula, _ in parsed}) > 1:
         raise InputError(
-            f"The formulas have different responses, {sorted(responses)}, so their errors cannot be compared."
+            f"The formulas have different responses, {sorted(responses)}, so their errors cannot "
+            f"be compared."
         )
     designs = [bind(formula, table, weights, scope) for formula, table in parsed]
     common = np.logical_and.reduce([design.complete for design in designs])
@@ -49,8 +50,9 @@ def cross_validate(
 
 
 def held_out_summary(design: Design, folds: Folds) -> dict[str, float]:
-    rows, fold, errors = map(np.concatenate, zip(*_held_out_errors(design, folds), strict=True))
-    weights = np.ones(len(rows)) if design.weights is None else design.weights[rows]
+    parts: Any = zip(*_held_out_errors(design, folds), strict=True)
+    rows, fold, errors = (np.concatenate(part) for part in parts)
+    weights = design.row_weights[rows]
     rows, fold, errors, weights = (each[weights > 0] for each in (rows, fold, errors, weights))
     squares, counts = weights * errors**2, np.bincount(fold)
     means = np.bincount(fold, squares)[counts > 0] / counts[counts > 0]
@@ -68,11 +70,11 @@ def held_out_summary(design: Design, folds: Folds) -> dict[str, float]:
 def _held_out_errors(
     design: Design, folds: Folds
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Yield held-out rows, their folds and their errors. Every fold's fit comes from one reduction."""
+    """Yield held-out rows, their folds and their errors. One reduction fits every fold."""
     sample = reduce(design, folds)
     problem, triangle = Problem(sample, np.arange(sample.width)), sample.triangle
     if isinstance(folds, str):
-        weights = np.ones(len(design.response)) if design.weights is None else design.weights
+        weights = design.row_weights
         rows = np.flatnonzero(weights)
         yield rows, rows, problem.errors_left_out() * triangle.scale[-1] / np.sqrt(weights[rows])
         return

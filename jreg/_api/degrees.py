@@ -31,8 +31,9 @@ class Candidates:
         candidates = math.prod(degree + 1 for degree in max_degrees) if each else top + 1
         if top > MOST_DEGREE or columns > MOST_COLUMNS or candidates > MOST_CANDIDATES:
             raise TooLargeError(
-                f"max_degree={top} gives {candidates:,} candidates on {columns:,} columns; the limits are "
-                f"degree {MOST_DEGREE}, {MOST_CANDIDATES:,} candidates and {MOST_COLUMNS:,} columns. Lower it."
+                f"max_degree={top} gives {candidates:,} candidates on {columns:,} columns; the "
+                f"limits are degree {MOST_DEGREE}, {MOST_CANDIDATES:,} candidates and "
+                f"{MOST_COLUMNS:,} columns. Lower it."
             )
         if each:
             unit = np.eye(count, dtype=int)

@@ -15,9 +15,9 @@ from jreg.kernels import units
 from jreg.kernels.solve import fit, residuals
 from jreg.kernels.triangle import Triangle
 
-# Coefficients are refined when rounding may reach this share of one. Past so many entries,
-# refinement is slow, and the share is of the standard error if that is larger.
-_TOLERATED, _QUICKLY_REFINED = 1e-12, 10**6
+# Coefficients are refined when rounding may reach this share of one. Refinement costs ten times
+# the fit, so past so many entries, rounding must also reach a share of the standard error.
+_OF_COEFFICIENT, _OF_STD_ERROR, _QUICKLY_REFINED = 1e-12, 1e-8, 20_000
 
 
 def reduce(design: Design, folds: Folds | None = None) -> Sample:
@@ -115,6 +115,11 @@ class Estimates:
         """For the kept coefficients: root rootᵀ = (XᵀWX)⁻¹, in the coordinates of `whitened`."""
         return self._working_root if self.to_raw is None else self.to_raw.high @ self._working_root
 
+    @property
+    def std_errors(self) -> np.ndarray:
+        """Of the kept coefficients."""
+        return np.hypot.reduce(self.root, axis=1, initial=0) * np.sqrt(self.variance)
+
     @functools.cached_property
     def coef(self) -> np.ndarray:
         """The kept coefficients."""
@@ -124,10 +129,10 @@ class Estimates:
         coef = working
         if self.to_raw is not None:
             coef, bounds = self.to_raw.high @ working, np.abs(self.to_raw.high) @ bounds
-        scale = np.abs(coef)
+        tolerated = _OF_COEFFICIENT * np.abs(coef)
         if len(self.design.response) * len(coef) > _QUICKLY_REFINED:
-            scale = np.fmax(scale, np.sqrt(self.variance) * np.linalg.norm(self.root, axis=1))
-        if not (bounds > _TOLERATED * scale).any():
+            tolerated = np.fmax(tolerated, _OF_STD_ERROR * self.std_errors)
+        if not (bounds > tolerated).any():
             return coef
         with np.errstate(all="ignore"):
             refined = refine(working, self._working_root, self._precise_blocks)

@@ -14,7 +14,7 @@ from jreg._api import inference, influence, sums_of_squares
 from jreg._api.estimates import Estimates
 from jreg._api.statistics import fit_statistics
 from jreg._design.design import Design
-from jreg._report.page import Part, Printable, number, rows_used
+from jreg._report.page import Part, Printable, counted, number, rows_used
 from jreg._report.summary import Summary
 
 
@@ -121,16 +121,20 @@ class Fit(Printable):
         title = "Residuals" if weights is None else "Weighted residuals"
         if weights is not None:
             residuals = (residuals * np.sqrt(weights))[weights > 0]
+        dropped, tested = len(self.dropped_rows), self.rank - self._estimates.sample.intercept
         closing = [
-            f"Residual standard error: {self.sigma:.4g} on {self.df_resid} degrees of freedom",
-            f"  ({len(self.dropped_rows):,} observations deleted due to missingness)"
-            * bool(len(self.dropped_rows)),
-            f"Multiple R-squared: {self.r2:.4g}, Adjusted R-squared: {self.adj_r2:.4g}",
-            f"F-statistic: {self.f_statistic:.4g} on {self.rank - self._estimates.sample.intercept} and "
-            f"{self.df_resid} DF, p-value: {self.f_pvalue:.4g}" * (not np.isnan(self.f_statistic)),
+            f"Residual standard error: {self.sigma:.4g} on {self.df_resid} degrees of freedom"
         ]
+        if dropped:
+            closing.append(f"  ({counted(dropped, 'observation')} deleted due to missingness)")
+        closing.append(f"Multiple R-squared: {self.r2:.4g}, Adjusted R-squared: {self.adj_r2:.4g}")
+        if not np.isnan(self.f_statistic):
+            closing.append(
+                f"F-statistic: {self.f_statistic:.4g} on {tested} and {self.df_resid} DF, "
+                f"p-value: {self.f_pvalue:.4g}"
+            )
         quartiles = np.quantile(residuals, np.linspace(0, 1, 5)).tolist()
-        return Summary(self.formula, title, quartiles, self.table, list(filter(None, closing)))
+        return Summary(self.formula, title, quartiles, self.table, closing)
 
     @property
     def nobs(self) -> int:

@@ -20,17 +20,15 @@ def read_level(argument: str, level: Any) -> float:
     return float(level)
 
 
-def _std_errors(estimates: Estimates) -> np.ndarray:
-    lengths = np.hypot.reduce(estimates.root, axis=1, initial=0)
-    return estimates.with_aliased(lengths * np.sqrt(estimates.variance))
-
-
 def _t_quantile(estimates: Estimates, level: Any) -> float:
     return -special.stdtrit(estimates.df_resid, (1 - read_level("level", level)) / 2)
 
 
 def coefficient_table(estimates: Estimates) -> pd.DataFrame:
-    coef, std_error = estimates.with_aliased(estimates.coef), _std_errors(estimates)
+    coef, std_error = (
+        estimates.with_aliased(estimates.coef),
+        estimates.with_aliased(estimates.std_errors),
+    )
     # After an exact fit, a ratio to the standard error would be rounding noise over zero.
     t = coef / np.where(std_error > 0, std_error, np.nan)
     values = np.column_stack(
@@ -42,7 +40,7 @@ def coefficient_table(estimates: Estimates) -> pd.DataFrame:
 def confidence_intervals(estimates: Estimates, level: Any) -> pd.DataFrame:
     coef, half = (
         estimates.with_aliased(estimates.coef),
-        _t_quantile(estimates, level) * _std_errors(estimates),
+        _t_quantile(estimates, level) * estimates.with_aliased(estimates.std_errors),
     )
     return pd.DataFrame({"lower": coef - half, "upper": coef + half}, estimates.names)
 

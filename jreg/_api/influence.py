@@ -10,7 +10,7 @@ from jreg._engine.measure import LEAST_ROOM, Problem
 def _weighted(estimates: Estimates) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The rows of positive weight, their leverages and their weighted residuals."""
     design = estimates.design
-    weights = np.ones(len(design.response)) if design.weights is None else design.weights
+    weights = design.row_weights
     leverage, residuals = (
         weights * estimates.spread(design),
         np.sqrt(weights) * estimates.residuals(),

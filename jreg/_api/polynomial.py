@@ -41,7 +41,7 @@ def polynomial(
     Args:
         formula: The response and the numeric predictors, such as ``"y ~ x"``.
         data: A pandas, Polars or Arrow table.
-        max_degree: The highest degree. With degrees="each", it may be a list with one per predictor.
+        max_degree: The highest degree. With degrees="each", it may list one per predictor.
         criterion: As for `subsets`, or "backward" to drop the top power until it is significant.
         folds: As for `subsets`.
         by: A column's name, a list of them, or a label per row. Each group gets its own curve.
@@ -81,7 +81,7 @@ def polynomial(
     group, group_index = _groups(labels, design)
     row_folds = _folds(folds, seed, design, table, group if by is not None else None)
     y = design.response - (0 if design.offset is None else design.offset)
-    w = np.ones(len(y)) if design.weights is None else design.weights
+    w = design.row_weights
     with blas.single_threaded():
         figures = _fit(X, y, w, group, row_folds, candidates, progress)
     n, log_weights = np.bincount(group, w > 0), np.bincount(group, np.log(np.where(w > 0, w, 1)))
@@ -96,8 +96,8 @@ def polynomial(
     choice = choose(found, found.ranked & wanted, criterion_column(criterion), alpha)
     if (choice < 0).all():
         raise DataError(
-            f"No degree from {min_degree} to {max_degree} can be ranked on {design.nobs:,} complete rows. "
-            "A degree needs more distinct values than itself, and a row to spare."
+            f"No degree from {min_degree} to {max_degree} can be ranked on {design.nobs:,} "
+            f"complete rows. A degree needs more distinct values than itself, and a row to spare."
         )
     return Polynomial.of(
         criterion,
@@ -128,8 +128,9 @@ def _predictors(design: Design) -> np.ndarray:
             or variable.expression.power_of
         ):
             raise FormulaError(
-                f"polynomial builds the powers and products itself, so each term must be one numeric "
-                f"predictor; {term.name!r} is not. For a curve per level of a factor, use by=."
+                f"polynomial builds the powers and products itself, so each term must be one "
+                f"numeric predictor; {term.name!r} is not. For a curve per level of a factor, use "
+                f"by=."
             )
     return np.concatenate([variable.values for variable in variables])
 

@@ -100,7 +100,7 @@ class Polynomial(Printable):
     def fit(self, degree: Any = None, basis: str = "standardized", *, group: Any = None) -> Fit:
         """Fit a degree, by default the chosen one. Every basis gives the same fitted values.
 
-        "standardized" is powers of (x - mean) / sd, "raw" powers of x, and "orthogonal" R's ``poly``.
+        "standardized" is powers of (x - mean) / sd, and "orthogonal" is R's ``poly``.
         """
         if basis not in ("standardized", "raw", "orthogonal"):
             raise InputError(
@@ -128,7 +128,8 @@ class Polynomial(Printable):
         if place < 0 or not self._supported[member, place]:
             supported = index[self._supported[member]].tolist()
             raise InputError(
-                f"degree {degree!r} was not fitted, or the data cannot support it. The highest is {max(supported, default=None)}."
+                f"degree {degree!r} was not fitted, or the data cannot support it. The highest is "
+                f"{max(supported, default=None)}."
             )
         exponents = self._candidates.exponents[self._candidates.masks[place]]
         return Fit.of(surface(self._source, self._group == member, exponents[1:], basis))

@@ -108,7 +108,7 @@ class Ridge(Printable):
         return self._design.dropped_rows
 
     def predict(self, new: Any = None, penalty: float | None = None) -> pd.Series:
-        """Predict each row of ``new``, by default the fitted rows, at the chosen or a given penalty."""
+        """Predict ``new``, by default the fitted rows, at the chosen or a given penalty."""
         design = self._design if new is None else self._design.on_new(self._design.read_new(new))
         coef = self._standardized(self.penalty if penalty is None else penalty)[0]
         values = predict_rows(design, self._sample.triangle, slice(None), coef)
@@ -118,7 +118,8 @@ class Ridge(Printable):
         chosen = self._table.loc[self._table.cv.idxmin()]
         return [
             f"Ridge: {self._design.formula}",
-            f"Penalty {number(self.penalty)}, of {len(self._table)} tried: cv {number(chosen.cv)}, df {number(chosen.df)}, "
-            f"largest VIF {number(chosen.max_vif)}; {rows_used(self._sample.n, len(self.dropped_rows))}",
+            f"Penalty {number(self.penalty)}, of {len(self._table)} tried: cv "
+            f"{number(chosen.cv)}, df {number(chosen.df)}, largest VIF {number(chosen.max_vif)}; "
+            f"{rows_used(self._sample.n, len(self.dropped_rows))}",
             self.coef.to_frame(),
         ]

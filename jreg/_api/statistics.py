@@ -12,7 +12,7 @@ from jreg.kernels import criteria
 def fit_statistics(sample: Any, rss: Any, rank: Any) -> dict[str, Any]:
     """``rss`` is a share of the response's sum of squares, and ``rank`` counts the intercept.
 
-    ``sample`` is a `Sample`, or has its ``n``, ``log_weights``, ``total`` and ``intercept`` as arrays.
+    ``sample`` is a `Sample`, or has its n, log_weights, total and intercept as arrays.
     """
     n = sample.n
     r2 = np.where(sample.total > 0, np.where(rank == sample.intercept, 0, 1 - rss), np.nan)

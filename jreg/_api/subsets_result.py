@@ -123,7 +123,7 @@ def _tabulate(
     raw = found
     if design.basis:
         # The search ran on orthogonal polynomials, but collinearity is the raw powers'.
-        on_raw = Problem.of(reduce(replace(design, basis=None)), design.widths, masks.all(axis=0))
+        on_raw = Problem.of(reduce(replace(design, basis=None)), design.widths, masks.min(axis=0))
         raw = describe(on_raw, masks, progress, cv=False)
     columns = {
         "terms": design.formula.names(masks),

@@ -19,7 +19,8 @@ from jreg._compensated import Compensated
 from jreg._design.coding import CodedTerm, Variables
 from jreg._design.expression import Expression
 
-# For a variable that holds powers: the variable whose first column is their base, and which they are.
+# For a variable that holds powers: the variable whose first column is their base, and which they
+# are.
 _Powers = dict[Expression, tuple[Expression, Sequence[int]]]
 # A column, as its (base, power) and (variable, label) parts.
 _Key = frozenset[tuple[Expression, int | str]]
@@ -120,7 +121,7 @@ def choose_basis(
     intercept: bool,
     assured: Sequence[Iterable[int]] | None = None,
 ) -> Basis | None:
-    """Replace the powers of every base whose lower powers are in each model that has a higher one."""
+    """Replace the powers of each base whose lower powers always come with its higher ones."""
     powers = _find_powers(variables)
     while powers:
         keys, terms = [frozenset[Any]()] * intercept, [-1] * intercept
@@ -140,8 +141,8 @@ def choose_basis(
                     failing.add(base)
         if not failing:
             degrees = {base: 0 for base, _ in powers.values()}
-            for base, own in powers.values():
-                degrees[base] = max(degrees[base], *own)
+            for base, held in powers.values():
+                degrees[base] = max(degrees[base], *held)
             recurrences = {
                 base: Recurrence.of(variables[base].values[0], degree)
                 for base, degree in degrees.items()
@@ -165,7 +166,7 @@ def _find_powers(variables: Variables) -> _Powers:
 
 
 def _keys(term: CodedTerm, powers: _Powers) -> list[_Key]:
-    parts = [
+    parts: list[list[tuple[Expression, int | str]]] = [
         [(powers[name][0], power) for power in powers[name][1]]
         if name in powers
         else [(name, label) for label in labels]

@@ -53,6 +53,10 @@ class Design:
         return len(self.response) if self.weights is None else int(np.count_nonzero(self.weights))
 
     @property
+    def row_weights(self) -> np.ndarray:
+        return np.ones(len(self.response)) if self.weights is None else self.weights
+
+    @property
     def widths(self) -> np.ndarray:
         return np.array([len(term.columns) for term in self.coded], dtype=np.intp)
 
@@ -76,9 +80,9 @@ class Design:
 
     def precise_block(self, rows: slice) -> Compensated:
         """The intercept's column, if any, then `block` with its polynomials unrounded."""
-        block = self.block(rows)
+        plain = self.block(rows)
         block = Compensated.of(
-            np.vstack([np.ones((int(self.formula.intercept), block.shape[1])), block])
+            np.vstack([np.ones((int(self.formula.intercept), plain.shape[1])), plain])
         )
         if self.basis:
             bases = {base: self.variables[base].values[:, rows] for base in self.basis.recurrences}

@@ -1,4 +1,4 @@
-"""Recover the digits that rounding cost a fit, by iterative refinement in compensated arithmetic."""
+"""Recover the digits that rounding cost a fit, by refinement in compensated arithmetic."""
 
 from collections.abc import Callable, Iterable
 

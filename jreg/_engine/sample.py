@@ -88,7 +88,7 @@ class Sample:
 
     @functools.cached_property
     def uncentred(self) -> np.ndarray:
-        """Few rows with the weighted cross-products of the intercept, if any, and the predictors."""
+        """Few rows with the weighted cross-products of any intercept and the predictors."""
         triangle = self.triangle
         rows = (triangle.rows * triangle.scale)[:, :-1]
         if not self.intercept:
@@ -185,7 +185,7 @@ def reduce_rows(
 
 
 def _factor(prepared: Callable[[Any], np.ndarray], blocks: Sequence[Any]) -> np.ndarray:
-    """Reduce many blocks by cross-products, several times quicker than QR, if they lose few digits."""
+    """Reduce many blocks by cross-products, which beat QR, if they lose few digits."""
 
     def products(rows: Any) -> np.ndarray:
         block = prepared(rows)

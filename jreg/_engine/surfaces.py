@@ -19,7 +19,7 @@ def fit_surfaces(
     masks: np.ndarray,
     progress: bool | None,
 ) -> Figures:
-    """``X`` is (predictors, rows). Each candidate marks rows of ``exponents``, which start with 0."""
+    """``X`` is (predictors, rows). Each mask marks rows of ``exponents``, the first being 0."""
     predictors, n = X.shape
     every = np.ones(X.shape, dtype=bool)
     orthogonal = polynomial.orthogonalize(X, every * 1.0, every, int(exponents.max()))

@@ -35,7 +35,7 @@ class Conditioning(NamedTuple):
 
 
 def orthogonalize(x: Array, root_weights: Array, present: Array, max_degree: int) -> Orthogonal:
-    """Lanczos with reorthogonalisation. Rows that are not ``present`` are padding of weight zero."""
+    """Lanczos with reorthogonalisation. Rows not ``present`` are padding, of weight zero."""
     xp = namespace(x, root_weights)
     count = present.sum(axis=-1, keepdims=True).astype(x.dtype)
     mean = xp.where(present, x, 0).sum(axis=-1, keepdims=True) / count
@@ -96,14 +96,16 @@ def powers(orthogonal: Orthogonal) -> Powers:
 
 
 def conditioning(factor: Array, inverse: Array, used: Array) -> Conditioning:
-    """From raw and standardized triangles on the first axis, over a leading block of ``used`` columns."""
+    """From raw and standardized triangles on the first axis, and the leading columns ``used``."""
     xp = namespace(factor)
     block = xp.broadcast_to(used[..., None] & used[..., None, :], factor.shape)
     pivots = xp.where(block[..., 0, :], xp.abs(xp.linalg.diagonal(factor)), 1)
     factor, inverse = xp.where(block, factor, 0), xp.where(block, inverse, 0)
     condition, log_det = condition_from_inverse(factor, inverse), xp.log(pivots).sum(axis=-1)
     vifs = (factor[1, ..., 1:, 1:] ** 2).sum(axis=-2) * (inverse[1, ..., 1:, :] ** 2).sum(axis=-1)
-    return Conditioning(*condition, *log_det, vifs.max(axis=-1, initial=1))
+    return Conditioning(
+        condition[0], condition[1], log_det[0], log_det[1], vifs.max(axis=-1, initial=1)
+    )
 
 
 def conditioning_by_degree(orthogonal: Orthogonal) -> Conditioning:

@@ -197,7 +197,8 @@ def fit_degrees(x: Array, y: Array, max_degree: int) -> DegreeFits:
     """
     if np.ndim(x) != 1 or max_degree < 0:
         raise InputError(
-            f"x must have shape (n,) and max_degree be 0 or more; found {np.shape(x)} and {max_degree}."
+            f"x must have shape (n,) and max_degree be 0 or more; found {np.shape(x)} and "
+            f"{max_degree}."
         )
     xp = namespace(x, y)
     x, y = _columns(xp.asarray(x)[:, None], y).T
