@@ -4,7 +4,7 @@ import re
 import statistics
 from pathlib import Path
 
-from benchmarks import enumeration, fitting, pruning
+from benchmarks import enumeration, fitting, pruning, simulation
 from benchmarks.case import timed
 
 GROUPS = {
@@ -14,6 +14,7 @@ GROUPS = {
     "pruning-beyond": pruning.BEYOND,
     "stepwise": pruning.STEPWISE,
     "fitting": fitting.CASES,
+    "simulation": simulation.CASES,
 }
 
 
@@ -38,6 +39,8 @@ def measure(group, position):
         "first": first,
         "warm": warm,
         "memory": memory,
-        "models": result.n_models if getattr(result, "method", None) == "enumerate" else None,
+        "models": getattr(result, "n_models", None)
+        if getattr(result, "method", "") != "bound"
+        else None,
         "peers": case.peer(frame, result),
     }

@@ -1,6 +1,8 @@
 """Least squares on JAX: R's numbers, for a billion models a second."""
 
 from jreg import kernels
+from jreg._api.average import Average, average
+from jreg._api.bootstrap import Bootstrap, bootstrap
 from jreg._api.collinearity import Conditioning, conditioning, vif
 from jreg._api.comparison import anova, compare, regression_table
 from jreg._api.cross_validation import cross_validate
@@ -9,12 +11,15 @@ from jreg._api.lm import lm
 from jreg._api.polynomial import polynomial
 from jreg._api.polynomial_result import Polynomial
 from jreg._api.ridge import Ridge, ridge
+from jreg._api.simulate import Simulation, simulate
 from jreg._api.stepwise import Stepwise, stepwise
 from jreg._api.subsets import subsets
 from jreg._api.subsets_result import Subsets
 from jreg.errors import DataError, FormulaError, InputError, JregError, TooLargeError
 
 __all__ = [
+    "Average",
+    "Bootstrap",
     "Conditioning",
     "DataError",
     "Fit",
@@ -23,10 +28,13 @@ __all__ = [
     "JregError",
     "Polynomial",
     "Ridge",
+    "Simulation",
     "Stepwise",
     "Subsets",
     "TooLargeError",
     "anova",
+    "average",
+    "bootstrap",
     "compare",
     "conditioning",
     "cross_validate",
@@ -35,6 +43,7 @@ __all__ = [
     "polynomial",
     "regression_table",
     "ridge",
+    "simulate",
     "stepwise",
     "subsets",
     "vif",

@@ -10,7 +10,7 @@ from scipy.linalg import solve_triangular
 
 from jreg._api.estimates import Estimates
 from jreg._api.fit import Fit
-from jreg._design.design import bind, caller_scope, read
+from jreg._design.design import bind, caller_scope, placeholder_response, read
 from jreg._design.expression import quote
 from jreg._design.frame import Table
 from jreg._report.page import Part, Printable, number
@@ -104,13 +104,12 @@ def _estimates(model: Any, data: Any, weights: Any, scope: Mapping[str, Any]) ->
         if data is not None or weights is not None:
             raise InputError("A fit has its own data and weights; pass the fit alone.")
         return model._estimates
-    if data is None and not isinstance(model, str):
-        data = np.zeros(len(model))
-        data = pd.Series(data, model.index) if isinstance(model, pd.DataFrame | pd.Series) else data
-    elif isinstance(model, str) and model.lstrip().startswith("~"):
+    if isinstance(model, str) and model.lstrip().startswith("~"):
         # No figure here depends on the response, so any will do.
         table = Table(data)
         name = table.unused_name("y")
         model, data = quote(name) + model, table.frame.assign(**{name: 0.0})
-    formula, table = read(model, data, True, weights)
+    formula, table = read(
+        model, placeholder_response(model) if data is None else data, True, weights
+    )
     return Estimates.of(bind(formula, table, weights, scope))

@@ -19,14 +19,14 @@ def whole_number(argument: str, value: Any, least: int) -> int:
     return int(value)
 
 
-def _several(given: Any) -> list[Any]:
+def several(given: Any) -> list[Any]:
     if given is None:
         return []
     return [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
 
 
 def _find(formula: Formula, argument: str, names: Any) -> set[int]:
-    return {formula.find(argument, name) for name in _several(names)}
+    return {formula.find(argument, name) for name in several(names)}
 
 
 def _names(formula: Formula, terms: set[int]) -> str:
@@ -62,7 +62,7 @@ class Constraints:
         self.formula = formula.keeping(kept)
 
         groups = []
-        for names in _several(exclusive):
+        for names in several(exclusive):
             if isinstance(names, str):
                 raise InputError(
                     "exclusive takes groups of terms, such as [['x', 'log(x)']]; "
@@ -109,7 +109,7 @@ class Constraints:
         The user chose these models, so the hierarchy removes none, and a term stays even if a
         higher one spans it. The space is narrowed to what they have in common.
         """
-        lists = _several(candidates)
+        lists = several(candidates)
         if not lists or any(isinstance(names, str) for names in lists):
             raise InputError(
                 "candidates takes a list of models, each a list of terms, such as "

@@ -3,8 +3,10 @@
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from jreg._compensated import Compensated
 from jreg._design.design import Design
@@ -20,9 +22,13 @@ from jreg.kernels.triangle import Triangle
 _OF_COEFFICIENT, _OF_STD_ERROR, _QUICKLY_REFINED = 1e-12, 1e-8, 20_000
 
 
-def reduce(design: Design, folds: Folds | None = None) -> Sample:
-    rows, intercept = len(design.response), design.formula.intercept
-    return reduce_rows(design.block, design.weights, rows, intercept, folds)
+def reduce(design: Design, folds: Folds | None = None, rows: np.ndarray | None = None) -> Sample:
+    """Reduce the design, or these of its rows, which may repeat."""
+    intercept = design.formula.intercept
+    if rows is None:
+        return reduce_rows(design.block, design.weights, len(design.response), intercept, folds)
+    weights = None if design.weights is None else design.weights[rows]
+    return reduce_rows(lambda part: design.block(rows[part]), weights, len(rows), intercept, folds)
 
 
 def _standardized(
@@ -41,6 +47,14 @@ def predict_rows(
     values = np.concatenate([coef @ block[:-1] for block in _standardized(design, triangle, used)])
     values = values * triangle.scale[-1] + triangle.centre[-1] + triangle.shift[-1]
     return values + (0 if design.offset is None else design.offset)
+
+
+def predict_labelled(design: Design, new: Any, triangle: Triangle, coef: np.ndarray) -> pd.Series:
+    """From standardized coefficients on every column, for new rows or else the design's own."""
+    design = design if new is None else design.on_new(design.read_new(new))
+    return design.labelled(
+        predict_rows(design, triangle, slice(None), coef), "fit", new is not None
+    )
 
 
 @dataclass(frozen=True)

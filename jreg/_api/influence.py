@@ -46,6 +46,4 @@ def press(estimates: Estimates) -> float:
         return np.nan
     # A row that decides its own fit needs the refit that leave-one-out makes for it.
     sample = reduce(estimates.design, "loo")
-    return float(
-        (Problem(sample, np.arange(sample.width)).errors_left_out() ** 2).sum() * sample.total
-    )
+    return float((Problem.by_column(sample).errors_left_out() ** 2).sum() * sample.total)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jreg._api.estimates import predict_rows, reduce
+from jreg._api.estimates import predict_labelled, reduce
 from jreg._design.design import Design, bind, caller_scope, read
 from jreg._design.folds import DEFAULT_FOLDS, read_folds
 from jreg._engine.ridge import Spectrum, default_penalties, ridge_path
@@ -109,10 +109,8 @@ class Ridge(Printable):
 
     def predict(self, new: Any = None, penalty: float | None = None) -> pd.Series:
         """Predict ``new``, by default the fitted rows, at the chosen or a given penalty."""
-        design = self._design if new is None else self._design.on_new(self._design.read_new(new))
         coef = self._standardized(self.penalty if penalty is None else penalty)[0]
-        values = predict_rows(design, self._sample.triangle, slice(None), coef)
-        return design.labelled(values, "fit", new is not None)
+        return predict_labelled(self._design, new, self._sample.triangle, coef)
 
     def _parts(self) -> Sequence[Part]:
         chosen = self._table.loc[self._table.cv.idxmin()]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from jreg._design.design import Design
+from jreg._engine.best import Best
 from jreg._engine.ranking import full_variance
 from jreg._engine.sample import Sample
 from jreg._engine.space import Space
@@ -23,6 +24,20 @@ MOST_FITS = 2**45
 MOST_BOUNDED_TERMS = 128
 # A fit costs this many times more under CV.
 _CV_COST = 4
+# The same for an averaged model, and for one that the walk reaches, per squared term.
+_AVERAGED_COST, _WALKED_COST = 8, 4
+CV_HAS_NO_BOUND = (
+    "Cross-validation has no bound that would prune so large a search. Cross-validate the best few "
+    "hundred by AIC instead: shortlist = jreg.subsets(formula, data, 'aic', top=300), then "
+    "jreg.subsets(formula, data, 'cv', candidates=shortlist.table.terms)."
+)
+
+
+def check_max_vif(max_vif: Any) -> None:
+    if max_vif is not None and not (isinstance(max_vif, Real) and float(max_vif) >= 1):
+        raise InputError(
+            f"max_vif must be a number, 1 or more, as every VIF is; found {max_vif!r}."
+        )
 
 
 def check_criterion(criterion: Any, *others: str) -> None:
@@ -99,3 +114,40 @@ def check_rankable(sample: Sample, criterion: str | float, design: Design) -> No
             "criterion='cp' needs the full model's error variance, but that model fits the "
             f"{counted(sample.n, 'row')} exactly. Use another criterion, such as 'aicc' or 'cv'."
         )
+
+
+def obstacle_to_bound(criterion: str | float, method: str, design: Design, space: Space) -> str:
+    """Why branch and bound cannot be left to finish this search, if it cannot."""
+    if criterion == "cv":
+        return CV_HAS_NO_BOUND
+    if method == "enumerate":
+        return "method='auto' can use branch and bound instead."
+    if design.widths.sum() + design.formula.intercept >= design.nobs:
+        return "Branch and bound needs more rows than the largest model has coefficients."
+    if (~space.included).sum() > MOST_BOUNDED_TERMS:
+        return f"Past {MOST_BOUNDED_TERMS} terms, branch and bound needs a time_limit."
+    return ""
+
+
+def require_a_model(masks: np.ndarray, best: Best, models: int) -> None:
+    if not len(masks):
+        raise InputError(
+            f"None of the {counted(models, 'model')} can be ranked: each has a term that adds "
+            "no rank, leaves no residual degree of freedom"
+            + (f" or has a VIF above max_vif={best.max_vif:g}" if best.max_vif else "")
+            + ". Relax include, min_size or max_vif."
+        )
+
+
+def count_averaged(space: Space, max_vif: float | None) -> list[int]:
+    """Count the models of each size, and refuse an average that would not finish."""
+    counts = count_models(space, 0, True, "")
+    # Under a cap on VIFs or a tight size limit, each model is reached by the walk.
+    walked = max_vif is not None or cost_per_model(space) > 1
+    most = MOST_FITS // (_WALKED_COST * len(space) ** 2 if walked else _AVERAGED_COST)
+    if sum(counts) > most:
+        raise TooLargeError(
+            f"This average has {counted(sum(counts), 'model')}; the limit for it is {most:,}, "
+            f"several hours' work. Lower max_size, or settle terms with include or exclude."
+        )
+    return counts

@@ -11,15 +11,15 @@ from jreg._api import search_limits
 from jreg._api.constraints import Constraints
 from jreg._api.estimates import reduce
 from jreg._api.fit import Fit
+from jreg._api.search import Search
 from jreg._api.statistics import criteria_columns, criterion_column, criterion_name
-from jreg._design.design import Design, bind, caller_scope, read
+from jreg._design.design import Design, caller_scope, read
 from jreg._design.folds import DEFAULT_FOLDS, read_folds
 from jreg._engine import blas
 from jreg._engine.measure import Problem
-from jreg._engine.ranking import Ranking
-from jreg._engine.stepping import Step, step_path
+from jreg._engine.stepping import Step
 from jreg._report.page import Part, Printable, counted, rows_used
-from jreg.errors import DataError, InputError
+from jreg.errors import InputError
 
 
 def stepwise(
@@ -62,24 +62,13 @@ def stepwise(
         raise InputError(f"direction must be 'both', 'forward' or 'backward'; found {direction!r}.")
     parsed, table = read(formula, data, intercept, weights, folds)
     constraints = Constraints(parsed, include, exclude, 0, None, True, (), lower_powers)
-    design = bind(constraints.formula, table, weights, caller_scope(), constraints.assured())
+    search = Search.of(constraints, table, weights, caller_scope(), None)
+    design = search.design
     row_folds = read_folds(folds, seed, design, table) if criterion == "cv" else None
-    space = search_limits.leaving_a_residual(
-        constraints.space, design.nobs, design.formula.intercept
-    )
 
     with blas.single_threaded():
-        sample = reduce(design, row_folds)
-        problem = Problem.of(sample, design.widths, space.included)
-        search_limits.check_rankable(problem.sample, criterion, design)
-        ranking = Ranking.of(criterion, problem.sample)
-        start = space.included | (direction != "forward")
-        if problem.sample.kept[start[problem.term_of]].sum() > ranking.max_rank:
-            raise DataError(
-                f"The starting model has as many coefficients as the {design.nobs:,} rows, "
-                "so it fits anything. Use direction='forward', with fewer terms in include."
-            )
-        path = step_path(problem, space, ranking, direction)
+        problem = search.problem(reduce(design, row_folds), criterion)
+        path = search.steps(problem, criterion, direction)
         steps = _tabulate(problem, design, path, criterion)
     return Stepwise(direction, criterion, steps, design.keeping(np.flatnonzero(path[-1].mask)))
 

@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Iterable
-from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -12,22 +11,13 @@ import numpy as np
 from jreg._api import search_limits
 from jreg._api.constraints import Constraints, whole_number
 from jreg._api.estimates import reduce
+from jreg._api.search import Search
 from jreg._api.subsets_result import Subsets
-from jreg._design.design import Design, bind, caller_scope, read
+from jreg._design.design import caller_scope, read
 from jreg._design.folds import DEFAULT_FOLDS, fold_count, read_folds
 from jreg._engine import blas, strategy
-from jreg._engine.best import Best
 from jreg._engine.listed import score_candidates
-from jreg._engine.measure import Problem
-from jreg._engine.ranking import Ranking
-from jreg._engine.space import Space
 from jreg.errors import InputError
-
-_CV_HAS_NO_BOUND = (
-    "Cross-validation has no bound that would prune so large a search. Cross-validate the best few "
-    "hundred by AIC instead: shortlist = jreg.subsets(formula, data, 'aic', top=300), then "
-    "jreg.subsets(formula, data, 'cv', candidates=shortlist.table.terms)."
-)
 
 
 def subsets(
@@ -82,35 +72,24 @@ def subsets(
     >>> subsets(X, X[:, 1] - X[:, 4] + rng.normal(size=100), criterion=10).table.terms[0]
     ('x2', 'x5')
     """
-    _check_options(criterion, top, max_vif, method, time_limit, candidates)
+    _check_options(criterion, top, method, time_limit, candidates)
     deadline = time.monotonic() + (math.inf if time_limit is None else time_limit)
     parsed, table = read(formula, data, intercept, weights, folds)
     constraints = Constraints(parsed, include, exclude, min_size, max_size, hierarchy, exclusive)
     listed = None if candidates is None else constraints.read_candidates(candidates)
-    design = bind(constraints.formula, table, weights, caller_scope(), constraints.assured())
-    if max_vif is not None:
-        design = replace(design, basis=None)  # the cap is on the raw powers
+    search = Search.of(constraints, table, weights, caller_scope(), max_vif)
+    design = search.design
     row_folds = read_folds(folds, seed, design, table)
-
-    space = search_limits.leaving_a_residual(
-        constraints.space, design.nobs, design.formula.intercept
-    )
     if listed is None:
-        cv_folds = fold_count(row_folds, design.nobs) if criterion == "cv" else 0
-        obstacle = _obstacle_to_bound(criterion, method, design, space)
-        counts = search_limits.count_models(
-            space, cv_folds, time_limit is not None or not obstacle, obstacle
+        counts = search.count(
+            criterion, fold_count(row_folds, design.nobs), method, time_limit is not None
         )
     else:
         counts = np.bincount(listed[0].sum(axis=1)).tolist()
     search_limits.check_rows(counts, top, per_size)
 
     with blas.single_threaded():
-        sample = reduce(design, row_folds)
-        problem = Problem.of(sample, design.widths, space.included)
-        search_limits.check_rankable(problem.sample, criterion, design)
-        ranking = Ranking.of(criterion, problem.sample)
-        best = Best(problem, space, counts, ranking, top, per_size, max_vif)
+        best = search.start(reduce(design, row_folds), criterion, counts, top, per_size)
         if listed is None:
             method = strategy.search(best, sum(counts), method, progress, deadline)
         else:
@@ -120,37 +99,16 @@ def subsets(
         return Subsets.of(best, design, criterion, sum(counts), method, progress and None)
 
 
-def _obstacle_to_bound(criterion: str | float, method: str, design: Design, space: Space) -> str:
-    """Why branch and bound cannot be left to finish this search, if it cannot."""
-    if criterion == "cv":
-        return _CV_HAS_NO_BOUND
-    if method == "enumerate":
-        return "method='auto' can use branch and bound instead."
-    if design.widths.sum() + design.formula.intercept >= design.nobs:
-        return "Branch and bound needs more rows than the largest model has coefficients."
-    if (~space.included).sum() > search_limits.MOST_BOUNDED_TERMS:
-        return (
-            f"Past {search_limits.MOST_BOUNDED_TERMS} terms, branch and bound needs a time_limit."
-        )
-    return ""
-
-
-def _check_options(
-    criterion: Any, top: Any, max_vif: Any, method: Any, time_limit: Any, candidates: Any
-) -> None:
+def _check_options(criterion: Any, top: Any, method: Any, time_limit: Any, candidates: Any) -> None:
     search_limits.check_criterion(criterion)
     if top is not None:
         whole_number("top", top, 1)
-    if max_vif is not None and not (isinstance(max_vif, Real) and float(max_vif) >= 1):
-        raise InputError(
-            f"max_vif must be a number, 1 or more, as every VIF is; found {max_vif!r}."
-        )
     if time_limit is not None and not (isinstance(time_limit, Real) and float(time_limit) > 0):
         raise InputError(f"time_limit must be a positive number of seconds; found {time_limit!r}.")
     if method not in ("auto", "enumerate", "bound"):
         raise InputError(f"method must be 'auto', 'enumerate' or 'bound'; found {method!r}.")
     if method == "bound" and criterion == "cv":
-        raise InputError(f"method='bound' cannot rank by 'cv'. {_CV_HAS_NO_BOUND}")
+        raise InputError(f"method='bound' cannot rank by 'cv'. {search_limits.CV_HAS_NO_BOUND}")
     if method == "bound" and (top is None or candidates is not None):
         raise InputError(
             "top=None and candidates score every model, which leaves nothing for method='bound' "

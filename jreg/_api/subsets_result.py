@@ -9,6 +9,7 @@ import pandas as pd
 
 from jreg._api.estimates import reduce
 from jreg._api.fit import Fit
+from jreg._api.search_limits import require_a_model
 from jreg._api.statistics import criteria_columns, criterion_column, criterion_name, distances
 from jreg._design.design import Design
 from jreg._engine.best import Best
@@ -50,13 +51,7 @@ class Subsets(Printable):
         exact = not len(best.threats()[0])
         if not len(masks) and not exact:
             raise InputError("time_limit passed before any admissible model was found. Raise it.")
-        if not len(masks):
-            raise InputError(
-                f"None of the {counted(models, 'model')} can be ranked: each has a term that adds "
-                "no rank, leaves no residual degree of freedom"
-                + (f" or has a VIF above max_vif={best.max_vif:g}" if best.max_vif else "")
-                + ". Relax include, min_size or max_vif."
-            )
+        require_a_model(masks, best, models)
         table = _tabulate(best.problem, design, masks, criterion, winner, progress)
         gap = 0.0 if exact else _gap(best, table, criterion)
         return cls(criterion, models, method, exact, gap, "cpu", table, masks, winner, design)

@@ -219,6 +219,13 @@ def bind(
     )
 
 
+def placeholder_response(X: Any) -> Any:
+    """A y for reading predictors alone."""
+    if isinstance(X, str):
+        return None
+    return pd.Series(0.0, X.index) if isinstance(X, pd.DataFrame | pd.Series) else np.zeros(len(X))
+
+
 def _from_arrays(X: Any, y: Any) -> tuple[str, pd.DataFrame]:
     if isinstance(y, str):
         raise InputError("The formula comes first and the data second: (formula, data).")

@@ -36,7 +36,7 @@ def _read(folds: Any, seed: Any, design: Design, table: Table) -> Folds:
     if isinstance(folds, str) and folds == "loo":
         return "loo"
     if isinstance(folds, Integral):
-        labels = _shuffled(int(folds), seed, rows)
+        labels = shuffled(int(folds), seed, rows)
     elif hasattr(folds, "get_n_splits"):
         splits = _split(folds, design)
         held_out = np.concatenate([test for _, test in splits])
@@ -56,7 +56,14 @@ def fold_count(folds: Folds, rows: int) -> int:
     return len(folds) if isinstance(folds, list) else int(folds.max()) + 1
 
 
-def _shuffled(count: int, seed: Any, rows: int) -> np.ndarray:
+def held_out_rows(folds: Folds, rows: int) -> list[np.ndarray]:
+    if isinstance(folds, list):
+        return [test for _, test in folds]
+    labels = np.arange(rows) if isinstance(folds, str) else folds
+    return np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
+
+
+def shuffled(count: int, seed: Any, rows: int) -> np.ndarray:
     # The default must suit any data; with fewer rows than that, it leaves one out.
     if not 2 <= count <= max(rows, DEFAULT_FOLDS):
         raise InputError(f"folds must be between 2 and the {rows:,} rows; found {count}.")

@@ -60,6 +60,10 @@ class Best:
         limits = self.limits
         return limits[np.minimum(size, len(limits) - 1), np.minimum(rank, limits.shape[1] - 1)]
 
+    @property
+    def least_key(self) -> float:
+        return float(self.ranking.key(self._kept.error, self._kept.rank).min())
+
     def loosest_limit(self, size: np.ndarray, rank: np.ndarray) -> np.ndarray:
         """The largest limit at these sizes and ranks or above."""
         falling = np.maximum.accumulate(np.maximum.accumulate(self.limits[::-1, ::-1]), axis=1)

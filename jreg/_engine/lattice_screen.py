@@ -7,32 +7,24 @@ import numpy as np
 
 from jreg._engine import compiled
 from jreg._engine.best import Best
-from jreg._engine.products import Products, cross_products, diagonal
+from jreg._engine.products import Products, cross_products, diagonal, isolate, poison
 from jreg._engine.tree import Nodes, Tree
 from jreg.kernels import crossproducts, lattice
 
 # The compiled kernels' buffers, which hold tens of milliseconds of work.
 _NODES, _CV_NODES, _CV_FOLDS = 1024, 32, 16
 _NUMPY_MODELS = 2**16
-_POISON = 1e50
 
 
 def shape_for(widths: np.ndarray, cross_validated: bool, jit: bool) -> lattice.Shape:
     """Take as many of the last terms as keep the lanes in the cache and compilation short."""
-    left = widths.tolist()
-
-    def last(terms: int, columns: int) -> tuple[int, ...]:
-        chosen: list[int] = []
-        while left and len(chosen) < terms and sum(chosen) + left[-1] <= columns:
-            chosen.insert(0, left.pop())
-        return tuple(chosen)
-
+    fitting = functools.partial(lattice.Shape.fitting, widths.tolist())
     if not jit:
-        unrolled = last(3, 3)
-        return lattice.Shape(last(5, 16), (), unrolled)
-    unrolled = last(5, 6) if cross_validated else last(7, 11)
-    flagged = () if cross_validated else last(4, 11 - sum(unrolled))
-    return lattice.Shape(last(9 - len(flagged), 36), flagged, unrolled)
+        return fitting((3, 3), (0, 0), (5, 16))
+    if cross_validated:
+        return fitting((5, 6), (0, 0), (9, 36))
+    flagged = (4, 11 - sum(fitting((7, 11), (0, 0), (0, 0)).unrolled))
+    return fitting((7, 11), flagged, (9 - len(fitting((7, 11), flagged, (0, 0)).flagged), 36))
 
 
 class LatticeScreen:
@@ -50,13 +42,12 @@ class LatticeScreen:
             self.capacity = max(1, self._folds_at_once // tree.folds)
         # Taking fewer columns than all can only improve on the root's conditioning.
         self.root_bound = np.inf if tree.leave_one_out else tree.inflation[self.level :].sum()
-        self._sizes = np.arange(self.terms + 1)[:, None]
-        self._ranks = self._sizes + np.arange(shape.extras)
 
     def slack(self, nodes: Nodes) -> np.ndarray:
         """Positive if no model below a node can matter; otherwise, lower is more promising."""
-        size, rank = nodes.size[:, None, None], nodes.rank[:, None, None]
-        limits = self.best.limit(size + self._sizes, rank + self._ranks).reshape(nodes.number, -1)
+        limits = self.best.limit(*self.shape.reach(nodes.size, nodes.rank)).reshape(
+            nodes.number, -1
+        )
         if np.isposinf(limits).any(axis=1).all():
             return np.full(nodes.number, -np.inf)
         if self.cross_validated:
@@ -79,15 +70,15 @@ class LatticeScreen:
         """Yield the kernel's cross-products, each fold's margin, and whether it is unusable."""
         rescale = bool(np.isinf(self.root_bound))
         barred = np.repeat(nodes.barred[:, self.level :], self.shape.widths, axis=1)
-        node, column = np.nonzero(barred)
-        last = (column == len(self.columns) - 1)[:, None]
+        poisoned = barred.copy()
+        # The last pivot must stay positive, so that column is left as one that changes nothing.
+        poisoned[:, -1] = False
         for products in cross_products(
             self.tree, nodes, self.columns, self._folds_at_once, rescale
         ):
             gram, held = products.gram, products.held
             for matrix in products.state:
-                matrix[node, :, column] = matrix[node, :, :, column] = 0
-                matrix[node, :, column, column] = 1
+                isolate(matrix, barred)
             bound = np.full(gram.shape[:2], self.root_bound)
             if rescale:
                 with np.errstate(all="ignore"):
@@ -100,10 +91,7 @@ class LatticeScreen:
             if held is not None:
                 held[unusable] = 0
                 traces = diagonal(held)[..., :-1].sum(axis=-1), held[..., -1, -1]
-            # Taking a barred column now adds a vast error, at no cost to the kernel. The last
-            # pivot must stay positive, so that column is left as one that changes nothing.
-            gram[node, :, column, column] = np.where(last, 1, -1)
-            gram[node, :, column, -1] = np.where(last, 0, _POISON)
+            poison(gram, poisoned)
             yield products, crossproducts.margin(bound, products.response, traces), unusable
 
     def _least_slack(self, gram: np.ndarray, limits: np.ndarray) -> np.ndarray:
@@ -124,9 +112,9 @@ class LatticeScreen:
         if self.jit:
             gram, held = (compiled.padded(m, _CV_NODES, _CV_FOLDS) for m in (gram, held))
             errors = compiled.call(
-                lattice.held_out_errors, (gram, held, count, each), (self.shape,)
+                lattice.subset_errors, ((gram, held), count, each), (self.shape,)
             )
         else:
-            errors = lattice.held_out_errors(gram, held, count, each, self.shape)
+            errors = lattice.subset_errors((gram, held), count, each, self.shape)
         errors = errors[:count].reshape(nodes, groups, -1)
         return errors[:, 0] if groups == 1 else errors.sum(axis=1)

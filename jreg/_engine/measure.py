@@ -33,6 +33,7 @@ class Problem:
 
     sample: Sample
     term_of: np.ndarray
+    columns: np.ndarray  # each one's place in the design
 
     @classmethod
     def of(cls, sample: Sample, widths: np.ndarray, first: np.ndarray) -> "Problem":
@@ -45,11 +46,15 @@ class Problem:
             useful[columns] = kept if kept.any() else columns == columns[0]
         order = np.argsort(~first[term_of], kind="stable")
         order = order[useful[order]]
-        return cls(sample.select(order), term_of[order])
+        return cls(sample.select(order), term_of[order], order)
+
+    @classmethod
+    def by_column(cls, sample: Sample) -> "Problem":
+        return cls(sample, np.arange(sample.width), np.arange(sample.width))
 
     def restrict(self, terms: np.ndarray) -> "Problem":
         columns = np.flatnonzero(terms[self.term_of])
-        return Problem(self.sample.select(columns), self.term_of[columns])
+        return Problem(self.sample.select(columns), self.term_of[columns], self.columns[columns])
 
     @functools.cached_property
     def widths(self) -> np.ndarray:
@@ -98,6 +103,13 @@ class Problem:
                     1 if empty else collinearity.condition_number(solution.factor)
                 )
         return out
+
+    def coefficients(self, mask: np.ndarray) -> np.ndarray:
+        """One model's standardized coefficients, with 0 for the columns that it lacks."""
+        used, triangle = np.append(mask[self.term_of], True), self.sample.triangle
+        coef = np.zeros(self.sample.width)
+        coef[used[:-1]] = fit(triangle.rows[:, used], triangle.noise[used]).coef
+        return coef
 
     def repeats_smaller(
         self, masks: np.ndarray, rank: np.ndarray, spared: np.ndarray

@@ -29,7 +29,9 @@ class Order(NamedTuple):
         return self.inflation > _ILL_CONDITIONED
 
 
-def choose_order(problem: Problem, space: Space, folds: bool, worth_studying: bool) -> Order:
+def choose_order(
+    problem: Problem, space: Space, folds: bool, worth_studying: bool, as_written: bool = False
+) -> Order:
     triangle, terms = problem.sample.triangle, len(space)
     inflation: np.ndarray = np.full(terms, np.inf)
     importance: np.ndarray = np.zeros(terms)
@@ -53,6 +55,6 @@ def choose_order(problem: Problem, space: Space, folds: bool, worth_studying: bo
         for term, (children, rivals) in enumerate(zip(space.children, space.rivals, strict=True))
     ]
     keys = np.array([-importance, -problem.widths, depth * constrains, np.logical_not(constrains)])
-    # Which of two columns a training fold drops depends on their order, so it must be lm's.
-    keys[:, space.included | (ill & folds)] = 0
+    # Which of two aliased columns a fit drops depends on their order, so it must be lm's.
+    keys[:, space.included | (ill & (folds or as_written))] = 0
     return Order(np.lexsort((*keys, ~ill, ~space.included)), inflation)

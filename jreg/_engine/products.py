@@ -27,6 +27,20 @@ def diagonal(matrices: np.ndarray) -> np.ndarray:
     return np.einsum("...ii->...i", matrices)
 
 
+def isolate(matrices: np.ndarray, marked: np.ndarray) -> None:
+    """Make the marked (node, column)s of (nodes, folds, m, m) into columns that change nothing."""
+    node, column = np.nonzero(marked)
+    matrices[node, :, column] = matrices[node, :, :, column] = 0
+    matrices[node, :, column, column] = 1
+
+
+def poison(gram: np.ndarray, marked: np.ndarray) -> None:
+    """Make taking a marked column add a vast error, which bars it at no cost to a kernel."""
+    isolate(gram, marked)
+    node, column = np.nonzero(marked)
+    gram[node, :, column, column], gram[node, :, column, -1] = -1, 1e50
+
+
 def cross_products(
     tree: Tree, nodes: Nodes, columns: np.ndarray, folds_at_once: int, rescale: bool
 ) -> Iterator[Products]:

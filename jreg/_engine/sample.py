@@ -143,7 +143,8 @@ def reduce_rows(
     """Read ``length`` rows in blocks."""
     positive = np.ones(length, dtype=bool) if weights is None else weights > 0
     # Any value near the mean will do: the intercept's column takes up the rest.
-    spread = np.flatnonzero(positive)[:: 1 + length // 1024]
+    step = 1 + length // 1024
+    spread = np.arange(0, length, step) if weights is None else np.flatnonzero(positive)[::step]
     probe = block(spread)
     shift = np.average(probe, axis=1, weights=None if weights is None else weights[spread])
     shift = shift if intercept else np.zeros_like(shift)

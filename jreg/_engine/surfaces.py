@@ -31,7 +31,7 @@ def fit_surfaces(
         return np.vstack([basis[:, :, rows][each, exponents[1:]].prod(axis=1), y[rows]])
 
     sample = reduce_rows(block, weights, n, True, folds)
-    problem = Problem(sample, np.arange(sample.width))
+    problem = Problem.by_column(sample)
     with np.errstate(all="ignore"):
         factor, inverse = polynomial.powers(orthogonal)
         pairs = (slice(None), each, exponents[:, None], exponents[None])

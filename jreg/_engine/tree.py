@@ -1,5 +1,6 @@
 """The tree of decisions: at each level, a node skips or takes the next term."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,6 +12,8 @@ from jreg._engine.order import Order
 from jreg.kernels.orthogonal import project_out
 from jreg.kernels.solve import independent, regularized_inverse
 from jreg.kernels.triangle import alias_tolerance, compress
+
+_STACK_BYTES, _BATCH_BYTES = 2**27, 2**22
 
 
 class Nodes(NamedTuple):
@@ -39,9 +42,18 @@ class Nodes(NamedTuple):
             return self
         return Nodes(*(field[which] for field in self))
 
+    def split(self, most: int) -> list["Nodes"]:
+        """Batches for a stack, so the first comes last."""
+        return [self.pick(slice(at, at + most)) for at in reversed(range(0, self.number, most))]
+
+    @classmethod
+    def join(cls, batches: Sequence["Nodes"]) -> "Nodes":
+        return cls(*map(np.concatenate, zip(*batches, strict=True)))
+
 
 class Tree:
-    def __init__(self, best: Best, order: Order) -> None:
+    def __init__(self, best: Best, order: Order, passengers: np.ndarray | None = None) -> None:
+        """``passengers`` are rows that ride along as held-out ones do, each with a room of 0."""
         problem, space, sample = best.problem, best.space, best.problem.sample
         self.space, self.max_rank = space, best.ranking.max_rank
         self.terms, self.level_of = order.terms, np.argsort(order.terms)
@@ -56,7 +68,9 @@ class Tree:
 
         rows, room = sample.triangle.rows[None], np.zeros(0)
         self.fitted = rows.shape[1]
-        if self.leave_one_out:
+        if passengers is not None:
+            rows, room = np.concatenate([rows, passengers[None]], axis=1), np.zeros(len(passengers))
+        elif self.leave_one_out:
             loose, room = sample.loose_rows
             rows = np.concatenate([rows, loose[None]], axis=1)
         elif self.k_fold:
@@ -109,6 +123,13 @@ class Tree:
                 stays = (width > 1) | self.space.included[self.terms[levels]]
                 caps[stays & np.isinf(self.inflation[levels])] = np.inf
                 self.caps[columns] = caps
+
+    def capacity(self, nodes: Nodes) -> int:
+        """How many such nodes make a batch, given that each level may leave one on the stack."""
+        budget = min(_BATCH_BYTES, _STACK_BYTES // (self.depth + 1))
+        return max(
+            1, budget // sum(field.itemsize * math.prod(field.shape[1:]) for field in nodes[:4])
+        )
 
     def masks(self, taken: np.ndarray) -> np.ndarray:
         """From terms by level to terms in the formula's order."""

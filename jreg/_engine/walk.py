@@ -26,8 +26,6 @@ _WORTH_COMPILING = 2**22
 _WORTH_THREADS = 2**20
 # About how many models a screen scores in the time that the walk takes for one.
 _WALK_COST = 256
-_STACK_BYTES = 2**27
-_BATCH_BYTES = 2**22
 
 
 def search(best: Best, models: int, bounding: bool, progress: bool | None, deadline: float) -> bool:
@@ -81,14 +79,12 @@ class _Walk:
         self.first_unconstrained = max(np.flatnonzero(has_children) + 1, default=0)
 
     def jobs(self, nodes: Nodes, level: int, quota: int = 4) -> list[Job]:
-        step = self._capacity(nodes, level)
-        parts = (nodes.pick(slice(at, at + step)) for at in reversed(range(0, nodes.number, step)))
         return [
             Job(
                 functools.partial(self._visit, part, level, quota),
                 functools.partial(self._give_up, part, level),
             )
-            for part in parts
+            for part in nodes.split(self._capacity(nodes, level))
         ]
 
     def _give_up(self, nodes: Nodes, level: int) -> None:
@@ -97,11 +93,8 @@ class _Walk:
         self.best.unsettled(lower, nodes.size[:, None] + more, nodes.rank[:, None] + more)
 
     def _capacity(self, nodes: Nodes, level: int) -> int:
-        # Each level may leave one batch waiting on the stack.
-        budget = min(_BATCH_BYTES, _STACK_BYTES // (self.tree.depth + 1))
-        each = sum(field.itemsize * int(np.prod(field.shape[1:])) for field in nodes[:4])
         most = self.screens[level].capacity if level in self.screens else 2**13
-        return max(1, min(most, budget // each))
+        return min(most, self.tree.capacity(nodes))
 
     def _visit(self, nodes: Nodes, level: int, quota: int) -> tuple[list[Job], float]:
         tree, share = self.tree, nodes.share.sum()
@@ -175,7 +168,7 @@ class _Walk:
         if len(children) < 2:
             return children
         if sum(each.number for each in children) <= self._capacity(children[0], level + 1):
-            return [Nodes(*map(np.concatenate, zip(*children, strict=True)))]
+            return [Nodes.join(children)]
         if self.tree.space.max_size - children[1].size.min() <= MOST_TERMS:
             return children
         return sorted(children, key=lambda each: -self._keys(each).min())

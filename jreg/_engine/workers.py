@@ -45,7 +45,8 @@ class _Stack:
         return time.monotonic() > self.deadline
 
     def work(self, report: Callable[[float], None] = lambda settled: None) -> None:
-        _worker.stack = self
+        # A job may run a whole search of its own.
+        outer, _worker.stack = getattr(_worker, "stack", None), self
         try:
             while job := self._next():
                 try:
@@ -59,7 +60,7 @@ class _Stack:
                     self._changed.notify_all()
                 report(self.settled)
         finally:
-            _worker.stack = None
+            _worker.stack = outer
 
     def _next(self) -> Job | None:
         with self._changed:
@@ -82,13 +83,14 @@ def run(
     progress: bool | None,
     parallel: bool,
     deadline: float = math.inf,
+    unit: str = "models",
 ) -> list[Job]:
     """Run the jobs and all that follow, and return those left at the deadline.
 
     Their shares add up to 1, which the bar shows as a count of ``models`` if there is one.
     """
     stack = _Stack(jobs, deadline)
-    with _bar(models, label, progress) as report:
+    with _bar(models, label, unit, progress) as report:
         if not parallel:
             stack.work(report)
             return stack.jobs
@@ -109,7 +111,7 @@ def run(
 
 @contextlib.contextmanager
 def _bar(
-    models: int | None, label: str, progress: bool | None
+    models: int | None, label: str, unit: str, progress: bool | None
 ) -> Iterator[Callable[[float], None]]:
     if progress is False:
         yield lambda settled: None
@@ -120,7 +122,7 @@ def _bar(
     with tqdm(
         total=total,
         desc=label,
-        unit=" models",
+        unit=f" {unit}",
         unit_scale=True,
         bar_format=None
         if models

@@ -35,17 +35,17 @@ def skip(state: State, width: int) -> State:
 def take(state: State, width: int = 1, where: Array = 1) -> State:
     """With g = G[0, 1:], c = g / G[0, 0] and u = H[0, 1:] - H[0, 0] c / 2:
 
-    G becomes G[1:, 1:] - c gᵀ, and H becomes H[1:, 1:] - c uᵀ - u cᵀ. An unrolled state skips
+    G becomes G[1:, 1:] - c gᵀ, and H becomes H[1:, 1:] - c uᵀ - u cᵀ. The column is skipped
     instead wherever ``where`` is 0.
     """
     for _ in range(width):
         unrolled = isinstance(state[0], list)
-        state = _take_unrolled(where, *state) if unrolled else _take_stacked(*state)
+        state = _take_unrolled(where, *state) if unrolled else _take_stacked(where, *state)
     return state
 
 
-def _take_stacked(gram: Array, held: Array | None = None) -> State:
-    c = gram[0, 1:] / gram[0, :1]
+def _take_stacked(where: Array, gram: Array, held: Array | None = None) -> State:
+    c = gram[0, 1:] * (where / gram[0, :1])
     gram = gram[1:, 1:] - c[:, None] * gram[0, 1:][None]
     if held is None:
         return (gram,)

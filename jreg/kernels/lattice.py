@@ -7,8 +7,9 @@ here depends on the number of rows or of other terms.
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -22,6 +23,22 @@ class Shape(NamedTuple):
     doubled: tuple[int, ...]
     flagged: tuple[int, ...]
     unrolled: tuple[int, ...]
+
+    @classmethod
+    def fitting(cls, widths: list[int], *limits: tuple[int, int]) -> "Shape":
+        """The last terms, within (terms, columns) for the unrolled, flagged and doubled in turn."""
+        left, kinds = list(widths), []
+        for terms, columns in limits:
+            chosen: list[int] = []
+            while left and len(chosen) < terms and sum(chosen) + left[-1] <= columns:
+                chosen.insert(0, left.pop())
+            kinds.append(tuple(chosen))
+        return cls(*reversed(kinds))
+
+    def reach(self, size: np.ndarray, rank: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The size and rank of each group below nodes of this size and rank."""
+        terms = np.arange(len(self.widths) + 1)[:, None]
+        return size[:, None, None] + terms, rank[:, None, None] + terms + np.arange(self.extras)
 
     @property
     def widths(self) -> tuple[int, ...]:
@@ -82,25 +99,27 @@ def least_slack(gram: Array, limits: Array, count: Array, shape: Shape) -> Array
 
         return least(_lanes((gram,), shape), shape.unrolled, 0).min(axis=(0, 1))
 
-    return _over_nodes(block, count, gram, limits)
+    return over_nodes(block, count, gram, limits)
 
 
-def held_out_errors(gram: Array, held: Array, count: Array, folds: Array, shape: Shape) -> Array:
-    """Each subset's held-out squared error over the first ``folds``, laid out as `Shape.groups`.
+def subset_errors(state: State, count: Array, folds: Array, shape: Shape) -> Array:
+    """Each subset's squared error, summed over the first ``folds``, laid out as `Shape.groups`.
 
-    ``gram`` and ``held`` are (nodes, folds, m, m).
+    The state's matrices are (nodes, folds, m, m).
     """
-    xp = namespace(gram)
+    xp = namespace(*state)
 
-    def block(gram: Array, held: Array) -> Array:
+    def block(*matrices: Array) -> Array:
+        gram = matrices[0]
+
         def add_fold(fold: Array, totals: list[Array]) -> list[Array]:
-            errors = _leaves(_lanes((gram[fold], held[fold]), shape), shape.unrolled)
+            errors = _leaves(_lanes(tuple(m[fold] for m in matrices), shape), shape.unrolled)
             return [total + error for total, error in zip(totals, errors, strict=True)]
 
         zeros = xp.zeros((*shape.lane_groups.shape, gram.shape[-1]), dtype=gram.dtype)
         return xp.stack(loop(folds, add_fold, [zeros] * 2 ** len(shape.unrolled), xp))
 
-    return _over_nodes(block, count, gram, held)
+    return over_nodes(block, count, *state)
 
 
 def _lanes(state: State, shape: Shape) -> State:
@@ -125,11 +144,12 @@ def _leaves(state: State, widths: tuple[int, ...]) -> Iterator[Array]:
         yield corner(state[-1])
 
 
-def _over_nodes(block: Callable[..., Array], count: Array, *arrays: Array) -> Array:
+def over_nodes(block: Callable[..., Any], count: Array, *arrays: Array) -> Any:
     """Apply a function of node-last arrays, one node at a time if compiled."""
     xp = namespace(*arrays)
 
-    def node_first(*arrays: Array) -> Array:
-        return xp.moveaxis(block(*(xp.moveaxis(array, 0, -1).copy() for array in arrays)), -1, 0)
+    def node_first(*arrays: Array) -> Any:
+        results = block(*(xp.moveaxis(array, 0, -1).copy() for array in arrays))
+        return jax.tree.map(lambda result: xp.moveaxis(result, -1, 0), results)
 
     return over_chunks(node_first, arrays, count, 1)

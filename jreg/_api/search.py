@@ -1,0 +1,92 @@
+"""A search that has been read and checked, ready to run on the data or on part of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from jreg._api import search_limits
+from jreg._api.constraints import Constraints
+from jreg._design.design import Design, bind
+from jreg._design.frame import Table
+from jreg._engine import strategy
+from jreg._engine.best import Best
+from jreg._engine.measure import Problem
+from jreg._engine.ranking import Ranking
+from jreg._engine.sample import Sample
+from jreg._engine.space import Space
+from jreg._engine.stepping import Step, step_path
+from jreg.errors import DataError
+
+
+@dataclass(frozen=True)
+class Search:
+    design: Design
+    space: Space
+    max_vif: float | None
+
+    @classmethod
+    def of(
+        cls,
+        constraints: Constraints,
+        table: Table,
+        weights: Any,
+        scope: Mapping[str, Any],
+        max_vif: Any,
+        among: np.ndarray | None = None,
+    ) -> "Search":
+        search_limits.check_max_vif(max_vif)
+        design = bind(constraints.formula, table, weights, scope, constraints.assured(), among)
+        if max_vif is not None:
+            design = replace(design, basis=None)  # the cap is on the raw powers
+        space = search_limits.leaving_a_residual(
+            constraints.space, design.nobs, design.formula.intercept
+        )
+        return cls(design, space, max_vif)
+
+    def count(
+        self, criterion: str | float, folds: int, method: str = "auto", timed: bool = False
+    ) -> list[int]:
+        """The number of models of each size, if a search of them could finish."""
+        obstacle = search_limits.obstacle_to_bound(criterion, method, self.design, self.space)
+        return search_limits.count_models(
+            self.space, folds * (criterion == "cv"), timed or not obstacle, obstacle
+        )
+
+    def problem(self, sample: Sample, criterion: str | float) -> Problem:
+        problem = Problem.of(sample, self.design.widths, self.space.included)
+        search_limits.check_rankable(problem.sample, criterion, self.design)
+        return problem
+
+    def start(
+        self,
+        sample: Sample,
+        criterion: str | float,
+        counts: list[int],
+        top: int | None = 1,
+        per_size: bool = False,
+    ) -> Best:
+        problem = self.problem(sample, criterion)
+        ranking = Ranking.of(criterion, problem.sample)
+        return Best(problem, self.space, counts, ranking, top, per_size, self.max_vif)
+
+    def winner(
+        self, sample: Sample, criterion: str | float, counts: list[int]
+    ) -> tuple[Best, np.ndarray]:
+        """Run to the end, and return the best model's terms."""
+        best = self.start(sample, criterion, counts)
+        strategy.search(best, sum(counts), "auto", False, np.inf)
+        masks, _ = best.result()
+        search_limits.require_a_model(masks, best, sum(counts))
+        return best, masks[0]
+
+    def steps(self, problem: Problem, criterion: str | float, direction: str) -> list[Step]:
+        ranking = Ranking.of(criterion, problem.sample)
+        start = self.space.included | (direction != "forward")
+        if problem.sample.kept[start[problem.term_of]].sum() > ranking.max_rank:
+            raise DataError(
+                f"The starting model has as many coefficients as the {problem.sample.n:,} rows, "
+                "so it fits anything. Use direction='forward', with fewer terms in include."
+            )
+        return step_path(problem, self.space, ranking, direction)

@@ -1,0 +1,118 @@
+"""Apply an estimator to a batch of replicates. Arrays have the replicates last."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jreg._engine.draws import Scenario
+from jreg._engine.tables import Tables, stepwise_ends
+from jreg.kernels import criteria, crossproducts
+
+SELECTIONS = ("aic", "aicc", "bic", "cv", "stepwise")
+
+
+class Estimator(NamedTuple):
+    name: str
+    selection: str | None
+    allowed: np.ndarray
+    penalty: float
+
+
+class Fits(NamedTuple):
+    """By term, except the last two. A term that is left out has an estimate of 0."""
+
+    error: np.ndarray
+    std_error: np.ndarray
+    vif: np.ndarray
+    selected: np.ndarray
+    intercept_error: np.ndarray
+    rank: np.ndarray
+
+
+class Applied:
+    def __init__(self, estimator: Estimator, scenario: Scenario, reps: int) -> None:
+        self.estimator, self.scenario = estimator, scenario
+        if not estimator.selection:
+            return
+        p, n, selection = len(scenario.beta), scenario.n, estimator.selection
+        self.tables = Tables(
+            np.ones(p, dtype=int), scenario.parts if selection == "cv" else 1, reps
+        )
+        masks = self.tables.masks(np.arange(2**p))
+        criterion = {"cv": 0.0, "stepwise": "aic"}.get(selection, selection)
+        self.factors = np.exp(criteria.penalty(criterion, masks.sum(axis=1) + 1, n) / n)  # type: ignore[arg-type]
+        if scenario.kind == "polynomial":
+            self.factors[(masks[:, 1:] > masks[:, :-1]).any(axis=1)] = np.inf
+
+    def fit(self, parts: np.ndarray) -> Fits:
+        """``parts`` is what `draw` gives."""
+        beta, n, penalty = self.scenario.beta, self.scenario.n, self.estimator.penalty
+        whole = parts.sum(axis=2)
+        p, count = len(beta), whole.shape[-1]
+        selected = (
+            self._select(parts, whole)
+            if self.estimator.selection
+            else self.estimator.allowed[:, None]
+        )
+        selected = np.broadcast_to(selected, (p, count))
+        # The kept terms' part of y moves their estimates by their own coefficients and nothing
+        # else.
+        # Leaving it out gives the errors directly, however small the noise.
+        absorbed = beta[:, None] * (selected & (not penalty))
+        gram = _with_response(whole, beta[:, None] - absorbed, self.scenario.sigma)
+        [centred] = crossproducts.take((gram,))
+        terms = np.arange(p)
+        lengths = centred[terms, terms]
+        ridge = lengths * (penalty / n)
+
+        # Bordered by the identity, elimination leaves minus the coefficients and minus the inverse.
+        state = np.zeros((2 * p + 1, 2 * p + 1, count))
+        state[: p + 1, : p + 1] = centred
+        state[terms, terms] += ridge
+        state[terms, terms + p + 1] = state[terms + p + 1, terms] = 1
+        for chosen in selected:
+            [state] = crossproducts.take((state,), 1, chosen)
+        coef, inverse = -state[0, 1:], -state[1:, 1:]
+        spread, rss, rank = inverse[terms, terms], state[0, 0], 1.0 + selected.sum(axis=0)
+        if penalty:
+            # The residuals of a smoother S have n - tr(2S - S²) degrees of freedom.
+            shrunk = (inverse**2 * ridge).sum(axis=1)
+            spread, rss, rank = (
+                spread - shrunk,
+                rss - (ridge * coef**2).sum(axis=0),
+                rank - (ridge * shrunk).sum(axis=0),
+            )
+        intercept = (gram[0, -1] - (gram[0, 1:-1] * coef).sum(axis=0)) / n
+        std_error = np.sqrt(spread * np.maximum(rss, 0) / (n - rank))
+        return Fits(
+            coef + absorbed - beta[:, None], std_error, spread * lengths, selected, intercept, rank
+        )
+
+    def _select(self, parts: np.ndarray, whole: np.ndarray) -> np.ndarray:
+        beta, sigma, selection = self.scenario.beta, self.scenario.sigma, self.estimator.selection
+        gram = _with_response(whole[:, :, None], beta[:, None, None], sigma)
+        if selection == "cv":
+            held = _with_response(parts, beta[:, None, None], sigma)
+            state = crossproducts.take((gram - held, held))
+        else:
+            state = crossproducts.take((gram,))
+        state = tuple(matrix.transpose(3, 2, 0, 1) for matrix in state)
+        places = np.empty(whole.shape[-1], dtype=np.intp)
+        for part in self.tables.parts(len(places)):
+            errors = self.tables.errors(*(matrix[part] for matrix in state))
+            scores = np.maximum(errors, 1e-300) * self.factors
+            places[part] = (
+                stepwise_ends(scores, len(beta))
+                if selection == "stepwise"
+                else scores.argmin(axis=1)
+            )
+        return self.tables.masks(places).T
+
+
+def _with_response(gram: np.ndarray, beta: np.ndarray, sigma: float) -> np.ndarray:
+    """Turn the noise's row and column into those of X beta + sigma noise."""
+    cross = (gram[:, 1:-1] * beta).sum(axis=1) + sigma * gram[:, -1]
+    cross[-1] = (cross[1:-1] * beta).sum(axis=0) + sigma * cross[-1]
+    gram = gram.copy()
+    gram[-1] = gram[:, -1] = cross
+    return gram

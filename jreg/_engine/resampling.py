@@ -1,0 +1,114 @@
+"""Repeat a search on bootstrap resamples of the rows."""
+
+import collections
+import functools
+import threading
+from collections.abc import Callable
+
+import numpy as np
+
+from jreg._engine import workers
+from jreg._engine.best import Best
+from jreg._engine.tables import MOST_TERMS, Tables
+from jreg._engine.workers import Job, check_cancelled
+from jreg.kernels import crossproducts
+
+# Each block of resamples has its own stream, so the draws depend on the seed and n alone.
+_BLOCK_ROWS, _MOST_IN_BLOCK = 2**17, 128
+# The share of an RSS by which cross-products may be off, or the resample is searched on its own.
+_MOST_ERROR = 1e-8
+
+
+def draw_rows(seed: int, block: int, n: int) -> np.ndarray:
+    count = min(_MOST_IN_BLOCK, max(1, _BLOCK_ROWS // n))
+    return np.random.default_rng([seed, block]).integers(n, size=(count, n), dtype=np.int32)
+
+
+def count_winners(
+    best: Best,
+    search_alone: Callable[[np.ndarray], np.ndarray | None],
+    reps: int,
+    seed: int,
+    progress: bool | None,
+) -> collections.Counter[bytes]:
+    """Count each winning mask. ``best`` describes the search, on a sample that has its rows."""
+    n, winners, lock = best.problem.sample.n, collections.Counter[bytes](), threading.Lock()
+    each = len(draw_rows(seed, 0, n))
+    batched = (
+        _Batched(best, reps) if len(best.space) <= MOST_TERMS and best.max_vif is None else None
+    )
+
+    def search_block(block: int) -> tuple[list[Job], float]:
+        draws = draw_rows(seed, block, n)[: reps - block * each]
+        found: list[np.ndarray | None] = []
+        doubtful = draws
+        if batched:
+            masks, doubtful = batched.search(draws)
+            found.extend(masks)
+        for rows in doubtful:
+            check_cancelled()
+            found.append(search_alone(rows))
+        with lock:
+            winners.update(mask.tobytes() for mask in found if mask is not None)
+        return [], len(draws) / reps
+
+    jobs = [Job(functools.partial(search_block, block)) for block in range(-(-reps // each))]
+    # A search on its own has threads of its own.
+    workers.run(jobs, None, "Resampling", progress, bool(batched) and len(jobs) > 1)
+    return winners
+
+
+class _Batched:
+    def __init__(self, best: Best, reps: int) -> None:
+        problem, ranking = best.problem, best.ranking
+        sample = problem.sample
+        assert sample.rows is not None
+        self.intercept, self.logarithmic = sample.intercept, ranking.logarithmic
+        self.order = problem.term_of[np.sort(np.unique(problem.term_of, return_index=True)[1])]
+        self.tables = Tables(problem.widths[self.order], 1, reps)
+        self.columns = np.ascontiguousarray(
+            (sample.rows / np.append(np.ones(int(sample.intercept)), sample.triangle.scale)).T
+        )
+        self.spare = sample.n - sample.intercept - sample.width
+
+        masks = self._masks(np.arange(2 ** len(self.order)))
+        rank = masks @ problem.widths
+        admitted = best.space.admits(masks) & (rank <= ranking.max_rank)
+        cost = ranking.cost[np.minimum(rank, ranking.max_rank)] if self.logarithmic else 2.0 * rank
+        self.cost = np.where(admitted, cost, np.inf)
+
+    def _masks(self, places: np.ndarray) -> np.ndarray:
+        return self.tables.masks(places)[:, np.argsort(self.order)]
+
+    def search(self, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the winners that cross-products can vouch for, and the other resamples."""
+        count, n = draws.shape
+        times = np.bincount((draws + n * np.arange(count)[:, None]).ravel(), minlength=count * n)
+        gram = np.stack(
+            [
+                (self.columns * row) @ self.columns.T
+                for row in times.reshape(count, n).astype(float)
+            ],
+            axis=-1,
+        )
+        with np.errstate(all="ignore"):
+            [gram] = crossproducts.take((gram,), int(self.intercept))
+            rss = crossproducts.take((gram,), len(gram) - 1)[0][0, 0]
+            sure = (
+                crossproducts.margin(crossproducts.inverse_trace(gram[:-1, :-1]), gram[-1, -1])
+                < _MOST_ERROR * rss
+            )
+        gram, rss = np.moveaxis(gram[..., sure], -1, 0)[:, None], rss[sure]
+
+        places = np.zeros(len(gram), dtype=np.intp)
+        with np.errstate(over="ignore"):
+            factors = np.exp(self.cost - self.cost.min())
+        for part in self.tables.parts(len(gram)):
+            errors = self.tables.errors(gram[part])
+            scores = (
+                errors * factors
+                if self.logarithmic
+                else errors + self.cost * (rss[part, None] / self.spare)
+            )
+            places[part] = scores.argmin(axis=1)
+        return self._masks(places), draws[~sure]

@@ -1,0 +1,105 @@
+"""Sum every subset's weight and weighted moments below a node, down the lattice and back up.
+
+With v = (-coefficients, 1) on the undecided columns and y, a node's ``moments`` are the sum over
+its subsets of weight times (v vᵀ + the coefficients' covariance). Taking a column with
+c = G[0, 1:] / G[0, 0] gives it the entry -cᵀv, and adds the error variance over G[0, 0] to its own.
+"""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from jreg.kernels._namespace import Array, namespace, times
+from jreg.kernels.crossproducts import State, corner, skip, take, unroll
+from jreg.kernels.lattice import Shape, over_nodes
+
+
+class Sums(NamedTuple):
+    moments: Array
+    variance: Array  # of weight times the error variance
+    tallies: Array  # of weights, by `indicators` of the unrolled and of the doubled terms
+
+
+def indicators(terms: int) -> np.ndarray:
+    """For each subset, by bit: whether it has each size, then whether it has each term."""
+    bits = np.arange(2**terms)[:, None] >> np.arange(terms) & 1
+    return np.hstack([bits.sum(axis=1, keepdims=True) == np.arange(terms + 1), bits]).astype(float)
+
+
+def weighted_sums(gram: Array, tables: Array, power: Array, count: Array, shape: Shape) -> Sums:
+    """For the first ``count`` nodes. A subset's weight is exp(offset) RSS^-power.
+
+    ``gram`` is (nodes, m, m). ``tables`` is (nodes, 2, groups): the offset, then 1 over the
+    residual degrees of freedom, laid out as `Shape.step` says.
+    """
+    xp = namespace(gram)
+
+    def block(gram: Array, tables: Array) -> Sums:
+        nodes, state, path = gram.shape[-1], (gram,), []
+        for width in shape.doubled:
+            taken, steps = _descend(state, width)
+            path.append(steps)
+            state = (xp.concatenate([skip(state, width)[0], taken[0]], axis=-1),)
+        weights = []
+
+        def below(state: State, widths: tuple[int, ...], group: int) -> tuple[Array, Array]:
+            if not widths:
+                offset, unit = tables[:, shape.lane_groups[0] + group].reshape(2, -1)
+                rss = corner(state[0])
+                weights.append(xp.exp(offset - power * xp.log(rss)))
+                return [[weights[-1]]], weights[-1] * rss * unit
+            width, rest = widths[0], widths[1:]
+            skipped, skipped_variance = below(skip(state, width), rest, group)
+            taken, steps = _descend(state, width)
+            moments, variance = below(taken, rest, group + shape.step(width))
+            for row in steps:
+                moments = _lift_unrolled(moments, variance, row)
+            both = [list(map(xp.add, *pair)) for pair in zip(moments[width:], skipped, strict=True)]
+            return moments[:width] + both, variance + skipped_variance
+
+        rows, variance = below(unroll(state), shape.unrolled, 0)
+        span = range(len(rows))
+        moments = xp.stack([rows[min(i, j)][abs(i - j)] for i, j in itertools.product(span, span)])
+        moments = moments.reshape(len(rows), len(rows), -1)
+        for steps in reversed(path):
+            (skipped, moments), variances = xp.split(moments, 2, axis=-1), xp.split(variance, 2)
+            for row in steps:
+                moments = _lift_stacked(moments, variances[1], row)
+            moments = moments + xp.pad(skipped, ((len(steps), 0), (len(steps), 0), (0, 0)))
+            variance = variances[0] + variances[1]
+
+        by_node = xp.moveaxis(xp.stack(weights).reshape(len(weights), -1, nodes), -1, 0)
+        left, right = (
+            indicators(len(part)).astype(gram.dtype) for part in (shape.unrolled, shape.doubled)
+        )
+        return Sums(moments, variance, xp.moveaxis(times(times(left.T, by_node), right), 0, -1))
+
+    return over_nodes(block, count, gram, tables)
+
+
+def _descend(state: State, width: int) -> tuple[State, list[Array]]:
+    """Take a term, and return its pivots' rows in the order of the way back."""
+    rows: list[Array] = []
+    for _ in range(width):
+        rows.insert(0, state[0][0])
+        state = take(state)
+    return state, rows
+
+
+def _lift_stacked(moments: Array, variance: Array, row: Array) -> Array:
+    xp = namespace(moments)
+    c = row[1:] / row[:1]
+    cross: Array = -sum(moments[j] * c[j, None] for j in range(len(c)))
+    own: Array = variance / row[0] - sum(cross[j] * c[j] for j in range(len(c)))
+    first = xp.concatenate([own[None], cross])
+    return xp.concatenate([first[None], xp.concatenate([cross[:, None], moments], axis=1)])
+
+
+def _lift_unrolled(
+    moments: list[list[Array]], variance: Array, row: list[Array]
+) -> list[list[Array]]:
+    reciprocal, span = 1 / row[0], range(len(moments))
+    c = [entry * reciprocal for entry in row[1:]]
+    cross = [-sum(moments[min(i, j)][abs(i - j)] * c[j] for j in span) for i in span]
+    return [[variance * reciprocal - sum(cross[j] * c[j] for j in span), *cross], *moments]
