@@ -51,7 +51,7 @@ def test_bootstrap_equals_a_loop(seed, criterion):
 
 def test_the_compiled_bootstrap_across_blocks(monkeypatch):
     monkeypatch.setattr(tables, "_WORTH_COMPILING", 0)
-    assert_equals_a_loop("y ~ .", awkward(np.random.default_rng(0), 60, 9, 2), 150, criterion="bic")
+    assert_equals_a_loop("y ~ .", awkward(np.random.default_rng(0), 60, 9, 2), 270, criterion="bic")
 
 
 def test_more_terms_than_a_table_holds():

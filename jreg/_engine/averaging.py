@@ -85,11 +85,7 @@ class _Summing:
             ):
                 break
             tail.insert(0, int(tree.widths[level]))
-        return (
-            Shape.fitting(tail, (4, 6), (0, 0), (10, 36))
-            if self.jit
-            else Shape.fitting(tail, (2, 2), (0, 0), (7, 21))
-        )
+        return Shape.fitting(tail, (2, 4), (0, 0), (10, 36) if self.jit else (7, 21))
 
     def jobs(self, nodes: Nodes, level: int) -> list[Job]:
         return [
@@ -153,23 +149,16 @@ class _Summing:
     def _sum_below(self, nodes: Nodes) -> Nodes:
         """Sum the subsets below the nodes that cross-products can handle, and return the others."""
         tree, shape = self.tree, self.shape
-        vectors = nodes.vectors[:, 0, :, : tree.fitted]
-        gram = vectors @ vectors.mT
         # The margin is pessimistic by orders of magnitude, and no RSS is below the full model's.
-        error = self.power * crossproducts.margin(
-            tree.inflation[self.level :].sum(), gram[:, -1, -1]
-        )
-        handled = error < _MOST_ERROR * self.best.problem.sample.full_model.rss
+        margin = crossproducts.margin(tree.inflation[self.level :].sum(), tree.errors(nodes))
+        handled = self.power * margin < _MOST_ERROR * self.best.problem.sample.full_model.rss
         handled &= tree.models_below(nodes, self.level) * 2**10 >= 2 ** len(shape.widths)
-        others, chosen = nodes.pick(~handled), nodes.pick(handled)
-        if chosen.number > (nodes := self._distinct(chosen)).number:
-            vectors = nodes.vectors[:, 0, :, : tree.fitted]
-            gram = vectors @ vectors.mT
-        else:
-            gram = gram[handled]
+        others, nodes = nodes.pick(~handled), self._distinct(nodes.pick(handled))
         if not nodes.number:
             return others
 
+        vectors = nodes.vectors[:, 0, :, : tree.fitted]
+        gram = vectors @ vectors.mT
         poison(gram[:, None], np.repeat(nodes.barred[:, self.level :], shape.widths, axis=1))
         sizes, ranks = shape.reach(nodes.size, nodes.rank)
         tables = self.tables[

@@ -65,13 +65,14 @@ class Applied:
         lengths = centred[terms, terms]
         ridge = lengths * (penalty / n)
 
-        # Bordered by the identity, elimination leaves minus the coefficients and minus the inverse.
-        state = np.zeros((2 * p + 1, 2 * p + 1, count))
-        state[: p + 1, : p + 1] = centred
+        # Bordering each pivot with a unit vector leaves minus the coefficients and the inverse.
+        state = centred
         state[terms, terms] += ridge
-        state[terms, terms + p + 1] = state[terms + p + 1, terms] = 1
+        bordered = np.zeros((p + 2, p + 2, count))
+        bordered[0, -1] = bordered[-1, 0] = 1
         for chosen in selected:
-            [state] = crossproducts.take((state,), 1, chosen)
+            bordered[:-1, :-1] = state
+            [state] = crossproducts.take((bordered,), 1, chosen)
         coef, inverse = -state[0, 1:], -state[1:, 1:]
         spread, rss, rank = inverse[terms, terms], state[0, 0], 1.0 + selected.sum(axis=0)
         if penalty:
@@ -97,6 +98,8 @@ class Applied:
         else:
             state = crossproducts.take((gram,))
         state = tuple(matrix.transpose(3, 2, 0, 1) for matrix in state)
+        if selection not in ("cv", "stepwise"):
+            return self.tables.masks(self.tables.best(state[0][:, 0], self.factors)).T
         places = np.empty(whole.shape[-1], dtype=np.intp)
         for part in self.tables.parts(len(places)):
             errors = self.tables.errors(*(matrix[part] for matrix in state))

@@ -9,12 +9,13 @@ import numpy as np
 
 from jreg._engine import workers
 from jreg._engine.best import Best
+from jreg._engine.sample import row_blocks
 from jreg._engine.tables import MOST_TERMS, Tables
 from jreg._engine.workers import Job, check_cancelled
 from jreg.kernels import crossproducts
 
 # Each block of resamples has its own stream, so the draws depend on the seed and n alone.
-_BLOCK_ROWS, _MOST_IN_BLOCK = 2**17, 128
+_BLOCK_ROWS, _MOST_IN_BLOCK = 2**20, 256
 # The share of an RSS by which cross-products may be off, or the resample is searched on its own.
 _MOST_ERROR = 1e-8
 
@@ -76,6 +77,8 @@ class _Batched:
         admitted = best.space.admits(masks) & (rank <= ranking.max_rank)
         cost = ranking.cost[np.minimum(rank, ranking.max_rank)] if self.logarithmic else 2.0 * rank
         self.cost = np.where(admitted, cost, np.inf)
+        if self.logarithmic:
+            self.cost = np.exp(np.where(admitted, np.minimum(cost - self.cost.min(), 600), np.inf))
 
     def _masks(self, places: np.ndarray) -> np.ndarray:
         return self.tables.masks(places)[:, np.argsort(self.order)]
@@ -84,12 +87,13 @@ class _Batched:
         """Return the winners that cross-products can vouch for, and the other resamples."""
         count, n = draws.shape
         times = np.bincount((draws + n * np.arange(count)[:, None]).ravel(), minlength=count * n)
-        gram = np.stack(
-            [
-                (self.columns * row) @ self.columns.T
-                for row in times.reshape(count, n).astype(float)
-            ],
-            axis=-1,
+        times, width = times.reshape(count, n).astype(np.float64), len(self.columns)
+        first, second = np.triu_indices(width)
+        blocks = row_blocks(n, len(first))
+        gram = np.empty((width, width, count))
+        gram[first, second] = gram[second, first] = sum(
+            (self.columns[first, rows] * self.columns[second, rows]) @ times[:, rows].T
+            for rows in blocks
         )
         with np.errstate(all="ignore"):
             [gram] = crossproducts.take((gram,), int(self.intercept))
@@ -98,17 +102,6 @@ class _Batched:
                 crossproducts.margin(crossproducts.inverse_trace(gram[:-1, :-1]), gram[-1, -1])
                 < _MOST_ERROR * rss
             )
-        gram, rss = np.moveaxis(gram[..., sure], -1, 0)[:, None], rss[sure]
-
-        places = np.zeros(len(gram), dtype=np.intp)
-        with np.errstate(over="ignore"):
-            factors = np.exp(self.cost - self.cost.min())
-        for part in self.tables.parts(len(gram)):
-            errors = self.tables.errors(gram[part])
-            scores = (
-                errors * factors
-                if self.logarithmic
-                else errors + self.cost * (rss[part, None] / self.spare)
-            )
-            places[part] = scores.argmin(axis=1)
+        variance = None if self.logarithmic else rss[sure] / self.spare
+        places = self.tables.best(np.moveaxis(gram[..., sure], -1, 0), self.cost, variance)
         return self._masks(places), draws[~sure]

@@ -12,7 +12,7 @@ from jreg._engine.draws import Scenario, draw
 from jreg._engine.estimators import Applied, Estimator, Fits
 from jreg._engine.workers import Job, check_cancelled
 
-_BLOCK_ENTRIES, _MOST_JOBS = 2**18, 256
+_BLOCK_ENTRIES, _MOST_JOBS = 2**19, 256
 
 
 class Totals(NamedTuple):

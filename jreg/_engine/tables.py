@@ -17,7 +17,7 @@ class Tables:
     def __init__(self, widths: np.ndarray, folds: int, problems: int) -> None:
         terms = len(widths)
         self.jit = terms >= _LEAST_COMPILED_TERMS and problems * folds * 2**terms > _WORTH_COMPILING
-        unrolled = (5, 6) if self.jit else (3, 3)
+        unrolled = (6 if folds == 1 else 5, 8) if self.jit else (3, 3)
         self.shape = lattice.Shape.fitting(
             widths.tolist(), unrolled, (0, 0), (terms, int(widths.sum()))
         )
@@ -42,6 +42,24 @@ class Tables:
             with np.errstate(all="ignore"):
                 errors = lattice.subset_errors(state, count, folds, self.shape)
         return errors[:count].reshape(count, -1)
+
+    def best(
+        self, gram: np.ndarray, costs: np.ndarray, variance: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Each problem's best place, as `lattice.best_subsets` scores them."""
+        costs, places = costs.reshape(self.shape.groups.shape), np.zeros(len(gram), dtype=np.intp)
+        step = max(8, min(256, 16 * self.step)) if self.jit else self.step
+        for start in range(0, len(gram), step):
+            check_cancelled()
+            part = slice(start, start + step)
+            own, count = None if variance is None else variance[part], len(gram[part])
+            if self.jit:
+                own = None if own is None else compiled.padded(own, step)
+                arrays = (compiled.padded(gram[part], step), costs, own, count)
+                places[part] = compiled.call(lattice.best_subsets, arrays, (self.shape,))[:count]
+            else:
+                places[part] = lattice.best_subsets(gram[part], costs, own, count, self.shape)
+        return places
 
 
 def stepwise_ends(scores: np.ndarray, terms: int) -> np.ndarray:

@@ -122,6 +122,32 @@ def subset_errors(state: State, count: Array, folds: Array, shape: Shape) -> Arr
     return over_nodes(block, count, *state)
 
 
+def best_subsets(
+    gram: Array, costs: Array, variance: Array | None, count: Array, shape: Shape
+) -> Array:
+    """Each node's best subset, as its place in `Shape.groups` flattened. ``costs`` has that layout.
+
+    A subset's score is its RSS times its cost, or with a ``variance`` per node, plus that times it.
+    """
+    xp = namespace(gram)
+    places = np.arange(costs.size).reshape(costs.shape)[..., None]
+
+    def block(gram: Array, variance: Array | None = None) -> Array:
+        least: Array = np.iinfo(np.int64).max
+        for leaf, rss in enumerate(_leaves(_lanes((gram,), shape), shape.unrolled)):
+            cost = costs[leaf][..., None]
+            score = rss * cost if variance is None else rss + cost * variance
+            # Positive floats order as their bits do, so the place can ride in the last few.
+            packed = (xp.abs(score).view(np.int64) & -costs.size) | (
+                places[0] + leaf * places[0].size
+            )
+            least = xp.minimum(least, packed)
+        return least.min(axis=(0, 1)) & (costs.size - 1)
+
+    arrays = (gram,) if variance is None else (gram, variance)
+    return over_nodes(block, count, *arrays, chunk=max(1, min(8, 512 // places[0].size)))
+
+
 def _lanes(state: State, shape: Shape) -> State:
     """Decide the doubled and flagged terms. Entries broadcast to (flags, doublings, nodes)."""
     xp = namespace(*state)
@@ -144,12 +170,12 @@ def _leaves(state: State, widths: tuple[int, ...]) -> Iterator[Array]:
         yield corner(state[-1])
 
 
-def over_nodes(block: Callable[..., Any], count: Array, *arrays: Array) -> Any:
-    """Apply a function of node-last arrays, one node at a time if compiled."""
+def over_nodes(block: Callable[..., Any], count: Array, *arrays: Array, chunk: int = 1) -> Any:
+    """Apply a function of node-last arrays, a ``chunk`` of nodes at a time if compiled."""
     xp = namespace(*arrays)
 
     def node_first(*arrays: Array) -> Any:
         results = block(*(xp.moveaxis(array, 0, -1).copy() for array in arrays))
         return jax.tree.map(lambda result: xp.moveaxis(result, -1, 0), results)
 
-    return over_chunks(node_first, arrays, count, 1)
+    return over_chunks(node_first, arrays, count, chunk)
