@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jreg
-from jreg._engine import walk
+from jreg._engine import strategy, walk
 from tests.problems import awkward
 
 
@@ -75,6 +75,20 @@ def test_options_on_the_compiled_lattice(options):
     frame = awkward(np.random.default_rng(2), 70, 14)
     found = jreg.subsets("y ~ .", frame, method="enumerate", **options).table
     assert found.terms.tolist() == by_measuring_all(frame, **options).terms.tolist()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"include": ["x1"], "min_size": 3, "exclusive": [["x2", "x3", "x1:x4"]], "criterion": "cv"},
+    ],
+)
+def test_listing_a_large_hierarchy_equals_walking_it(monkeypatch, options):
+    frame = awkward(np.random.default_rng(5), 50, 14, 1)
+    listed = jreg.subsets("y ~ .^2", frame, max_size=4, top=40, **options).table
+    monkeypatch.setattr(strategy, "_MOST_LISTED_BITS", 0)
+    assert listed.equals(jreg.subsets("y ~ .^2", frame, max_size=4, top=40, **options).table)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Read a search's constraints, which name terms, into the space of subsets."""
 
+import functools
 from collections.abc import Iterable
 from dataclasses import replace
 from numbers import Integral
@@ -103,11 +104,10 @@ class Constraints:
     def _places(self, terms: Iterable[int]) -> list[int]:
         return sorted(self._place[term] for term in terms if term in self._place)
 
-    def read_candidates(self, candidates: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Return the distinct candidates that meet the constraints, and the terms to spare.
+    def read_candidates(self, candidates: Any) -> np.ndarray:
+        """Return the distinct candidates that meet the constraints, and narrow the space to them.
 
-        The user chose these models, so the hierarchy removes none, and a term stays even if a
-        higher one spans it. The space is narrowed to what they have in common.
+        The user chose these models, so the hierarchy removes none.
         """
         lists = several(candidates)
         if not lists or any(isinstance(names, str) for names in lists):
@@ -127,7 +127,15 @@ class Constraints:
         masks = masks[np.unique(np.packbits(masks, axis=1), axis=0, return_index=True)[1]]
         space = self.space if self.space.keeps_hierarchy(masks).all() else unordered
         self.space = replace(space, max_size=int(masks.sum(axis=1).max(initial=0)))
-        spared = np.tile(space.included, (len(masks), 1))
-        for child, parents in enumerate(self.formula.parents()):
+        return masks
+
+    def spared(self, masks: np.ndarray) -> np.ndarray:
+        """Candidates' terms that may add no rank: included ones, and a higher one's margins."""
+        spared = np.tile(self.space.included, (len(masks), 1))
+        for child, parents in enumerate(self._parents):
             spared[:, parents] |= masks[:, child, None]
-        return masks, spared
+        return spared
+
+    @functools.cached_property
+    def _parents(self) -> list[list[int]]:
+        return self.formula.parents()

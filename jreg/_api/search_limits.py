@@ -18,7 +18,7 @@ from jreg._report.page import counted
 from jreg.errors import DataError, InputError, TooLargeError
 
 CRITERIA = ("aic", "aicc", "bic", "cp", "adj_r2", "rss", "cv")
-MOST_ROWS = 2**20
+MOST_ROWS, MOST_CELLS = 2**20, 2**27
 MOST_FITS = 2**45
 # Branch and bound is tried on up to this many optional terms without a time limit.
 MOST_BOUNDED_TERMS = 128
@@ -93,12 +93,12 @@ def count_models(space: Space, folds: int, unlimited: bool, ways_out: str) -> li
     return counts if exact or models > most else space.count(most_states=2**20)[0]
 
 
-def check_rows(counts: list[int], top: int | None, per_size: bool) -> None:
+def check_rows(counts: list[int], top: int | None, per_size: bool, terms: int) -> None:
     groups = counts if per_size else [sum(counts)]
     rows = sum(count if top is None else min(count, top) for count in groups)
-    if rows > MOST_ROWS:
+    if rows > (most := min(MOST_ROWS, MOST_CELLS // max(terms, 1))):
         raise TooLargeError(
-            f"top={top} would keep {rows:,} models; a table holds at most {MOST_ROWS:,}. "
+            f"top={top} would keep {rows:,} models; a table holds at most {most:,}. "
             "Set a smaller top, lower max_size, or settle terms with include or exclude."
         )
 

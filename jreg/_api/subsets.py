@@ -16,7 +16,7 @@ from jreg._api.subsets_result import Subsets
 from jreg._design.design import caller_scope, read
 from jreg._design.folds import DEFAULT_FOLDS, fold_count, read_folds
 from jreg._engine import blas, strategy
-from jreg._engine.listed import score_candidates
+from jreg._engine.listed import score_listed
 from jreg.errors import InputError
 
 
@@ -85,8 +85,8 @@ def subsets(
             criterion, fold_count(row_folds, design.nobs), method, time_limit is not None
         )
     else:
-        counts = np.bincount(listed[0].sum(axis=1)).tolist()
-    search_limits.check_rows(counts, top, per_size)
+        counts = np.bincount(listed.sum(axis=1)).tolist()
+    search_limits.check_rows(counts, top, per_size, len(search.space))
 
     with blas.single_threaded():
         best = search.start(reduce(design, row_folds), criterion, counts, top, per_size)
@@ -94,7 +94,7 @@ def subsets(
             method = strategy.search(best, sum(counts), method, progress, deadline)
         else:
             method = "enumerate"
-            score_candidates(best, *listed, progress, deadline)
+            score_listed(best, np.packbits(listed, axis=1), constraints.spared, progress, deadline)
         # A bar that was asked for is the search's; the table gets one only if it takes long.
         return Subsets.of(best, design, criterion, sum(counts), method, progress and None)
 

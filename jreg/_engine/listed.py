@@ -14,15 +14,25 @@ from jreg._engine.workers import Job
 _JOB_ENTRIES = 2**22
 
 
-def score_candidates(
-    best: Best, masks: np.ndarray, spared: np.ndarray, progress: bool | None, deadline: float
+def score_listed(
+    best: Best,
+    packed: np.ndarray,
+    spare: Callable[[np.ndarray], np.ndarray],
+    progress: bool | None,
+    deadline: float,
 ) -> None:
+    """Offer these models, as packed bits. ``spare`` marks the terms that may add no rank."""
+
+    def masks(models: slice) -> np.ndarray:
+        return np.unpackbits(packed[models], axis=1, count=len(best.space)).astype(bool)
+
     def score(models: slice) -> None:
-        best.add(masks[models], spared[models])
+        best.add(part := masks(models), spare(part))
 
     cv, sample = best.ranking.cross_validated, best.problem.sample
-    if not in_parts(score, best.problem, masks, cv, "Scoring", progress, deadline):
-        sizes = masks.sum(axis=1)
+    typical = masks(slice(None, None, 1 + len(packed) // 1000))
+    if not in_parts(score, best.problem, typical, len(packed), cv, "Scoring", progress, deadline):
+        sizes = np.arange(best.space.max_size + 1)
         best.unsettled(0.0 if cv and sample.pairs else sample.full_model.rss, sizes, sizes)
 
 
@@ -36,7 +46,7 @@ def describe(
     def measure(models: slice) -> None:
         parts[models.start] = problem.measure(masks[models], cv=cv, vif=True, condition=True)
 
-    in_parts(measure, problem, masks, cv, "Tabulating", progress)
+    in_parts(measure, problem, masks, len(masks), cv, "Tabulating", progress)
     return Measures(
         *map(np.concatenate, zip(*(parts[start] for start in sorted(parts)), strict=True))
     )
@@ -46,18 +56,19 @@ def in_parts(
     work: Callable[[slice], None],
     problem: Problem,
     masks: np.ndarray,
+    count: int,
     cv: bool,
     label: str,
     progress: bool | None,
     deadline: float = math.inf,
 ) -> bool:
-    """Return whether all the parts were done in time."""
+    """Work through ``count`` models like ``masks``, and return whether that was done in time."""
 
     def job(models: slice) -> tuple[list[Job], float]:
         work(models)
-        return [], len(masks[models]) / len(masks)
+        return [], len(range(count)[models]) / count
 
     width = masks.sum(axis=0)[problem.term_of].sum() / max(len(masks), 1)
     step = max(1, int(_JOB_ENTRIES / (problem.cost(width, cv) + masks.shape[1])))
-    jobs = [Job(functools.partial(job, slice(at, at + step))) for at in range(0, len(masks), step)]
-    return not workers.run(jobs, len(masks), label, progress, len(jobs) > 1, deadline)
+    jobs = [Job(functools.partial(job, slice(at, at + step))) for at in range(0, count, step)]
+    return not workers.run(jobs, count, label, progress, len(jobs) > 1, deadline)

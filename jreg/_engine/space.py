@@ -71,6 +71,28 @@ class Space:
             admitted &= masks[:, group].sum(axis=1) <= 1
         return admitted
 
+    def packed_subsets(self, room: int) -> np.ndarray:
+        """Every admissible subset, whatever ``min_size`` is, as packed bits. There are ``room``."""
+        packed = np.zeros((room, -(-len(self) // 8)), dtype=np.uint8, order="F")
+        sizes = np.zeros(room, dtype=np.int16)
+        packed[0], sizes[0], count = np.packbits(self.included), self.included.sum(), 1
+
+        def has(models: np.ndarray, term: int) -> np.ndarray:
+            return packed[models, term // 8] & (128 >> term % 8) > 0
+
+        for term in sorted(
+            np.flatnonzero(~self.included).tolist(), key=lambda t: len(self.parents[t])
+        ):
+            models = np.flatnonzero(sizes[:count] < self.max_size)
+            for parent in self.parents[term]:
+                models = models[has(models, parent)]
+            for rival in self.rivals[term]:
+                models = models[~has(models, rival)]
+            new = slice(count, count := count + len(models))
+            packed[new], sizes[new] = packed[models], sizes[models] + 1
+            packed[new, term // 8] |= 128 >> term % 8
+        return packed[sizes >= self.min_size] if self.min_size else packed
+
     def count(self, most_states: int) -> tuple[list[int], bool]:
         """Count the subsets of each size, and say whether the counts are exact.
 

@@ -1,10 +1,12 @@
 """Choose between enumeration and branch and bound."""
 
 import time
+from dataclasses import replace
 
 from jreg._engine import walk
 from jreg._engine.best import Best
 from jreg._engine.combination_screen import MOST_TERMS
+from jreg._engine.listed import score_listed
 from jreg._engine.space import Space
 from jreg._threads import core_count
 
@@ -12,6 +14,7 @@ from jreg._threads import core_count
 # on problems small enough for both.
 _MODELS_A_SECOND, _SPARSE_COST, _COMPILATION_SECONDS = 2e9, 16, 0.7
 _QUICKLY_ENUMERATED = 2**18
+_MOST_WALKED_TERMS, _MOST_LISTED_BITS = 100, 2**31
 
 
 def cost_per_model(space: Space) -> int:
@@ -24,7 +27,10 @@ def search(best: Best, models: int, method: str, progress: bool | None, deadline
     if method == "auto" and not _bound_may_win(best, models):
         method = "enumerate"
     if method != "auto":
-        walk.search(best, models, method == "bound", progress, deadline)
+        if method == "bound":
+            walk.search(best, models, True, progress, deadline)
+        else:
+            _enumerate(best, models, progress, deadline)
         return method
     # The bound's time cannot be foreseen, so it gets as long as enumeration would take.
     # The lattice screen gets the narrowest terms, but listed combinations draw on them all.
@@ -35,8 +41,21 @@ def search(best: Best, models: int, method: str, progress: bool | None, deadline
     if walk.search(best, models, True, progress, min(deadline, allowed)) or deadline <= allowed:
         return "bound"
     best.forget_unsettled()
-    walk.search(best, models, False, progress, deadline)
+    _enumerate(best, models, progress, deadline)
     return "enumerate"
+
+
+def _enumerate(best: Best, models: int, progress: bool | None, deadline: float) -> None:
+    space = best.space
+    most = _MOST_LISTED_BITS // max(len(space), 1)
+    # Under a hierarchy of many terms, the walk would carry hundreds of columns to reach each model.
+    if len(space) > _MOST_WALKED_TERMS and any(space.parents) and models <= most:
+        counts, exact = replace(space, min_size=0).count(2**20)
+        if exact and sum(counts) <= most:
+            packed = space.packed_subsets(sum(counts))
+            score_listed(best, packed, lambda masks: space.included, progress, deadline)
+            return
+    walk.search(best, models, False, progress, deadline)
 
 
 def _bound_may_win(best: Best, models: int) -> bool:

@@ -61,5 +61,5 @@ def fit_surfaces(
             for whole, values in zip(figures[3:], conditioning, strict=True):
                 whole[0, models] = values
 
-    in_parts(measure, problem, masks[:, 1:], True, "Fitting", progress)
+    in_parts(measure, problem, masks[:, 1:], len(masks), True, "Fitting", progress)
     return figures
