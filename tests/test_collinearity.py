@@ -14,7 +14,14 @@ from tests.data import from_r, shared
 def test_vif_of_a_frame_an_array_and_one_side(cars):
     X = cars[["wt", "hp", "disp"]]
     expected = np.diag(np.linalg.inv(X.corr()))
-    for arguments in [(X,), (X.to_numpy(),), ("~ wt + hp + disp", cars), ("~ .", X), (X, cars.mpg)]:
+    for arguments in [
+        (X,),
+        (X.to_dict("list"),),
+        (X.to_numpy(),),
+        ("~ wt + hp + disp", cars),
+        ("~ .", X),
+        (X, cars.mpg),
+    ]:
         assert_allclose(jreg.vif(*arguments).vif, expected)
     table = jreg.vif(X.assign(total=X.wt + X.hp, const=1))
     assert_allclose(table.vif, [np.inf, np.inf, expected[2], np.inf, np.inf])

@@ -187,6 +187,16 @@ def test_arrays(figures, clean):
         figures(X, np.ones(5))
 
 
+def test_predicting_one_row(cars):
+    fit = jreg.lm("mpg ~ wt + factor(cyl)", cars)
+    for new in ({"wt": 2.62, "cyl": 6}, cars.iloc[0], {"wt": [2.62], "cyl": 6}):
+        assert_allclose(fit.predict(new), fit.fitted[:1])
+    line = jreg.lm("mpg ~ wt", cars)
+    assert_allclose(line.predict(cars.wt), line.fitted)
+    with pytest.raises(jreg.InputError, match="not a table"):
+        fit.predict({"wt": [1, 2], "cyl": [4, 6, 8]})
+
+
 def test_predicting_from_an_array(clean):
     X, y = clean[["a", "flag"]].to_numpy(), clean.flag.to_numpy() + clean.y.to_numpy() / 9
     fit = jreg.subsets(X, y, "bic").best

@@ -224,6 +224,8 @@ def test_memory_and_time_are_free_of_n_and_reps(capsys):
         ({"structure": np.eye(3), "rho": 0.5}, "rho applies only"),
         ({"n": [50, 4]}, "n=4 is too small for ols"),
         ({"n": 5, "estimators": "cv"}, "training fold only 4"),
+        ({"structure": [["a"]]}, "structure must be"),
+        ({"estimators": None}, "estimators is empty"),
         ({"sigma": 0}, "sigma must be positive"),
         ({"sigma": 1e-7, "estimators": "aic"}, "rounding noise"),
         ({"estimators": ["lasso"]}, "estimators has 'lasso'"),

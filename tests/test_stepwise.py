@@ -80,6 +80,12 @@ def test_an_exact_fit_ends_at_its_terms(direction):
     assert set(jreg.stepwise("y ~ .", frame, direction).table.terms.iloc[-1]) == {"x0", "x7"}
 
 
+def test_a_close_fit_is_not_taken_for_an_exact_one():
+    frame = plain(4).assign(y=lambda f: f.x0 + 1e-6 * f.y, x3=lambda f: f.x3 + 1e9)
+    path = jreg.stepwise("y ~ .", frame, "forward")
+    assert path.table.rss[1] == pytest.approx(jreg.lm("y ~ x0", frame).rss, rel=1e-6, abs=0)
+
+
 def test_lower_powers_include_and_exclude():
     frame = plain(3).assign(y=lambda f: f.x0**2 + f.x1 + np.sin(np.arange(200)))
 

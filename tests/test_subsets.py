@@ -77,6 +77,7 @@ def test_no_intercept(cars):
 
 
 def test_no_terms(cars):
+    assert jreg.subsets("mpg ~ 1", cars, method="bound").n_models == 1
     assert jreg.subsets("mpg ~ 1", cars, "cv").table.aic[0] == pytest.approx(208.7555, abs=1e-4)
 
 

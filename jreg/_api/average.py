@@ -12,7 +12,8 @@ from jreg._api.constraints import Constraints
 from jreg._api.estimates import predict_labelled, reduce
 from jreg._api.search import Search
 from jreg._api.statistics import criterion_name
-from jreg._design.design import Design, caller_scope, read
+from jreg._design.binding import caller_scope, read
+from jreg._design.design import Design
 from jreg._engine import averaging, blas
 from jreg._engine.sample import Sample
 from jreg._report.page import Part, Printable, counted, rows_used

@@ -12,7 +12,7 @@ from jreg._api.constraints import Constraints, whole_number
 from jreg._api.estimates import reduce
 from jreg._api.search import Search
 from jreg._api.statistics import criterion_name
-from jreg._design.design import caller_scope, read
+from jreg._design.binding import caller_scope, read
 from jreg._engine import blas
 from jreg._engine.resampling import count_winners
 from jreg._report.page import Part, Printable, counted, rows_used

@@ -10,7 +10,7 @@ from scipy.linalg import solve_triangular
 
 from jreg._api.estimates import Estimates
 from jreg._api.fit import Fit
-from jreg._design.design import bind, caller_scope, placeholder_response, read
+from jreg._design.binding import bind, caller_scope, placeholder_response, read
 from jreg._design.expression import quote
 from jreg._design.frame import Table
 from jreg._report.page import Part, Printable, number

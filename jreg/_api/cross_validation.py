@@ -11,7 +11,8 @@ from jreg._api import search_limits
 from jreg._api.constraints import Constraints, several
 from jreg._api.estimates import reduce
 from jreg._api.search import Search
-from jreg._design.design import Design, bind, caller_scope, read
+from jreg._design.binding import bind, caller_scope, read
+from jreg._design.design import Design
 from jreg._design.folds import DEFAULT_FOLDS, Folds, held_out_rows, read_folds, shuffled
 from jreg._design.formula import Formula
 from jreg._design.frame import Table
@@ -57,7 +58,9 @@ def cross_validate(
         or not formulas
         or not all(isinstance(f, str) for f in formulas)
     ):
-        raise InputError(f"Expected a formula or a list of formulas; found {formulas!r}.")
+        raise InputError(
+            f"Expected a formula or a list of formulas; found {type(formulas).__name__}."
+        )
     scope = caller_scope()
     parsed = [read(formula, data, True, weights, folds) for formula in formulas]
     if len(responses := {formula.response.name for formula, _ in parsed}) > 1:

@@ -9,7 +9,7 @@ from scipy import special
 
 from jreg._api.constraints import whole_number
 from jreg._api.estimates import Estimates
-from jreg._design.design import read_weights
+from jreg._design.binding import read_weights
 from jreg._design.frame import Table, suggestion
 from jreg.errors import InputError
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from jreg._api.fit import Fit
-from jreg._design.design import bind, caller_scope, read
+from jreg._design.binding import bind, caller_scope, read
 
 
 def lm(formula: Any, data: Any, weights: Any = None, *, intercept: bool = True) -> Fit:

@@ -11,7 +11,8 @@ from jreg._api.inference import read_level
 from jreg._api.polynomial_result import Polynomial
 from jreg._api.search_limits import check_criterion
 from jreg._api.statistics import criterion_column
-from jreg._design.design import Design, bind, caller_scope, read
+from jreg._design.binding import bind, caller_scope, read
+from jreg._design.design import Design
 from jreg._design.folds import DEFAULT_FOLDS, Folds, read_folds
 from jreg._design.frame import Table, listing
 from jreg._design.surface import Source

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from jreg._api.estimates import predict_labelled, reduce
-from jreg._design.design import Design, bind, caller_scope, read
+from jreg._design.binding import bind, caller_scope, read
+from jreg._design.design import Design
 from jreg._design.folds import DEFAULT_FOLDS, read_folds
 from jreg._engine.ridge import Spectrum, default_penalties, ridge_path
 from jreg._engine.sample import Sample

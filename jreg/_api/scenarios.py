@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jreg._api.constraints import whole_number
-from jreg._design.design import bind, placeholder_response, read
+from jreg._api.constraints import several, whole_number
+from jreg._design.binding import bind, placeholder_response, read
 from jreg._design.frame import suggestion
 from jreg._engine.draws import Noise, Scenario
 from jreg._engine.estimators import SELECTIONS, Estimator
@@ -58,7 +58,7 @@ def correlation_factor(structure: Any, rho: float, terms: int) -> np.ndarray:
         name = f"The {structure} correlation matrix of rho={rho:g} and {terms} terms"
     else:
         matrix, name = (
-            np.asarray(structure, dtype=np.float64),
+            read_numbers("structure", np.ravel(structure)).reshape(np.shape(structure)),
             "The correlation matrix in structure",
         )
         if (
@@ -108,7 +108,7 @@ def read_noise(noise: Any, df: Any) -> Noise:
 
 def read_estimators(given: Any, names: list[str]) -> list[Estimator]:
     estimators = []
-    for name in dict.fromkeys([given] if isinstance(given, str) else map(str, given)):
+    for name in dict.fromkeys(map(str, several(given))):
         allowed, penalty = np.ones(len(names), dtype=bool), 0.0
         if omitted := re.fullmatch(r"omit\((.+)\)", name):
             for term in (

@@ -8,7 +8,8 @@ import numpy as np
 
 from jreg._api import search_limits
 from jreg._api.constraints import Constraints
-from jreg._design.design import Design, bind
+from jreg._design.binding import bind
+from jreg._design.design import Design
 from jreg._design.frame import Table
 from jreg._engine import strategy
 from jreg._engine.best import Best

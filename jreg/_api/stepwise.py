@@ -13,7 +13,8 @@ from jreg._api.estimates import reduce
 from jreg._api.fit import Fit
 from jreg._api.search import Search
 from jreg._api.statistics import criteria_columns, criterion_column, criterion_name
-from jreg._design.design import Design, caller_scope, read
+from jreg._design.binding import caller_scope, read
+from jreg._design.design import Design
 from jreg._design.folds import DEFAULT_FOLDS, read_folds
 from jreg._engine import blas
 from jreg._engine.measure import Problem

@@ -13,7 +13,7 @@ from jreg._api.constraints import Constraints, whole_number
 from jreg._api.estimates import reduce
 from jreg._api.search import Search
 from jreg._api.subsets_result import Subsets
-from jreg._design.design import caller_scope, read
+from jreg._design.binding import caller_scope, read
 from jreg._design.folds import DEFAULT_FOLDS, fold_count, read_folds
 from jreg._engine import blas, strategy
 from jreg._engine.listed import score_listed

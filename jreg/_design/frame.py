@@ -42,7 +42,11 @@ class Table:
 
     def __init__(self, data: Any) -> None:
         if isinstance(data, Mapping):
-            data = pd.DataFrame(dict(data))
+            one_row = all(map(np.isscalar, data.values()))
+            try:
+                data = pd.DataFrame(dict(data), index=[0] if one_row else None)
+            except ValueError as error:
+                raise InputError(f"The dict in data is not a table: {error}.") from error
         elif hasattr(data, "to_pandas"):
             data = data.to_pandas()
         if not isinstance(data, pd.DataFrame):

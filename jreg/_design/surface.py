@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jreg._design.design import Design, bind
+from jreg._design.binding import bind
+from jreg._design.design import Design
 from jreg._design.formula import Formula, parse
 from jreg._design.frame import Table
 from jreg._design.variable import borrow

@@ -46,7 +46,9 @@ class Model:
         return self.mask[self.problem.term_of] & ~self._kept
 
     def _cleaned(self, rss: np.ndarray) -> np.ndarray:
-        return np.where(rss > self.problem.rounding_error, rss, 0)
+        """An RSS within the rounding error of the columns in use is an exact fit."""
+        noise = self.problem.sample.triangle.noise[np.append(self._kept, True)]
+        return np.where(rss > max(1e-12, 30 * noise.max()) ** 2, rss, 0)
 
     def _columns(self, term: int) -> np.ndarray:
         return self._first[term] + np.arange(self.problem.widths[term])

@@ -73,7 +73,9 @@ class _Walk:
                 self.bounded_levels = range(last, 0, -2)
         # Combinations of wide terms are dear enough that the bound is quicker, where it applies.
         invertible = tree.starts[-1] <= tree.max_rank
-        self.most_listed = 1 if bounding and invertible and tree.widths.max() > 1 else MOST_TERMS
+        self.most_listed = (
+            1 if bounding and invertible and tree.widths.max(initial=1) > 1 else MOST_TERMS
+        )
         self.first_optional = int(tree.space.included.sum())
         has_children = [bool(tree.space.children[term]) for term in tree.terms]
         self.first_unconstrained = max(np.flatnonzero(has_children) + 1, default=0)
