@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import jreg
 from benchmarks.workloads import synthetic
 from jreg._engine import branch, strategy, walk
+from jreg._engine.space import Space
 from jreg.kernels import bound
 from tests.data import shared
 from tests.problems import awkward, plain
@@ -156,6 +157,22 @@ def test_forty_five_terms_of_ames_with_aliased_factors():
         method="enumerate",
     )
     assert near.table.terms[0] == winner
+
+
+def test_an_estimated_count_rules_out_no_size(monkeypatch):
+    count = Space.count
+    frame = plain(8).assign(y=lambda f: f.x0 + np.sin(np.arange(200)))
+    expected = jreg.subsets("y ~ .^2", frame, "bic", max_size=5)
+    monkeypatch.setattr(Space, "count", lambda space, most_states: count(space, 4))
+    found = jreg.subsets("y ~ .^2", frame, "bic", max_size=5)
+    assert found.n_models != expected.n_models
+    assert found.table.equals(expected.table)
+
+
+def test_all_interactions_of_twelve_terms():
+    found = jreg.subsets("y ~ .^2", plain(12).assign(y=lambda f: f.x0 + np.sin(np.arange(200))), 12)
+    assert found.n_models == sum(math.comb(12, k) * 2 ** math.comb(k, 2) for k in range(13))
+    assert (found.method, found.table.terms[0]) == ("bound", ("x0",))
 
 
 def test_auto_picks_by_the_job():

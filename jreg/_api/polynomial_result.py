@@ -106,33 +106,29 @@ class Polynomial(Printable):
             raise InputError(
                 f"basis must be 'standardized', 'raw' or 'orthogonal'; found {basis!r}."
             )
-        if (self._groups is None) != (group is None) or (
-            self._groups is not None and group not in self._groups
-        ):
-            known = (
-                "there are no groups"
-                if self._groups is None
-                else f"the groups are {listing(self._groups)}"
-            )
-            raise InputError(f"group is {group!r}, but {known}.")
-        member = 0 if self._groups is None else self._groups.get_loc(group)
-        index = self._candidates.index
-        degree = tuple(degree) if isinstance(degree, list) else degree
-        place = (
-            self._choice[member]
-            if degree is None
-            else index.get_indexer([degree])[0]
-            if np.size(degree) == index.nlevels
-            else -1
-        )
-        if place < 0 or not self._supported[member, place]:
-            supported = index[self._supported[member]].tolist()
+        member = self._member(group)
+        index, supported = self._candidates.index, self._supported[member]
+        place = self._choice[member]
+        if degree is not None:
+            label = tuple(degree) if isinstance(degree, list) else degree
+            place = index.get_indexer([label])[0] if np.size(degree) == index.nlevels else -1
+        if place < 0 or not supported[place]:
             raise InputError(
-                f"degree {degree!r} was not fitted, or the data cannot support it. The highest is "
-                f"{max(supported, default=None)}."
+                f"degree {degree!r} was not fitted, or the data cannot support it. "
+                f"The highest is {max(index[supported].tolist(), default=None)}."
             )
         exponents = self._candidates.exponents[self._candidates.masks[place]]
         return Fit.of(surface(self._source, self._group == member, exponents[1:], basis))
+
+    def _member(self, group: Any) -> int:
+        if self._groups is None:
+            if group is not None:
+                raise InputError(f"group is {group!r}, but there are no groups without by=.")
+            return 0
+        member = -1 if group is None else self._groups.get_indexer([group])[0]
+        if member < 0:
+            raise InputError(f"group is {group!r}, but the groups are {listing(self._groups)}.")
+        return member
 
     def _parts(self) -> Sequence[Part]:
         formula, name = self._source.formula, criterion_name(self.criterion)

@@ -90,7 +90,8 @@ def count_models(space: Space, folds: int, unlimited: bool, ways_out: str) -> li
             f"Set max_size ({fitting} or less fits), settle terms with include or exclude, or "
             f"set time_limit for the best found by then. {ways_out}".strip()
         )
-    return counts if exact or models > most else space.count(most_states=2**20)[0]
+    # Counting may take long only beside an enumeration, which takes longer.
+    return counts if exact else space.count(most_states=2**15 if models > most else 2**20)[0]
 
 
 def check_rows(counts: list[int], top: int | None, per_size: bool, terms: int) -> None:

@@ -9,7 +9,6 @@ import numpy as np
 
 from jreg._engine import workers
 from jreg._engine.best import Best
-from jreg._engine.sample import row_blocks
 from jreg._engine.tables import MOST_TERMS, Tables
 from jreg._engine.workers import Job, check_cancelled
 from jreg.kernels import crossproducts
@@ -18,6 +17,7 @@ from jreg.kernels import crossproducts
 _BLOCK_ROWS, _MOST_IN_BLOCK = 2**20, 256
 # The share of an RSS by which cross-products may be off, or the resample is searched on its own.
 _MOST_ERROR = 1e-8
+_MOST_COLUMNS, _PRODUCT_ENTRIES = 64, 2**18
 
 
 def draw_rows(seed: int, block: int, n: int) -> np.ndarray:
@@ -35,9 +35,8 @@ def count_winners(
     """Count each winning mask. ``best`` describes the search, on a sample that has its rows."""
     n, winners, lock = best.problem.sample.n, collections.Counter[bytes](), threading.Lock()
     each = len(draw_rows(seed, 0, n))
-    batched = (
-        _Batched(best, reps) if len(best.space) <= MOST_TERMS and best.max_vif is None else None
-    )
+    small = len(best.space) <= MOST_TERMS and best.problem.sample.width <= _MOST_COLUMNS
+    batched = _Batched(best, reps) if small and best.max_vif is None else None
 
     def search_block(block: int) -> tuple[list[Job], float]:
         draws = draw_rows(seed, block, n)[: reps - block * each]
@@ -89,7 +88,8 @@ class _Batched:
         times = np.bincount((draws + n * np.arange(count)[:, None]).ravel(), minlength=count * n)
         times, width = times.reshape(count, n).astype(np.float64), len(self.columns)
         first, second = np.triu_indices(width)
-        blocks = row_blocks(n, len(first))
+        step = _PRODUCT_ENTRIES // len(first)
+        blocks = (slice(start, start + step) for start in range(0, n, step))
         gram = np.empty((width, width, count))
         gram[first, second] = gram[second, first] = sum(
             (self.columns[first, rows] * self.columns[second, rows]) @ times[:, rows].T

@@ -110,7 +110,8 @@ class Space:
                 more, whole = self._count_component(terms, barred, budget, most_states)
                 product = np.convolve(np.array(counts, dtype=object), np.array(more, dtype=object))
                 counts, exact = product[: budget + 1].tolist(), exact and whole
-        counts = [0] * forced + counts
+        # A search skips the sizes that have no model, so an estimate must never be zero.
+        counts = [0] * forced + [count if exact else max(count, 1) for count in counts]
         return [count if size >= self.min_size else 0 for size, count in enumerate(counts)], exact
 
     def _components(self) -> Iterator[list[int]]:
