@@ -51,7 +51,7 @@ def simulate(
         estimators: "ols", "ridge(penalty)", "omit(x2, x3)", or least squares after selection by
             "aic", "aicc", "bic", "cv" or "stepwise".
         reps: Replicates of each scenario.
-        seed: The same seed gives the same draws, on any machine and in any grid.
+        seed: The same seed gives the same draws, on any number of cores and in any grid.
         level: Of the intervals and tests.
         folds: For "cv".
         draws: Keep every replicate's estimates, in ``.draws``.

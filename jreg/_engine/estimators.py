@@ -56,8 +56,7 @@ class Applied:
         )
         selected = np.broadcast_to(selected, (p, count))
         # The kept terms' part of y moves their estimates by their own coefficients and nothing
-        # else.
-        # Leaving it out gives the errors directly, however small the noise.
+        # else. Leaving it out gives the errors directly, however small the noise.
         absorbed = beta[:, None] * (selected & (not penalty))
         gram = _with_response(whole, beta[:, None] - absorbed, self.scenario.sigma)
         [centred] = crossproducts.take((gram,))

@@ -20,9 +20,13 @@ _MOST_ERROR = 1e-8
 _MOST_COLUMNS, _PRODUCT_ENTRIES = 64, 2**18
 
 
+def _block_size(n: int) -> int:
+    return min(_MOST_IN_BLOCK, max(1, _BLOCK_ROWS // n))
+
+
 def draw_rows(seed: int, block: int, n: int) -> np.ndarray:
-    count = min(_MOST_IN_BLOCK, max(1, _BLOCK_ROWS // n))
-    return np.random.default_rng([seed, block]).integers(n, size=(count, n), dtype=np.int32)
+    shape = (_block_size(n), n)
+    return np.random.default_rng([seed, block]).integers(n, size=shape, dtype=np.int32)
 
 
 def count_winners(
@@ -34,7 +38,7 @@ def count_winners(
 ) -> collections.Counter[bytes]:
     """Count each winning mask. ``best`` describes the search, on a sample that has its rows."""
     n, winners, lock = best.problem.sample.n, collections.Counter[bytes](), threading.Lock()
-    each = len(draw_rows(seed, 0, n))
+    each = _block_size(n)
     small = len(best.space) <= MOST_TERMS and best.problem.sample.width <= _MOST_COLUMNS
     batched = _Batched(best, reps) if small and best.max_vif is None else None
 

@@ -11,7 +11,6 @@ from jreg.kernels.triangle import alias_tolerance
 class Path(NamedTuple):
     """By penalty, for standardized columns of unit length."""
 
-    coef: np.ndarray
     df: np.ndarray
     rss: np.ndarray
     cv: np.ndarray
@@ -54,7 +53,6 @@ def ridge_path(sample: Sample, spectrum: Spectrum, penalties: np.ndarray) -> Pat
     else:
         cv = _leave_one_out(sample, spectrum, penalties)
     return Path(
-        coef,
         gains @ spectrum.values,
         (_residuals(sample.triangle.rows, coef) ** 2).sum(axis=0),
         np.asarray(cv),

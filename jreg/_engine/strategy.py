@@ -26,11 +26,11 @@ def search(best: Best, models: int, method: str, progress: bool | None, deadline
     """Run the search, and return the method that ended it."""
     if method == "auto" and not _bound_may_win(best, models):
         method = "enumerate"
+    if method == "bound":
+        walk.search(best, models, True, progress, deadline)
+        return method
     if method != "auto":
-        if method == "bound":
-            walk.search(best, models, True, progress, deadline)
-        else:
-            _enumerate(best, models, progress, deadline)
+        _enumerate(best, models, progress, deadline)
         return method
     # The bound's time cannot be foreseen, so it gets as long as enumeration would take.
     # The lattice screen gets the narrowest terms, but listed combinations draw on them all.
