@@ -1,5 +1,8 @@
 """Least squares on JAX: R's numbers, for a billion models a second."""
 
+import importlib
+from types import ModuleType
+
 from jreg import kernels
 from jreg._api.average import Average, average
 from jreg._api.bootstrap import Bootstrap, bootstrap
@@ -48,3 +51,10 @@ __all__ = [
     "subsets",
     "vif",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Import `jreg.plot` and `jreg.sklearn` on first use, since each needs an extra."""
+    if name not in ("plot", "sklearn"):
+        raise AttributeError(f"module 'jreg' has no attribute {name!r}")
+    return importlib.import_module(f"jreg.{name}")
