@@ -9,10 +9,10 @@ import pandas as pd
 
 from jreg._api import search_limits
 from jreg._api.constraints import Constraints
-from jreg._api.estimates import predict_labelled, reduce
+from jreg._api.estimates import predict_labelled, read_reducible, reduce
 from jreg._api.search import Search
 from jreg._api.statistics import criterion_name
-from jreg._design.binding import caller_scope, read
+from jreg._design.binding import caller_scope
 from jreg._design.design import Design
 from jreg._engine import averaging, blas
 from jreg._engine.sample import Sample
@@ -53,7 +53,7 @@ def average(
         raise InputError(
             f"criterion={criterion!r} gives no weights. Use 'aic', 'aicc', 'bic' or a penalty."
         )
-    parsed, table = read(formula, data, intercept, weights)
+    parsed, table = read_reducible(formula, data, intercept, weights)
     constraints = Constraints(parsed, include, exclude, min_size, max_size, hierarchy, exclusive)
     search = Search.of(constraints, table, weights, caller_scope(), max_vif)
     design = search.design

@@ -9,8 +9,11 @@ import numpy as np
 import pandas as pd
 
 from jreg._compensated import Compensated
+from jreg._design.binding import read
 from jreg._design.design import Design
 from jreg._design.folds import Folds
+from jreg._design.formula import Formula
+from jreg._design.frame import Table
 from jreg._engine.refine import refine, rounding_bounds
 from jreg._engine.sample import Sample, reduce_rows, row_blocks
 from jreg.kernels import units
@@ -20,6 +23,13 @@ from jreg.kernels.triangle import Triangle
 # Coefficients are refined when rounding may reach this share of one. Refinement costs ten times
 # the fit, so past so many entries, rounding must also reach a share of the standard error.
 _OF_COEFFICIENT, _OF_STD_ERROR, _QUICKLY_REFINED = 1e-12, 1e-8, 20_000
+
+
+def read_reducible(
+    model: Any, data: Any, intercept: bool, weights: Any, folds: Any = None, seed: Any = 0
+) -> tuple[Formula, Table]:
+    """`read`, for a verb that needs only the triangles of the rows and of these folds."""
+    return read(model, data, intercept, weights, folds)
 
 
 def reduce(design: Design, folds: Folds | None = None, rows: np.ndarray | None = None) -> Sample:

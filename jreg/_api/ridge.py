@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jreg._api.estimates import predict_labelled, reduce
-from jreg._design.binding import bind, caller_scope, read
+from jreg._api.estimates import predict_labelled, read_reducible, reduce
+from jreg._design.binding import bind, caller_scope
 from jreg._design.design import Design
 from jreg._design.folds import DEFAULT_FOLDS, read_folds
 from jreg._engine.ridge import Spectrum, default_penalties, ridge_path
@@ -33,7 +33,7 @@ def ridge(
     As in R's ``MASS::lm.ridge``, a penalty multiplies the sum of squared coefficients of columns
     scaled to a variance of 1, with divisor n, and the intercept is not penalised.
     """
-    parsed, table = read(formula, data, intercept, weights, folds)
+    parsed, table = read_reducible(formula, data, intercept, weights, folds, seed)
     design = replace(bind(parsed, table, weights, caller_scope()), basis=None)
     if design.nobs < 2:
         raise DataError("Ridge regression needs at least two complete rows; found one.")

@@ -9,11 +9,11 @@ import pandas as pd
 
 from jreg._api import search_limits
 from jreg._api.constraints import Constraints
-from jreg._api.estimates import reduce
+from jreg._api.estimates import read_reducible, reduce
 from jreg._api.fit import Fit
 from jreg._api.search import Search
 from jreg._api.statistics import criteria_columns, criterion_column, criterion_name
-from jreg._design.binding import caller_scope, read
+from jreg._design.binding import caller_scope
 from jreg._design.design import Design
 from jreg._design.folds import DEFAULT_FOLDS, read_folds
 from jreg._engine import blas
@@ -61,7 +61,7 @@ def stepwise(
     search_limits.check_criterion(criterion)
     if direction not in ("both", "forward", "backward"):
         raise InputError(f"direction must be 'both', 'forward' or 'backward'; found {direction!r}.")
-    parsed, table = read(formula, data, intercept, weights, folds)
+    parsed, table = read_reducible(formula, data, intercept, weights, folds, seed)
     constraints = Constraints(parsed, include, exclude, 0, None, True, (), lower_powers)
     search = Search.of(constraints, table, weights, caller_scope(), None)
     design = search.design

@@ -10,10 +10,10 @@ import numpy as np
 
 from jreg._api import search_limits
 from jreg._api.constraints import Constraints, whole_number
-from jreg._api.estimates import reduce
+from jreg._api.estimates import read_reducible, reduce
 from jreg._api.search import Search
 from jreg._api.subsets_result import Subsets
-from jreg._design.binding import caller_scope, read
+from jreg._design.binding import caller_scope
 from jreg._design.folds import DEFAULT_FOLDS, fold_count, read_folds
 from jreg._engine import blas, strategy
 from jreg._engine.listed import score_listed
@@ -74,7 +74,7 @@ def subsets(
     """
     _check_options(criterion, top, method, time_limit, candidates)
     deadline = time.monotonic() + (math.inf if time_limit is None else time_limit)
-    parsed, table = read(formula, data, intercept, weights, folds)
+    parsed, table = read_reducible(formula, data, intercept, weights, folds, seed)
     constraints = Constraints(parsed, include, exclude, min_size, max_size, hierarchy, exclusive)
     listed = None if candidates is None else constraints.read_candidates(candidates)
     search = Search.of(constraints, table, weights, caller_scope(), max_vif)
