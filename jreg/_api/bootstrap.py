@@ -15,7 +15,7 @@ from jreg._api.statistics import criterion_name
 from jreg._design.binding import caller_scope, read
 from jreg._engine import blas
 from jreg._engine.resampling import count_winners
-from jreg._report.page import Part, Printable, counted, rows_used
+from jreg._report.page import Part, Printable, counted, rows_used, written_models
 from jreg.errors import DataError, InputError
 
 
@@ -126,11 +126,12 @@ class Bootstrap(Printable):
     def _parts(self) -> Sequence[Part]:
         shown = self._table.head(10)
         parts: list[Part] = [
-            f"{counted(len(self._table), 'model')} won by {criterion_name(self.criterion)} in "
+            f"Most often best by {criterion_name(self.criterion)} ({shown.share[0]:.1%}): "
+            + (" + ".join(shown.terms[0]) or "(none)"),
+            f"{counted(len(self._table), 'model')} won in "
             f"{counted(self.reps, 'resample')} of {rows_used(self.nobs, len(self.dropped_rows))}",
-            shown[["size", "share"]].assign(
-                terms=[" + ".join(terms) or "(none)" for terms in shown.terms]
-            ),
+            shown[["size", "share"]].assign(terms=written_models(shown.terms, shown.terms[0])),
+            "",
             self._inclusion.sort_values(ascending=False, kind="stable").to_frame(),
         ]
         if self.unranked:

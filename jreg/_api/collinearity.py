@@ -92,8 +92,12 @@ class Conditioning(Printable):
         parts: list[Part] = [
             f"Condition number {number(self.raw)}, scaled {number(self.scaled)}; "
             f"√det(XᵀX) {number(self.sqrt_det)}",
-            self._table.round(3),
         ]
+        shown = self._table.round(3)
+        if len(shown) > 12:
+            parts.append(f"The 5 weakest of the {len(shown):,} dimensions in .table:")
+            shown = shown.tail(5).T
+        parts.append(shown)
         if self.aliased:
             parts.append(f"Aliased, so not in the table: {', '.join(self.aliased)}")
         return parts

@@ -16,6 +16,7 @@ from jreg._report.page import Part, Printable, counted, rows_used
 from jreg.errors import InputError
 
 _REASONS = ("there are too few distinct values", "no residual degree of freedom is left")
+_SHOWN_ROWS, _SHOWN_GROUPS = 10, 20
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -138,18 +139,28 @@ class Polynomial(Printable):
             shown = self._table[
                 list(dict.fromkeys([column, "cv", "r2", "p_last", "cond_raw", "cond_standardized"]))
             ]
-            if self._candidates.index.nlevels > 1:
-                shown = shown.sort_values(column, ascending=column != "adj_r2").head(10)
             parts: list[Part] = [f"Degree {self.degree} by {name}: {formula}, on {rows}", shown]
+            if self._candidates.index.nlevels > 1:
+                parts[1] = shown.sort_values(column, ascending=column != "adj_r2").head(_SHOWN_ROWS)
+                if len(shown) > _SHOWN_ROWS:
+                    parts.append(f"and {len(shown) - _SHOWN_ROWS:,} more in .table")
         else:
             counts = self.degree.value_counts(dropna=False).sort_index().to_frame("groups")
             parts = [
                 f"Degrees by {name} in {counted(len(self._groups), 'group')}: {formula}, on {rows}",
-                counts,
+                self.degree.to_frame() if len(self._groups) <= _SHOWN_GROUPS else counts,
             ]
         for reason, hidden in self._unranked.groupby(self._unranked, observed=True):
-            parts.append(f"Not ranked, as {reason}: {listing(hidden.index.tolist(), 10)}")
+            parts.append(f"Not ranked, as {reason}: {self._described(hidden.index)}")
         return parts
+
+    def _described(self, unranked: pd.Index) -> str:
+        if self._groups is None:
+            return listing(unranked.tolist(), 10)
+        keys = list(range(self._groups.nlevels))
+        groups = unranked.droplevel(list(range(len(keys), unranked.nlevels))).nunique()
+        degrees = unranked.droplevel(keys).unique().sort_values().tolist()
+        return f"{listing(degrees, 10)} in {counted(groups, 'group')}"
 
 
 class _GroupFits(Mapping):

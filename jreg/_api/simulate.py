@@ -141,7 +141,13 @@ class Simulation(Printable):
         shown = self._table[
             [*varying, "term", "beta", "bias", "sd", "mean_se", "coverage", "power", "selected"]
         ]
-        return [f"{counted(self.reps, 'replicate')} of each scenario", shown.round(4)]
+        first = self._table[_KEYS].iloc[0].drop(varying).dropna()
+        fixed = "".join(f", {name}={value}" for name, value in first.items())
+        # Three digits of the least sd, whatever the units.
+        least = np.nan_to_num(shown.sd[shown.sd > 0].min(), nan=1)
+        decimals = dict.fromkeys(["bias", "sd", "mean_se"], 2 - int(np.floor(np.log10(least))))
+        decimals |= dict.fromkeys(["coverage", "power", "selected"], 4)
+        return [f"{counted(self.reps, 'replicate')} of each scenario{fixed}", shown.round(decimals)]
 
 
 def _repeated(keys: pd.DataFrame, times: int) -> pd.DataFrame:

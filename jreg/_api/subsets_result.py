@@ -15,7 +15,7 @@ from jreg._design.design import Design
 from jreg._engine.best import Best
 from jreg._engine.listed import describe
 from jreg._engine.measure import Problem
-from jreg._report.page import Part, Printable, counted, number, rows_used
+from jreg._report.page import Part, Printable, counted, number, rows_used, written_models
 from jreg.errors import InputError
 
 _SHOWN_ROWS = 30
@@ -94,7 +94,7 @@ class Subsets(Printable):
         parts: list[Part] = [
             f"Best {'' if self.exact else 'so far '}by {criterion_name(self.criterion)}: {winner}",
             f"{counted(self.n_models, 'model')} on {rows_used(self.nobs, len(self.dropped_rows))}",
-            shown.assign(terms=[" + ".join(terms) or "(none)" for terms in shown.terms]),
+            shown.assign(terms=written_models(shown.terms, self._table.terms[self._winner])),
         ]
         if not self.exact:
             parts.insert(

@@ -1,14 +1,17 @@
 """Lay out a result once, for the terminal and for notebooks."""
 
-import html
-from collections.abc import Sequence
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from typing import TypeAlias
 
 import pandas as pd
 
+from jreg._report.layout import line_as_html, table_as_html, table_as_text, wrap
+
 Part: TypeAlias = str | pd.DataFrame
-_MOST_ROWS = 60
+_MOST_ROWS, _LONG_MODEL = 200, 100
+_LEAST_WIDTH, _SIZE_OF_A_FILE = 80, (120, 24)
 
 
 def number(value: float) -> str:
@@ -24,37 +27,48 @@ def rows_used(used: int, dropped: int) -> str:
     return counted(used, "row") + (f" ({dropped:,} dropped for missing values)" if dropped else "")
 
 
+def written_models(models: Iterable[Sequence[str]], best: Sequence[str]) -> list[str]:
+    """Each model's terms. Beside a long best model, its changes from that one, where shorter."""
+
+    def written(terms: Sequence[str]) -> str:
+        whole = " + ".join(terms) or "(none)"
+        if len(" + ".join(best)) <= _LONG_MODEL:
+            return whole
+        added = [f"+ {term}" for term in terms if term not in best]
+        dropped = [f"- {term}" for term in best if term not in terms]
+        return min(whole, " ".join(["(best)", *added, *dropped]), key=len)
+
+    return list(map(written, models))
+
+
 class Printable:
     """A result that prints as lines of text and tables."""
 
     def _parts(self) -> Sequence[Part]:
         raise NotImplementedError
 
+    def _shown(self) -> Iterator[Part]:
+        for part in self._parts():
+            if isinstance(part, str):
+                yield part
+            elif part.empty:
+                yield "(none)"
+            else:
+                yield part.head(_MOST_ROWS)
+                if len(part) > _MOST_ROWS:
+                    yield f"and {counted(len(part) - _MOST_ROWS, 'more row')}"
+
     def __repr__(self) -> str:
+        width = max(shutil.get_terminal_size(_SIZE_OF_A_FILE).columns, _LEAST_WIDTH)
         return "\n".join(
-            part if isinstance(part, str) else _as_text(part) for part in self._parts()
+            line
+            for part in self._shown()
+            for line in (wrap(part, width) if isinstance(part, str) else table_as_text(part, width))
         )
 
     def _repr_html_(self) -> str:
         return "\n".join(
-            f'<p class="tex2jax_ignore mathjax_ignore">{html.escape(part)}</p>'
-            if isinstance(part, str)
-            else _as_html(part)
-            for part in self._parts()
+            line_as_html(part) if isinstance(part, str) else table_as_html(part)
+            for part in self._shown()
+            if len(part)
         )
-
-
-def _as_text(table: pd.DataFrame) -> str:
-    # pandas aligns text to the right, so a last column of text is added by hand.
-    if table.empty or not isinstance(table.iloc[0, -1], str):
-        return table.to_string(float_format=number, max_rows=_MOST_ROWS)
-    lines = table.iloc[:, :-1].to_string(float_format=number).splitlines()
-    texts = [table.columns[-1], *table.iloc[:, -1]]
-    return "\n".join(f"{line}  {text}" for line, text in zip(lines, texts, strict=True))
-
-
-def _as_html(table: pd.DataFrame) -> str:
-    # The classes keep a notebook from typesetting what lies between two dollar signs.
-    classes = ["tex2jax_ignore", "mathjax_ignore"]
-    with pd.option_context("display.max_colwidth", None):
-        return table.to_html(float_format=number, max_rows=_MOST_ROWS, border=0, classes=classes)

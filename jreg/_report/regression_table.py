@@ -1,12 +1,11 @@
 """Several fits side by side, as text, HTML, LaTeX or Markdown."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 
-from jreg._report.page import Part, Printable
+from jreg._report.layout import line_as_html, table_as_html, width_of
 
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
@@ -31,8 +30,15 @@ def _markdown(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|&$~^!#])", r"\\\1", text.replace("\n", " "))
 
 
+def _on_point(cells: list[str]) -> list[str]:
+    """Pad numbers to one width, with their decimal points in line."""
+    points = [len(re.split(r"[.)*]", cell)[0]) for cell in cells]
+    cells = [" " * (max(points) - point) + cell for cell, point in zip(cells, points, strict=True)]
+    return [cell.ljust(max(map(len, cells))) for cell in cells]
+
+
 @dataclass(frozen=True, repr=False, eq=False)
-class RegressionTable(Printable):
+class RegressionTable:
     """Estimates with stars, each above its standard error, then each model's statistics."""
 
     _table: pd.DataFrame
@@ -49,9 +55,17 @@ class RegressionTable(Printable):
 
     def to_text(self) -> str:
         rows = self._rows()
-        first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
+        estimates = rows[1 : len(rows) - self._statistics]
+        for place in range(1, len(rows[0])):
+            for row, cell in zip(
+                estimates, _on_point([row[place] for row in estimates]), strict=True
+            ):
+                row[place] = cell
+        first, *others = (max(map(width_of, column)) for column in zip(*rows, strict=True))
         lines = [
-            "  ".join([row[0].ljust(first), *map(str.center, row[1:], others)]).rstrip()
+            "  ".join(
+                [row[0] + " " * (first - width_of(row[0])), *map(str.center, row[1:], others)]
+            ).rstrip()
             for row in rows
         ]
         return "\n".join(
@@ -59,7 +73,7 @@ class RegressionTable(Printable):
         )
 
     def to_html(self) -> str:
-        return self._repr_html_()
+        return f"{table_as_html(self._table, 'center')}\n{line_as_html(self._note)}"
 
     def to_latex(self) -> str:
         lines = [" & ".join(map(_latex, row)) + r" \\" for row in self._rows()]
@@ -82,5 +96,5 @@ class RegressionTable(Printable):
     def __repr__(self) -> str:
         return self.to_text()
 
-    def _parts(self) -> Sequence[Part]:
-        return [self._table, self._note]
+    def _repr_html_(self) -> str:
+        return self.to_html()

@@ -35,7 +35,7 @@ class Summary(Printable):
             "",
             "Coefficients:" + f" ({aliased} not defined because of singularities)" * bool(aliased),
             table.assign(**{"": codes}),
-            "Significance: " + "  ".join(f"{code} p < {level}" for level, code in _CODES),
+            "Significance: " + ", ".join(f"{code} p < {level}" for level, code in _CODES),
             "",
             *self._closing,
         ]
