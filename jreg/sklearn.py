@@ -1,0 +1,320 @@
+"""scikit-learn estimators, built on `jreg.subsets` and `jreg.polynomial`."""
+
+import itertools
+import math
+import warnings
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+import jreg
+from jreg._api.constraints import several, whole_number
+from jreg._api.degrees import MOST_COLUMNS
+from jreg._design.frame import listing
+from jreg._extras import needs_extra
+from jreg.errors import DataError, InputError
+
+with needs_extra("sklearn"):
+    from sklearn.base import BaseEstimator, RegressorMixin
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.feature_selection import SelectorMixin
+    from sklearn.model_selection import check_cv
+    from sklearn.utils import check_array, check_consistent_length, column_or_1d
+    from sklearn.utils.validation import check_is_fitted, validate_data
+
+__all__ = ["BestSubsetRegressor", "BestSubsetSelector", "PolynomialRegressor"]
+
+_USUAL_DEGREE = 10
+
+
+class _Estimator(BaseEstimator):
+    """Reads scikit-learn's arguments into the verbs'. Rows are always matched by position."""
+
+    cv: Any
+
+    def _features(self, X: Any, reset: bool) -> pd.DataFrame:
+        if self._keeps_columns(X):
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            if len(lacking := X.columns[X.isna().any()]):
+                raise DataError(f"X has NaN in {listing(lacking)}. Impute or drop those rows.")
+            return X.set_axis(self._names(), axis=1)
+        values = validate_data(self, X, reset=reset)
+        return pd.DataFrame(values, columns=self._names(), copy=False)
+
+    def _keeps_columns(self, X: Any) -> bool:
+        """Whether X goes to the verb as it is, rather than as a matrix of numbers."""
+        return False
+
+    def _names(self) -> list[str]:
+        if hasattr(self, "feature_names_in_"):
+            return self.feature_names_in_.tolist()
+        return [f"x{j}" for j in range(self.n_features_in_)]
+
+    def _training(self, X: Any, y: Any, sample_weight: Any) -> tuple[pd.DataFrame, Any, Any]:
+        # First, because validating y alone forgets the feature names.
+        y = validate_data(self, y=y, y_numeric=True)
+        X = self._features(X, reset=True)
+        if len(y) == 1:
+            raise DataError("X has 1 sample, which leaves nothing to compare models on.")
+        if sample_weight is not None:
+            sample_weight = column_or_1d(
+                check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
+            )
+        check_consistent_length(X, y, sample_weight)
+        return X, y, sample_weight
+
+    def _folds(self) -> Any:
+        ours = isinstance(self.cv, Integral) or (isinstance(self.cv, str) and self.cv == "loo")
+        return self.cv if ours else check_cv(self.cv)
+
+
+class _BestSubset(_Estimator):
+    def __init__(
+        self,
+        criterion: str | float = "aic",
+        *,
+        include: Iterable[str | int] = (),
+        exclude: Iterable[str | int] = (),
+        min_size: int = 0,
+        max_size: int | None = None,
+        exclusive: Iterable[Iterable[str | int]] = (),
+        max_vif: float | None = None,
+        cv: Any = 10,
+        seed: int = 0,
+        fit_intercept: bool = True,
+        top: int | None = 1,
+        method: str = "auto",
+        time_limit: float | None = None,
+        progress: bool | None = False,
+    ) -> None:
+        self.criterion = criterion
+        self.include = include
+        self.exclude = exclude
+        self.min_size = min_size
+        self.max_size = max_size
+        self.exclusive = exclusive
+        self.max_vif = max_vif
+        self.cv = cv
+        self.seed = seed
+        self.fit_intercept = fit_intercept
+        self.top = top
+        self.method = method
+        self.time_limit = time_limit
+        self.progress = progress
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Search every subset of the features. ``sample_weight`` is the verb's ``weights``."""
+        X, y, weights = self._training(X, y, sample_weight)
+        self.search_ = jreg.subsets(
+            X,
+            y,
+            self.criterion,
+            self.top,
+            include=self._named("include", self.include),
+            exclude=self._named("exclude", self.exclude),
+            min_size=self.min_size,
+            max_size=self._size_limit(X, y, weights) if self.max_size is None else self.max_size,
+            exclusive=[
+                group if isinstance(group, str) else self._named("exclusive", group)
+                for group in several(self.exclusive)
+            ],
+            max_vif=self.max_vif,
+            folds=self._folds(),
+            seed=self.seed,
+            weights=weights,
+            intercept=self.fit_intercept,
+            method=self.method,
+            time_limit=self.time_limit,
+            progress=self.progress,
+        )
+        if not self.search_.exact:
+            warnings.warn(
+                f"The search ran out of time, and a model may be better by {self.search_.gap:g}. "
+                "Raise time_limit.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        # A column called Intercept is the term `Intercept`, in backticks.
+        chosen = {term if term in X else term[1:-1] for term in self.search_.table.terms[0]}
+        self.support_ = np.array([name in chosen for name in X])
+        return self
+
+    def _keeps_columns(self, X: Any) -> bool:
+        return isinstance(X, pd.DataFrame) and any(dtype.kind not in "fiub" for dtype in X.dtypes)
+
+    def _named(self, argument: str, features: Any) -> list[str]:
+        names, features = self._names(), several(features)
+        for feature in features:
+            if isinstance(feature, bool) or not (
+                isinstance(feature, str)
+                or (isinstance(feature, Integral) and 0 <= int(feature) < len(names))
+            ):
+                raise InputError(
+                    f"{argument} takes names, or positions from 0 to {len(names) - 1}; "
+                    f"found {listing([feature])}."
+                )
+        return [feature if isinstance(feature, str) else names[feature] for feature in features]
+
+    def _size_limit(self, X: pd.DataFrame, y: np.ndarray, weights: Any) -> int | None:
+        """Half the distinct samples, if the features are enough to fit them all exactly.
+
+        Larger models than that are not identified even without noise, yet they would win.
+        """
+        fitted_exactly = X.shape[1] - len(several(self.exclude)) + self.fit_intercept
+        samples = zip(X.itertuples(index=False, name=None), y, strict=True)
+        distinct = set()
+        for sample in samples if weights is None else itertools.compress(samples, weights):
+            distinct.add(sample)
+            if len(distinct) > fitted_exactly:
+                return None
+        least = whole_number("min_size", self.min_size, 0)
+        return max(len(distinct) // 2, least, len(several(self.include)))
+
+
+class BestSubsetRegressor(RegressorMixin, _BestSubset):
+    """Least squares on the best subset of the features.
+
+    The arguments are those of `jreg.subsets`, with ``cv`` for ``folds`` and ``fit_intercept`` for
+    ``intercept``. Constraints take features by name or position.
+
+    Attributes:
+        support_: Whether each feature was chosen.
+        search_: The `jreg.Subsets`.
+        model_: The chosen model's `jreg.Fit`.
+
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(100, 4))
+    >>> BestSubsetRegressor("bic").fit(X, 2 * X[:, 1] + rng.normal(size=100) / 99).coef_.round(1)
+    array([0., 2., 0., 0.])
+    """
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Search every subset of the features, and fit the best."""
+        super().fit(X, y, sample_weight)
+        self.model_ = self.search_.best
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The chosen model's prediction for each row."""
+        check_is_fitted(self)
+        return self.model_.predict(self._features(X, reset=False)).to_numpy(copy=True)
+
+    @property
+    def coef_(self) -> np.ndarray:
+        """A coefficient per feature, which is 0 where it was left out."""
+        slopes = self.model_.coef.drop("Intercept", errors="ignore").fillna(0)
+        if tuple(slopes.index) != self.search_.table.terms[0]:
+            raise AttributeError("A factor has a coefficient per level, so see model_.coef.")
+        coef = np.zeros(self.n_features_in_)
+        coef[self.support_] = slopes
+        return coef
+
+    @property
+    def intercept_(self) -> float:
+        """0 without ``fit_intercept``."""
+        return float(self.model_.coef.get("Intercept", 0))
+
+
+class BestSubsetSelector(SelectorMixin, _BestSubset):
+    """Keep the features of the best linear model. The arguments are `BestSubsetRegressor`'s.
+
+    Attributes:
+        support_: Whether each feature was chosen.
+        search_: The `jreg.Subsets`.
+    """
+
+    def _get_support_mask(self) -> np.ndarray:
+        check_is_fitted(self)
+        return self.support_
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+class PolynomialRegressor(RegressorMixin, _Estimator):
+    """Least squares on the polynomial of the best degree.
+
+    The arguments are those of `jreg.polynomial`, with ``cv`` for ``folds``. ``max_degree=None``
+    is 10, or less where the full surface would have more coefficients than half the samples.
+
+    Attributes:
+        degree_: The chosen degree, or one per feature used with ``degrees="each"``.
+        support_: False for a feature that is constant or a combination of those before it.
+        search_: The `jreg.Polynomial`.
+        model_: The chosen degree's `jreg.Fit`.
+
+    >>> x = np.linspace(-1, 1, 50)
+    >>> PolynomialRegressor(criterion="bic").fit(x[:, None], x**3 + np.sin(999 * x) / 50).degree_
+    3
+    """
+
+    def __init__(
+        self,
+        max_degree: Any = None,
+        criterion: str | float = "aic",
+        *,
+        degrees: str = "total",
+        min_degree: int = 0,
+        alpha: float = 0.05,
+        cv: Any = 10,
+        seed: int = 0,
+        progress: bool | None = False,
+    ) -> None:
+        self.max_degree = max_degree
+        self.criterion = criterion
+        self.degrees = degrees
+        self.min_degree = min_degree
+        self.alpha = alpha
+        self.cv = cv
+        self.seed = seed
+        self.progress = progress
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit every degree and keep the best. ``sample_weight`` is the verb's ``weights``."""
+        X, y, weights = self._training(X, y, sample_weight)
+        self.support_ = np.ones(X.shape[1], dtype=bool)
+        if X.shape[1] > 1 and self.degrees == "total":
+            # One aliased feature would leave no surface but the constant.
+            estimated = jreg.lm(X, y, weights).coef.notna().to_numpy()[1:]
+            self.support_ = estimated if estimated.any() else self.support_
+        X = X.loc[:, self.support_]
+        response = next(name for k in itertools.count() if (name := "y" + "_" * k) not in X)
+        self.search_ = jreg.polynomial(
+            f"{response} ~ .",
+            X.assign(**{response: y}),
+            self._degree_limit(len(y) if weights is None else np.count_nonzero(weights)),
+            self.criterion,
+            self._folds(),
+            degrees=self.degrees,
+            min_degree=self.min_degree,
+            alpha=self.alpha,
+            seed=self.seed,
+            weights=weights,
+            progress=self.progress,
+        )
+        self.degree_, self.model_ = self.search_.degree, self.search_.best
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The chosen polynomial's value at each row."""
+        check_is_fitted(self)
+        return self.model_.predict(self._features(X, reset=False)).to_numpy(copy=True)
+
+    def _degree_limit(self, samples: Any) -> Any:
+        if self.degrees != "total":
+            return _USUAL_DEGREE if self.max_degree is None else self.max_degree
+        if self.max_degree is None:
+            top, columns = _USUAL_DEGREE, min(samples // 2, MOST_COLUMNS)
+        else:
+            top, columns = whole_number("max_degree", self.max_degree, 1), samples - 1
+        features = int(self.support_.sum())
+        fitting = itertools.takewhile(
+            lambda degree: math.comb(features + degree, degree) <= columns, range(1, top + 1)
+        )
+        return max(1, whole_number("min_degree", self.min_degree, 0), *fitting)
