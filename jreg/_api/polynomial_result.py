@@ -1,7 +1,7 @@
 """The result of a search over polynomial degrees."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -120,6 +120,17 @@ class Polynomial(Printable):
             )
         exponents = self._candidates.exponents[self._candidates.masks[place]]
         return Fit.of(surface(self._source, self._group == member, exponents[1:], basis))
+
+    def observations(self, group: Any = None) -> pd.DataFrame:
+        """The rows of positive weight: the response less any offset, each predictor, the weight."""
+        formula = self._source.formula
+        linear = np.eye(len(formula.terms), dtype=int)
+        design = surface(self._source, self._group == self._member(group), linear, "raw")
+        *predictors, response = replace(design, basis=None).block(slice(None))
+        offsets = (offset.name for offset in formula.offsets)
+        names = [" - ".join([formula.response.name, *offsets]), *design.columns, "weight"]
+        values = np.column_stack([response, *predictors, design.row_weights])
+        return pd.DataFrame(values, design.index, names)[design.row_weights > 0]
 
     def _member(self, group: Any) -> int:
         if self._groups is None:

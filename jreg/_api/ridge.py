@@ -105,6 +105,12 @@ class Ridge(Printable):
         )
 
     @property
+    def standardized_path(self) -> pd.DataFrame:
+        """`path` without the intercept, for columns and a response of variance 1."""
+        penalties = pd.Index(self._table.penalty)
+        return pd.DataFrame(self._standardized(penalties), penalties, self._design.columns)
+
+    @property
     def dropped_rows(self) -> pd.Index:
         return self._design.dropped_rows
 

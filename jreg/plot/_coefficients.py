@@ -1,0 +1,80 @@
+"""Added-variable plots and joint confidence regions."""
+
+import textwrap
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from scipy import special
+
+from jreg._api.fit import Fit
+from jreg._design.formula import INTERCEPT
+from jreg.errors import InputError
+from jreg.plot._arguments import as_list, require
+from jreg.plot._canvas import ZERO, cloud, label, legend, panel, panels, shortened
+from jreg.plot._diagnostics import used_rows
+
+_MOST_PANELS = 12
+
+
+def partial(fit: Fit, name: Any = None, *, ax: Axes | None = None) -> Figure | Axes:
+    """The added-variable plot of a coefficient: the line's slope is that coefficient.
+
+    A list of names gives a Figure with a panel each. So does no name: for every predictor, or for
+    the 12 with the largest |t|.
+    """
+    require("partial", fit, Fit)
+    strengths = fit.table.t.drop([INTERCEPT, *fit.aliased], errors="ignore").abs().fillna(0)
+    shown = strengths.nlargest(_MOST_PANELS) if len(strengths) > _MOST_PANELS else strengths
+    names = shown.index.tolist() if name is None else as_list(name)
+    if not names:
+        raise InputError(f"There is no predictor to plot in {fit.formula!r}.")
+    tables, used = [fit.partial(each) for each in names], used_rows(fit)
+    residuals = fit.residuals.to_numpy()[used]
+    alone = isinstance(name, str) or (len(names) == 1 and ax is not None)
+    figure, axes = (None, [panel(ax)]) if alone else panels(len(names), ax, "name=")
+    for table, short, each in zip(tables, shortened(names, 28), axes, strict=True):
+        x, y = table.to_numpy()[used].T
+        slope = x @ (y - residuals) / (x @ x)
+        cloud(each, x, y)
+        ends = np.array([x.min(), x.max()])
+        each.plot(ends, slope * ends, color="C3")
+        response = shortened(table.columns[1:], 22)[0]
+        across = textwrap.fill(f"{short} | others", 36)
+        label(each, across, f"{response} | others", f"Slope {slope:.4g}")
+    if figure is None:
+        return axes[0]
+    if name is None and len(names) < len(strengths):
+        figure.suptitle(f"The {len(names)} of {len(strengths):,} coefficients with the largest |t|")
+    return figure
+
+
+def ellipse(
+    fit: Fit, first: str, second: str, level: float = 0.95, *, ax: Axes | None = None
+) -> Axes:
+    """Two coefficients' joint confidence region, the box of their separate intervals, and zero."""
+    require("ellipse", fit, Fit)
+    if not fit.df_resid:
+        raise InputError("The fit has no residual degree of freedom, so it has no region.")
+    outline = fit.ellipse(first, second, level).to_numpy()
+    # Evenly spaced points on the outline have a standard deviation of √F standard errors.
+    centre = outline[:-1].mean(axis=0)
+    std_errors = outline[:-1].std(axis=0) / np.sqrt(special.fdtri(2, fit.df_resid, level))
+    half = special.stdtrit(fit.df_resid, (1 + level) / 2) * std_errors
+    box = centre + half * np.array([[-1, -1], [1, -1], [1, 1], [-1, 1], [-1, -1]])
+
+    ax = panel(ax)
+    handles = [
+        *ax.fill(*outline.T, facecolor=("C0", 0.2), edgecolor="C0"),
+        *ax.plot(*box.T, color="C1", linestyle="--", linewidth=1),
+        *ax.plot(*centre, "o", color="C0"),
+    ]
+    # Zero shows where it is near, and does not shrink the region where it is far.
+    ax.margins(0.2)
+    ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())
+    ax.axhline(0, **ZERO)
+    ax.axvline(0, **ZERO)
+    legend(ax, handles, [f"Joint {level * 100:g}% region", "Separate intervals", "Estimate"])
+    label(ax, *shortened([first, second], 48))
+    return ax
