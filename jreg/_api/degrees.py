@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jreg._api.statistics import fit_statistics
+from jreg._api.statistics import every_criterion
 from jreg._api.sums_of_squares import f_test
 from jreg._engine.curves import Figures
 from jreg.errors import TooLargeError
-from jreg.kernels import criteria
 
 MOST_DEGREE, MOST_COLUMNS, MOST_CANDIDATES = 100, 2000, 200_000
 
@@ -85,14 +84,10 @@ def rank_degrees(
     ranked, spare = figures.supported & (rank < n), n - rank
     with np.errstate(all="ignore"):
         rss = np.where(ranked, figures.rss, np.nan)
-        columns = fit_statistics(groups, np.where(rss == 0, 0, rss / groups.total), rank)
-        loglik, variance = columns.pop("loglik"), rss / spare
+        shares, variance = np.where(rss == 0, 0, rss / groups.total), rss / spare
         largest = np.where(ranked, rank, 0).argmax(axis=1)[:, None]
-        columns["cp"] = criteria.mallows_cp(
-            rss, rank, n, np.take_along_axis(variance, largest, axis=1)
-        )
-        if not isinstance(criterion, str):
-            columns["criterion"] = criteria.information(criterion, loglik, rank, n)
+        full_variance = np.take_along_axis(shares / spare, largest, axis=1)
+        columns = every_criterion(groups, shares, rank, full_variance, criterion)
         columns["cv"] = figures.held_out
         columns["f_pvalue"] = f_test(groups.total - rss, rank - 1, variance, spare)[1]
 

@@ -26,17 +26,23 @@ def fit_statistics(sample: Any, rss: Any, rank: Any) -> dict[str, Any]:
     }
 
 
+def every_criterion(
+    sample: Any, rss: Any, rank: Any, variance: Any, criterion: str | float
+) -> dict[str, Any]:
+    """Takes what `fit_statistics` does, and Cp's ``variance`` in the units of ``rss``."""
+    columns = fit_statistics(sample, rss, rank)
+    loglik = columns.pop("loglik")
+    columns["cp"] = criteria.mallows_cp(rss, rank, sample.n, variance)
+    if not isinstance(criterion, str):
+        columns["criterion"] = criteria.information(criterion, loglik, rank, sample.n)
+    return columns
+
+
 def criteria_columns(
     sample: Sample, rss: np.ndarray, rank: np.ndarray, criterion: str | float
 ) -> dict[str, Any]:
     """A table's criteria, for models of these ranks without the intercept."""
-    rank = rank + sample.intercept
-    columns = fit_statistics(sample, rss, rank)
-    loglik = columns.pop("loglik")
-    columns["cp"] = criteria.mallows_cp(rss, rank, sample.n, full_variance(sample))
-    if not isinstance(criterion, str):
-        columns["criterion"] = criteria.information(criterion, loglik, rank, sample.n)
-    return columns
+    return every_criterion(sample, rss, rank + sample.intercept, full_variance(sample), criterion)
 
 
 def criterion_column(criterion: str | float) -> str:
