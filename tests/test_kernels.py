@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 
 import jreg
 from jreg import kernels
+from jreg.kernels.solve import back_substitute
 from tests.brute import Oracle
 from tests.problems import awkward
 
@@ -181,3 +182,26 @@ def test_shapes_are_checked():
     ]:
         with pytest.raises(jreg.InputError, match=message):
             call()
+
+
+@pytest.mark.parametrize("shape", [(0, 0), (1, 1), (130, 130), (2, 100, 100), (10, 20, 7, 7)])
+def test_back_substitution_by_rows_and_by_blocks(shape):
+    rng = np.random.default_rng(0)
+    upper = np.triu(rng.normal(size=shape)) + 20 * np.eye(shape[-1])
+    right = rng.normal(size=(*shape[:-1], 3))
+    assert_allclose(upper @ back_substitute(upper, right), right, atol=1e-12)
+
+
+def test_the_program_does_not_grow_with_the_degree():
+    def length(degree):
+        return str(jax.make_jaxpr(kernels.fit_degrees, 2)(*arrays()[0].T[:2], degree)).count(" = ")
+
+    assert length(20) == length(3)
+
+
+def test_condition_numbers_of_high_degrees():
+    # On Chebyshev nodes, the standardized powers stay within the reach of an SVD.
+    x = np.cos(np.pi * (np.arange(200) + 0.5) / 200)
+    powers = np.vander(x / x.std(ddof=1), 28, increasing=True)
+    expected = [np.linalg.cond(powers[:, :columns]) for columns in range(1, 29)]
+    assert_allclose(kernels.fit_degrees(x, x, 27).cond_standardized, expected, rtol=1e-4)

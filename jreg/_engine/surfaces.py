@@ -7,6 +7,7 @@ from jreg._engine.listed import in_parts
 from jreg._engine.measure import Problem
 from jreg._engine.sample import Folds, reduce_rows
 from jreg.kernels import polynomial
+from jreg.kernels.solve import invert
 from jreg.kernels.triangle import compress
 
 
@@ -56,7 +57,7 @@ def fit_surfaces(
                 (slice(None), own[:, :, None], own[:, None]),
             )
             with np.errstate(all="ignore"):
-                triangles = upper @ factor[square], inverse[square] @ np.linalg.inv(upper)
+                triangles = upper @ factor[square], inverse[square] @ invert(upper)
                 conditioning = polynomial.conditioning(*triangles, np.ones(width, dtype=bool))
             for whole, values in zip(figures[3:], conditioning, strict=True):
                 whole[0, models] = values

@@ -2,9 +2,14 @@
 
 from typing import NamedTuple
 
-from jreg.kernels._namespace import Array, namespace, times, with_row
+import numpy as np
+
+from jreg.kernels._namespace import Array, loop, namespace, times, with_row
 from jreg.kernels.collinearity import condition_from_inverse
+from jreg.kernels.solve import invert
 from jreg.kernels.triangle import compress
+
+_BAND = 24
 
 
 class Orthogonal(NamedTuple):
@@ -45,25 +50,26 @@ def orthogonalize(x: Array, root_weights: Array, present: Array, max_degree: int
     u = centred / sd
     floor = xp.finfo(x.dtype).eps * (500 + 16 * xp.abs(mean / sd))
 
-    basis = xp.zeros((*x.shape[:-1], max_degree + 1, x.shape[-1]), dtype=x.dtype)
-    vector, alive, middle, below, supported = root_weights, True, [], [], []
-    for degree in range(max_degree + 1):
+    def add_degree(degree: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
+        basis, recurrence, vector, alive = state
         length = (vector**2).sum(axis=-1, keepdims=True)
-        alive = alive & (length > (floor**2 if degree else 0))
+        alive = alive & (length > xp.where(degree > 0, floor**2, 0))
         length = xp.sqrt(xp.where(alive, length, 1))
-        unit = xp.where(alive, vector / length, 0)
+        unit, before = xp.where(alive, vector / length, 0), basis[..., degree - 1, :]
+        middle = (u * unit * unit).sum(axis=-1, keepdims=True)
+        vector = (u - middle) * unit - length * before
         basis = with_row(basis, degree, unit)
-        vector = u * unit
-        middle.append((vector * unit).sum(axis=-1, keepdims=True))
-        vector = vector - middle[-1] * unit - (length * basis[..., degree - 1, :] if degree else 0)
-        known = basis[..., : degree + 1, :]
+        # A compiled loop keeps its shapes, and the later rows are still zero.
+        known = basis[..., : degree + 1, :] if xp is np else basis
         vector = vector - times(times(known, vector[..., None]).mT, known)[..., 0, :]
-        below.append(length)
-        supported.append(alive)
-    middle, below, supported = (
-        xp.concatenate(each, axis=-1) for each in (middle, below, supported)
-    )
-    return Orthogonal(basis, middle, below, mean[..., 0], sd[..., 0], supported)
+        row = xp.concatenate([middle, length, alive.astype(x.dtype)], axis=-1)
+        return basis, with_row(recurrence, degree, row), vector, alive
+
+    empty = (xp.zeros((*x.shape[:-1], max_degree + 1, k), dtype=x.dtype) for k in (x.shape[-1], 3))
+    start = (*empty, root_weights, xp.ones(count.shape, dtype=bool))
+    basis, recurrence, *_ = loop(max_degree + 1, add_degree, start, xp)
+    middle, below, supported = xp.moveaxis(recurrence, -1, 0)
+    return Orthogonal(basis, middle, below, mean[..., 0], sd[..., 0], supported > 0)
 
 
 def powers(orthogonal: Orthogonal) -> Powers:
@@ -85,14 +91,21 @@ def powers(orthogonal: Orthogonal) -> Powers:
     def lowered(vector: Array) -> Array:
         return xp.concatenate([vector[..., 1:], xp.zeros_like(vector[..., :1])], axis=-1)
 
-    factor, inverse = [first * length], [0 * first, first / length]
-    for k in range(degrees - 1):
-        last = factor[-1]
-        factor.append(middle * last + below * raised(last) + lowered(below * last))
-        before, last = inverse[-2:]
+    def add_power(k: Array, transposed: tuple[Array, Array]) -> tuple[Array, Array]:
+        factor, inverse = transposed
+        last = factor[..., k, :]
+        power = middle * last + below * raised(last) + lowered(below * last)
+        # Row -1 is still zero when k is 0.
+        before, last = inverse[..., k - 1, :], inverse[..., k, :]
         following = raised(last) - middle[..., k, None] * last - below[..., k, None] * before
-        inverse.append(following / below[..., k + 1, None])
-    return Powers(xp.stack(factor, axis=-1), xp.stack(inverse[1:], axis=-1))
+        following = following / below[..., k + 1, None]
+        return with_row(factor, k + 1, power), with_row(inverse, k + 1, following)
+
+    start = tuple(
+        with_row(xp.zeros((*middle.shape, degrees), dtype=middle.dtype), 0, row)
+        for row in (first * length, first / length)
+    )
+    return Powers(*(each.mT for each in loop(degrees - 1, add_power, start, xp)))
 
 
 def conditioning(factor: Array, inverse: Array, used: Array) -> Conditioning:
@@ -111,11 +124,20 @@ def conditioning(factor: Array, inverse: Array, used: Array) -> Conditioning:
 def conditioning_by_degree(orthogonal: Orthogonal) -> Conditioning:
     xp = namespace(orthogonal.middle)
     degrees = orthogonal.middle.shape[-1]
-    factor, inverse = (
-        xp.broadcast_to(each[..., None, :, :], (*each.shape, degrees))
-        for each in powers(orthogonal)
-    )
-    return conditioning(factor, inverse, xp.tri(degrees, dtype=bool))
+    triangles = powers(orthogonal)
+
+    def band(start: int) -> Conditioning:
+        """Some degrees, on triangles only as large as the highest of them needs."""
+        used = xp.tri(min(start + _BAND, degrees), dtype=bool)[start:]
+        end = used.shape[1]
+        factor, inverse = (
+            xp.broadcast_to(each[..., None, :end, :end], (*each.shape[:-2], len(used), end, end))
+            for each in triangles
+        )
+        return conditioning(factor, inverse, used)
+
+    bands = zip(*map(band, range(0, degrees, _BAND)), strict=True)
+    return Conditioning(*(xp.concatenate(field, axis=-1) for field in bands))
 
 
 def nested_rss(basis: Array, response: Array, rounding: Array) -> tuple[Array, Array]:
@@ -159,7 +181,7 @@ def fold_errors(rows: Array) -> Array:
     upper = compress(training)[..., :-1, :]
     kept = xp.cumsum(xp.abs(xp.linalg.diagonal(upper)) < 1e-11, axis=-1) == 0
     identity = xp.broadcast_to(xp.eye(width - 1, dtype=rows.dtype), upper[..., :-1].shape)
-    inverse = xp.linalg.inv(xp.where(kept[..., None, :], upper[..., :-1], identity))
+    inverse = invert(xp.where(kept[..., None, :], upper[..., :-1], identity))
     steps = times(parts[..., :-1], inverse) * xp.where(kept, upper[..., -1], 0)[..., None, :]
     return ((parts[..., -1:] - xp.cumsum(steps, axis=-1)) ** 2).sum(axis=(-3, -2))
 

@@ -1,6 +1,8 @@
 """The public kernels: pure functions from arrays to NamedTuples of arrays."""
 
-from typing import Any, NamedTuple
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,13 +13,24 @@ from jreg.kernels import criteria, polynomial
 from jreg.kernels._namespace import Array, diagonal_matrix, in_batches, namespace
 from jreg.kernels.collinearity import column_vifs
 from jreg.kernels.orthogonal import project_out
-from jreg.kernels.solve import Solution, fit, regularized_inverse, residuals
+from jreg.kernels.solve import (
+    Solution,
+    adding_rank,
+    fit,
+    independent,
+    own_pivots,
+    regularized_inverse,
+    residuals,
+    solve,
+)
 from jreg.kernels.triangle import Triangle, alias_tolerance, compress, split, standardize
 from jreg.kernels.units import coefficients, covariance_root
 
 MOST_COLUMNS = 28
 _BATCH_ENTRIES = 2**20
 _MOST_NODES = 2**11
+
+Result = TypeVar("Result")
 
 
 class LeastSquares(NamedTuple):
@@ -56,6 +69,16 @@ class Vifs(NamedTuple):
     vif: Array
 
 
+def _compiled_on_jax(function: Callable[..., Result]) -> Callable[..., Result]:
+    """Outside ``jit``, JAX would compile each loop anew on every call. Keywords are static."""
+    compiled = jax.jit(function, static_argnames=inspect.getfullargspec(function).kwonlyargs)
+
+    def call(*arrays: Array, **static: Any) -> Result:
+        return (function if namespace(*arrays) is np else compiled)(*arrays, **static)
+
+    return call
+
+
 def least_squares(X: Array, y: Array, intercept: bool = True) -> LeastSquares:
     """Fit y on the columns of X.
 
@@ -66,7 +89,11 @@ def least_squares(X: Array, y: Array, intercept: bool = True) -> LeastSquares:
     >>> fit.coef.round(6).tolist(), int(fit.rank)
     ([1.15, 1.9], 2)
     """
-    data = _columns(X, y)
+    return _least_squares(_columns(X, y), intercept=intercept)
+
+
+@_compiled_on_jax
+def _least_squares(data: Array, *, intercept: bool) -> LeastSquares:
     xp = namespace(data)
     triangle = _reduce(data, intercept)
     solution = fit(triangle.rows, triangle.noise)
@@ -83,11 +110,17 @@ def least_squares(X: Array, y: Array, intercept: bool = True) -> LeastSquares:
 def fit_subsets(X: Array, y: Array, masks: Array, intercept: bool = True) -> SubsetFits:
     """Fit each row of ``masks`` (models, p). A column left out or aliased has coefficient 0."""
     data = _columns(X, y, masks)
+    return _fit_subsets(data, _masks(masks, data), intercept=intercept)
+
+
+@_compiled_on_jax
+def _fit_subsets(data: Array, masks: Array, *, intercept: bool) -> SubsetFits:
     xp, n = namespace(data), len(data)
     triangle = _reduce(data, intercept)
+    fit_masks = _mask_fitter(triangle.rows, triangle.noise, inverted=True)
 
     def fit_batch(masks: Array) -> SubsetFits:
-        solution = _fit_masks(triangle.rows, triangle.noise, masks)
+        solution = fit_masks(masks)
         rank, rss = _rank(solution, intercept), solution.rss * triangle.scale[-1] ** 2
         loglik = criteria.log_likelihood(rss, n)
         aic, bic = (
@@ -97,7 +130,7 @@ def fit_subsets(X: Array, y: Array, masks: Array, intercept: bool = True) -> Sub
         coef = coefficients(triangle, solution.coef, intercept)
         return SubsetFits(coef, rss, rank, aic, bic, vifs.max(axis=-1, initial=1))
 
-    return in_batches(fit_batch, _masks(masks, data), _batch_size(data), xp)
+    return in_batches(fit_batch, masks, _batch_size(data), xp)
 
 
 def cv_subsets(
@@ -111,41 +144,51 @@ def cv_subsets(
     xp, n = namespace(data), len(data)
     if np.shape(folds) != (n,):
         raise InputError(f"folds must have shape ({n},), a label per row; found {np.shape(folds)}.")
-    masks = _masks(masks, data)
+    # Traced labels could all differ, so the loop has a step per row and skips the spare ones.
+    steps = n if isinstance(folds, jax.core.Tracer) else len(np.unique(folds))
+    return _cv_subsets(
+        data, _masks(masks, data), xp.asarray(folds), steps=steps, intercept=intercept
+    )
+
+
+@_compiled_on_jax
+def _cv_subsets(
+    data: Array, masks: Array, folds: Array, *, steps: int, intercept: bool
+) -> SubsetErrors:
+    xp, n = namespace(data), len(data)
     rows, shift = _shifted(data, intercept)
     triangle = standardize(compress(rows), shift, intercept)
 
     def fold_errors(held: Array) -> Array:
         training, held_out = (compress(xp.where(m[:, None], rows, 0)) for m in (~held, held))
         training, held_out = split(training, held_out, triangle.scale, intercept)
+        fit_masks = _mask_fitter(training, triangle.noise, inverted=False)
 
         def batch_errors(masks: Array) -> Array:
-            coef = _fit_masks(training, triangle.noise, masks).coef
+            coef = fit_masks(masks).coef
             each = xp.broadcast_to(held_out, masks.shape[:-1] + held_out.shape)
             return (residuals(each, coef) ** 2).sum(axis=-1)
 
         return in_batches(batch_errors, masks, _batch_size(data), xp)
 
     if xp is np:
-        total = sum(fold_errors(np.asarray(folds) == label) for label in np.unique(folds))
+        total = sum(fold_errors(folds == label) for label in np.unique(folds))
     else:
-        total = _sum_over_folds(fold_errors, folds, jnp.zeros(len(masks), dtype=data.dtype))
+        total = _sum_over_folds(fold_errors, folds, steps, jnp.zeros(len(masks), dtype=data.dtype))
     return SubsetErrors(total * triangle.scale[-1] ** 2 / n)
 
 
-def _sum_over_folds(fold_errors: Any, folds: Array, zeros: Array) -> Array:
-    # Traced labels could all differ, so the loop has a step per row and skips the spare ones.
-    steps = len(folds) if isinstance(folds, jax.core.Tracer) else len(np.unique(folds))
-    folds = jnp.asarray(folds)
+def _sum_over_folds(fold_errors: Any, folds: Array, steps: int, zeros: Array) -> Array:
     labels, counts = jnp.unique(folds, size=steps, return_counts=True)
 
     @jax.checkpoint
     def errors(label: Array, count: Array) -> Array:
         return jax.lax.cond(count > 0, lambda: fold_errors(folds == label), lambda: zeros)
 
-    return jax.lax.scan(lambda total, fold: (total + errors(*fold), None), zeros, (labels, counts))[
-        0
-    ]
+    def add(total: Array, fold: tuple[Array, Array]) -> tuple[Array, None]:
+        return total + errors(*fold), None
+
+    return jax.lax.scan(add, zeros, (labels, counts))[0]
 
 
 def all_subsets(X: Array, y: Array, intercept: bool = True) -> AllSubsets:
@@ -156,12 +199,17 @@ def all_subsets(X: Array, y: Array, intercept: bool = True) -> AllSubsets:
     [14.0, 4.2, 5.0, 1.0]
     """
     data = _columns(X, y)
-    xp, p = namespace(data), data.shape[1] - 1
-    if p > MOST_COLUMNS:
+    if (p := data.shape[1] - 1) > MOST_COLUMNS:
         raise TooLargeError(
             f"X has {p} columns, which gives {2**p:,} subsets; all_subsets holds every RSS and "
             f"takes at most {MOST_COLUMNS} columns. jreg.subsets keeps only the best."
         )
+    return _all_subsets(data, intercept=intercept)
+
+
+@_compiled_on_jax
+def _all_subsets(data: Array, *, intercept: bool) -> AllSubsets:
+    xp, p = namespace(data), data.shape[1] - 1
     triangle = _reduce(data, intercept)
     fitted = len(triangle.rows)
     # The extra rows carry the rounding error that each residual inherits.
@@ -200,8 +248,14 @@ def fit_degrees(x: Array, y: Array, max_degree: int) -> DegreeFits:
             f"x must have shape (n,) and max_degree be 0 or more; found {np.shape(x)} and "
             f"{max_degree}."
         )
-    xp = namespace(x, y)
-    x, y = _columns(xp.asarray(x)[:, None], y).T
+    return _fit_degrees(
+        *_columns(namespace(x, y).asarray(x)[:, None], y).T, max_degree=int(max_degree)
+    )
+
+
+@_compiled_on_jax
+def _fit_degrees(x: Array, y: Array, *, max_degree: int) -> DegreeFits:
+    xp = namespace(x)
     ones = xp.ones_like(x)
     orthogonal = polynomial.orthogonalize(x, ones, ones > 0, max_degree)
     rss, _ = polynomial.nested_rss(orthogonal.basis, *polynomial.centred_response(y, ones))
@@ -223,13 +277,20 @@ def vif(X: Array, intercept: bool = True) -> Vifs:
     """
     if np.ndim(X) != 2:
         raise InputError(f"X must have shape (n, p); found {np.shape(X)}.")
+    return _vif(_floating(namespace(X).asarray(X)), intercept=intercept)
+
+
+@_compiled_on_jax
+def _vif(X: Array, *, intercept: bool) -> Vifs:
     xp = namespace(X)
-    triangle = _reduce(_floating(xp.asarray(X)), intercept)
+    triangle = _reduce(X, intercept)
     rows, noise = triangle.rows, triangle.noise
-    solution = fit(xp.pad(rows, ((0, 0), (0, 1))), xp.pad(noise, (0, 1)))
+    regularized = regularized_inverse(rows, noise)
+    kept = own_pivots(regularized, noise)
+    solution = solve(xp.pad(rows, ((0, 0), (0, 1))), xp.pad(noise, (0, 1)), kept)
     vifs = column_vifs(solution)
     # A ridge at the alias tolerance barely moves the VIF of a column outside every dependency.
-    involved = (regularized_inverse(rows, noise) ** 2).sum(axis=-1) > 2 * vifs
+    involved = (regularized**2).sum(axis=-1) > 2 * vifs
     return Vifs(xp.where(involved | ~solution.kept, xp.inf, vifs))
 
 
@@ -269,10 +330,22 @@ def _reduce(data: Array, intercept: bool) -> Triangle:
     return standardize(compress(rows), shift, intercept)
 
 
-def _fit_masks(rows: Array, noise: Array, masks: Array) -> Solution:
-    xp, batch = namespace(rows), masks.shape[:-1]
-    rows, noise = (xp.broadcast_to(shared, batch + shared.shape) for shared in (rows, noise))
-    return fit(rows, noise, masks)
+def _mask_fitter(rows: Array, noise: Array, inverted: bool) -> Callable[[Array], Solution]:
+    """Deciding a model's rank costs more than solving it, and is needless at full rank."""
+    xp = namespace(rows)
+    full_rank = independent(rows[:, :-1], noise[:-1]).all()
+
+    def fit_masks(masks: Array) -> Solution:
+        each = [
+            xp.broadcast_to(shared, masks.shape[:-1] + shared.shape) for shared in (rows, noise)
+        ]
+        if xp is np:
+            kept = masks if full_rank else adding_rank(*each, masks)
+        else:
+            kept = jax.lax.cond(full_rank, lambda: masks, lambda: adding_rank(*each, masks))
+        return solve(*each, kept, inverted=inverted)
+
+    return fit_masks
 
 
 def _rank(solution: Solution, intercept: bool) -> Array:

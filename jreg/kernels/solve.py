@@ -1,9 +1,16 @@
 """Least squares by orthogonal steps, for any batch of models: the source of reported figures."""
 
+import math
 from typing import NamedTuple
+
+import jax
+import numpy as np
 
 from jreg.kernels._namespace import Array, diagonal_matrix, namespace, times
 from jreg.kernels.triangle import alias_tolerance
+
+# From this many triangles on, a pass over all for each row is quicker than LAPACK on each.
+_MANY_TRIANGLES, _BLOCK_ROWS = 128, 48
 
 
 class Solution(NamedTuple):
@@ -17,20 +24,47 @@ class Solution(NamedTuple):
     inverse: Array
 
 
+def back_substitute(upper: Array, right: Array) -> Array:
+    """Solve with upper triangles, for which NumPy has no routine of its own."""
+    if namespace(upper, right) is not np:
+        return jax.lax.linalg.triangular_solve(upper, right, left_side=True)
+    step = 1 if math.prod(upper.shape[:-2]) >= _MANY_TRIANGLES else _BLOCK_ROWS
+    if upper.shape[-1] <= step:
+        return np.linalg.solve(upper, right)
+    solved = np.empty(right.shape, dtype=right.dtype)
+    for start in reversed(range(0, upper.shape[-1], step)):
+        own, later = slice(start, start + step), slice(start + step, None)
+        rest = right[..., own, :] - upper[..., own, later] @ solved[..., later, :]
+        pivots = upper[..., own, own]
+        solved[..., own, :] = rest / pivots if step == 1 else np.linalg.solve(pivots, rest)
+    return solved
+
+
+def invert(upper: Array) -> Array:
+    xp = namespace(upper)
+    identity = xp.eye(upper.shape[-1], dtype=upper.dtype)
+    return back_substitute(upper, xp.broadcast_to(identity, upper.shape))
+
+
 def regularized_inverse(columns: Array, noise: Array) -> Array:
     """R⁻¹ of the columns with a ridge at their alias tolerance, so finite whatever their rank."""
     xp = namespace(columns)
     padded = xp.concatenate([columns, diagonal_matrix(alias_tolerance(noise))], axis=-2)
-    return xp.linalg.inv(xp.linalg.qr(padded, mode="r"))
+    return invert(xp.linalg.qr(padded, mode="r"))
 
 
 def independent(columns: Array, noise: Array) -> Array:
-    """Mark the columns that add rank to those before them.
+    """Mark the columns that add rank to those before them."""
+    return own_pivots(regularized_inverse(columns, noise), noise)
+
+
+def own_pivots(regularized: Array, noise: Array) -> Array:
+    """`independent`, from the `regularized_inverse`.
 
     A column is aliased when its residual is no longer than the rounding error that the columns
     which explain it pass on. That is when the ridge makes up most of its pivot.
     """
-    ridge = alias_tolerance(noise)[..., None] * regularized_inverse(columns, noise)
+    ridge = alias_tolerance(noise)[..., None] * regularized
     return (ridge**2).sum(axis=-2) < 0.5
 
 
@@ -43,7 +77,7 @@ def solve(
     """
     xp = namespace(rows, kept)
     width = rows.shape[-1] - 1
-    if kept is None:
+    if kept is None or (xp is np and kept.all()):
         kept, padded = xp.ones_like(noise[..., :-1], dtype=bool), rows
     else:
         # Unit pivots for the dropped columns and the response keep R invertible.
@@ -55,7 +89,7 @@ def solve(
     factor = upper[..., :width]
     identity = xp.eye(width, width * inverted, dtype=rows.dtype)
     identity = xp.broadcast_to(identity, (*factor.shape[:-1], width * inverted))
-    solved = xp.linalg.solve(factor, xp.concatenate([identity, upper[..., width:]], axis=-1))
+    solved = back_substitute(factor, xp.concatenate([identity, upper[..., width:]], axis=-1))
     coef = xp.where(kept, solved[..., -1], 0)
     rss = (residuals(rows, coef) ** 2).sum(axis=-1)
     rounding = ((noise[..., :-1] * coef) ** 2).sum(axis=-1) + noise[..., -1] ** 2
@@ -64,11 +98,15 @@ def solve(
 
 def fit(rows: Array, noise: Array, chosen: Array | None = None) -> Solution:
     """Decide rank among the ``chosen`` columns, then solve."""
+    return solve(rows, noise, adding_rank(rows, noise, chosen))
+
+
+def adding_rank(rows: Array, noise: Array, chosen: Array | None) -> Array:
     xp = namespace(rows, chosen)
     columns = rows[..., :-1]
     if chosen is not None:
         columns = xp.where(chosen[..., None, :], columns, 0)
-    return solve(rows, noise, independent(columns, noise[..., :-1]))
+    return independent(columns, noise[..., :-1])
 
 
 def residuals(rows: Array, coef: Array) -> Array:
