@@ -41,15 +41,17 @@ def describe(
 ) -> Measures:
     """Everything that a result's table shows."""
     problem = problem.restrict(masks.sum(axis=0) > 0)
-    parts: dict[int, Measures] = {}
+    # Models of one size mostly make one batch.
+    by_size, found = np.argsort(masks.sum(axis=1)), Measures.unknown(len(masks))
 
-    def measure(models: slice) -> None:
-        parts[models.start] = problem.measure(masks[models], cv=cv, vif=True, condition=True)
+    def measure(part: slice) -> None:
+        models = by_size[part]
+        figures = problem.measure(masks[models], cv=cv, vif=True, condition=True)
+        for whole, values in zip(found, figures, strict=True):
+            whole[models] = values
 
     in_parts(measure, problem, masks, len(masks), cv, "Tabulating", progress)
-    return Measures(
-        *map(np.concatenate, zip(*(parts[start] for start in sorted(parts)), strict=True))
-    )
+    return found
 
 
 def in_parts(

@@ -9,11 +9,14 @@ import numpy as np
 
 from jreg._engine.sample import Sample
 from jreg.kernels import collinearity
-from jreg.kernels.solve import Solution, fit, independent, residuals, solve
+from jreg.kernels.solve import Solution, fit, independent, invert, residuals, solve
 
 _BATCH_ENTRIES = 2**19
 # Nearer to leverage 1 than this, the leave-one-out shortcut divides noise by noise.
 LEAST_ROOM = 1e-5
+# Cross-products lose as many digits as the largest VIF has, counting the response's. Within both
+# limits, no column is near its alias tolerance either.
+_MOST_INFLATION, _MOST_NOISE = 2e3, 1e-8
 
 
 class Measures(NamedTuple):
@@ -25,6 +28,11 @@ class Measures(NamedTuple):
     cv: np.ndarray
     max_vif: np.ndarray
     condition: np.ndarray
+
+    @classmethod
+    def unknown(cls, count: int) -> "Measures":
+        rss, *others = np.full((4, count), np.nan)
+        return cls(rss, np.zeros(count, dtype=np.intp), np.zeros(count, dtype=bool), *others)
 
 
 @dataclass(frozen=True)
@@ -73,19 +81,27 @@ class Problem:
             and independent(training[..., :-1], np.tile(noise[:-1], (len(training), 1))).all()
         )
 
+    @functools.cached_property
+    def _fold_products(self) -> np.ndarray | None:
+        """Each training fold's cross-products, if every model keeps 12 digits in them."""
+        if not self.sample.kept.all() or self.sample.triangle.noise.max() > _MOST_NOISE:
+            return None
+        training = self.sample.folds[0]
+        products = training.mT @ training
+        try:
+            inverse = invert(np.linalg.cholesky(products, upper=True))
+        except np.linalg.LinAlgError:
+            return None
+        return products if np.vecdot(inverse, inverse).max() < _MOST_INFLATION else None
+
     def measure(
         self, masks: np.ndarray, *, cv: bool = False, vif: bool = False, condition: bool = False
     ) -> Measures:
         """Measure the models that are rows of ``masks``. What is not asked for is NaN."""
-        count = len(masks)
-        out = Measures(
-            np.empty(count),
-            np.empty(count, dtype=np.intp),
-            np.empty(count, dtype=bool),
-            *np.full((3, count), np.nan),
-        )
+        out = Measures.unknown(len(masks))
         triangle = self.sample.triangle
-        solver = solve if self.sample.kept.all() else fit
+        inverted = vif or (cv and self.sample.rows is not None)
+        solver = functools.partial(solve, inverted=inverted) if self.sample.kept.all() else fit
         for models, columns in self._batches(masks, cv):
             solution = solver(_gather(triangle.rows, columns), triangle.noise[columns])
             out.rss[models] = solution.rss
@@ -152,6 +168,10 @@ class Problem:
         return (residuals(held_out, self._fold_coefficients(columns)) ** 2).sum(axis=(0, 2))
 
     def _fold_coefficients(self, columns: np.ndarray) -> np.ndarray:
+        if (products := self._fold_products) is not None:
+            pairs = columns[:, :-1, None] * products.shape[-1] + columns[:, None]
+            own = products.reshape(len(products), -1).take(pairs, axis=1)
+            return np.linalg.solve(own[..., :-1], own[..., -1:])[..., 0]
         training = _gather(self.sample.folds[0], columns)
         noise = np.broadcast_to(
             self.sample.triangle.noise[columns], (len(training), *columns.shape)
