@@ -1,4 +1,4 @@
-"""Run the benchmarks and rewrite the tables of docs/performance.md."""
+"""Run the benchmarks, rewrite the tables of docs/performance.md, and rank the gaps to peers."""
 
 import argparse
 import multiprocessing
@@ -17,9 +17,10 @@ def main():
         "--only", default="", help="print the cases whose name has this; write nothing"
     )
     options = parser.parse_args()
+    measured = []
     for group in options.groups:
         results = []
-        for position, case in enumerate(GROUPS[group]):
+        for position, case in enumerate(runner.cases(group)):
             if case.needs and not case.needs.exists():
                 print(f"Skipped {case.name}: it needs {case.needs.name} from ../shared/data")
             elif options.only in case.name:
@@ -28,6 +29,8 @@ def main():
                 print(report.row(results[-1]), flush=True)
         if not options.only:
             report.write(group, results)
+        measured += results
+    print(report.gaps(measured))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """What a benchmark is."""
 
+import itertools
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,3 +24,11 @@ def timed(function, *arguments):
     start = time.perf_counter()
     result = function(*arguments)
     return time.perf_counter() - start, result
+
+
+def topped_up(seconds, function, inputs):
+    """Time further calls on the inputs in turn, until short calls give a steady figure."""
+    seconds, inputs = list(seconds), itertools.cycle(inputs)
+    while sum(seconds) < 0.15:
+        seconds.append(timed(function, next(inputs))[0])
+    return seconds

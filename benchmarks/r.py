@@ -8,17 +8,20 @@ from pathlib import Path
 import numpy as np
 
 _SCRIPT = """
+d <- read.csv(commandArgs(TRUE)[1], stringsAsFactors = TRUE); x <- as.matrix(d[names(d) != "y"])
 {setup}
-d <- read.csv(commandArgs(TRUE)[1]); x <- as.matrix(d[names(d) != "y"])
 seconds <- c()
-while (sum(seconds) < 2 && length(seconds) < 5)
-  seconds <- c(seconds, system.time(result <- {call})[3])
-cat(format(c(min(seconds), {answer}), digits = 17))
+while (sum(seconds) < 1 && (length(seconds) < 5 || sum(seconds) < 0.1)) {{
+  # system.time counts whole milliseconds.
+  start <- Sys.time(); result <- {call}; end <- Sys.time()
+  seconds <- c(seconds, as.numeric(end - start, units = "secs"))
+}}
+cat(sprintf("%.17g", c(min(seconds), {answer})))
 """
 
 
 def has(package):
-    check = ["Rscript", "-e", f"library({package})"]
+    check = ["Rscript", "-e", f"find.package('{package}')"]
     return (
         bool(shutil.which("Rscript")) and not subprocess.run(check, capture_output=True).returncode
     )

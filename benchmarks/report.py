@@ -43,6 +43,17 @@ def row(result):
     return f"| {' | '.join(cells)} |"
 
 
+def gaps(results):
+    """Each case against its quickest peer, worst first."""
+    lines = ["", f"{'Ratio':>9} {'Warm':>9} {'Peer':>9}"]
+    rivals = [(min(r["peers"].values()), r) for r in results if r["peers"]]
+    for theirs, result in sorted(rivals, key=lambda pair: pair[0] / pair[1]["warm"]):
+        warm, peer = result["warm"], min(result["peers"], key=result["peers"].get)
+        figures = f"{_figure(theirs / warm):>8}× {_seconds(warm):>9} {_seconds(theirs):>9}"
+        lines.append(f"{figures}  {result['name']} | {peer}")
+    return "\n".join(lines)
+
+
 def _geometric_mean(results):
     ratios = [r["peers"]["lmSubsets"] / r["warm"] for r in results if "lmSubsets" in r["peers"]]
     return f"Geometric mean: {_figure(statistics.geometric_mean(ratios))}×. " if ratios else ""

@@ -1,21 +1,30 @@
 """Measure one case. Each runs in a process of its own, so that its first call is a first call."""
 
+import pkgutil
 import re
 import statistics
 from pathlib import Path
 
-from benchmarks import enumeration, fitting, pruning, simulation
-from benchmarks.case import timed
+from benchmarks.case import timed, topped_up
 
+# By name, so that a case's process imports only its own group's peers.
 GROUPS = {
-    "enumeration": enumeration.CASES,
-    "pruning": pruning.SUITE,
-    "pruning-unseen": pruning.UNSEEN,
-    "pruning-beyond": pruning.BEYOND,
-    "stepwise": pruning.STEPWISE,
-    "fitting": fitting.CASES,
-    "simulation": simulation.CASES,
+    "enumeration": "enumeration:CASES",
+    "pruning": "pruning:SUITE",
+    "pruning-unseen": "pruning:UNSEEN",
+    "pruning-beyond": "pruning:BEYOND",
+    "stepwise": "pruning:STEPWISE",
+    "fitting": "fitting:CASES",
+    "simulation": "simulation:CASES",
+    "ceiling": "ceiling:CASES",
+    "calls-models": "models:CASES",
+    "calls-selection": "selection:CASES",
+    "calls-arrays": "arrays:CASES",
 }
+
+
+def cases(group):
+    return pkgutil.resolve_name(f"benchmarks.{GROUPS[group]}")
 
 
 def _status_bytes(field):
@@ -23,7 +32,7 @@ def _status_bytes(field):
 
 
 def measure(group, position):
-    case = GROUPS[group][position]
+    case = cases(group)[position]
     frames = [case.data(seed) for seed in case.seeds]
     # Forget the peak that making the data left.
     Path("/proc/self/clear_refs").write_text("5")
@@ -31,8 +40,9 @@ def measure(group, position):
     first, _ = timed(case.call, frames[0])
     runs = [(*timed(case.call, frame), frame) for frame in frames[1:]]
     memory = _status_bytes("VmHWM") - before
-    warm = statistics.median_low(run[0] for run in runs)
-    _, result, frame = next(run for run in runs if run[0] == warm)
+    seconds = [run[0] for run in runs]
+    _, result, frame = runs[seconds.index(statistics.median_low(seconds))]
+    warm = statistics.median_low(topped_up(seconds, case.call, frames[1:]))
     return {
         "name": case.name,
         "target": case.target,
