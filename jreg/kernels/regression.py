@@ -1,5 +1,6 @@
 """The public kernels: pure functions from arrays to NamedTuples of arrays."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -336,14 +337,15 @@ def _mask_fitter(rows: Array, noise: Array, inverted: bool) -> Callable[[Array],
     full_rank = independent(rows[:, :-1], noise[:-1]).all()
 
     def fit_masks(masks: Array) -> Solution:
-        each = [
-            xp.broadcast_to(shared, masks.shape[:-1] + shared.shape) for shared in (rows, noise)
-        ]
+        own_rows, own_noise = (
+            xp.broadcast_to(a, masks.shape[:-1] + a.shape) for a in (rows, noise)
+        )
+        decided = functools.partial(adding_rank, own_rows, own_noise)
         if xp is np:
-            kept = masks if full_rank else adding_rank(*each, masks)
+            kept = masks if full_rank else decided(masks)
         else:
-            kept = jax.lax.cond(full_rank, lambda: masks, lambda: adding_rank(*each, masks))
-        return solve(*each, kept, inverted=inverted)
+            kept = jax.lax.cond(full_rank, lambda masks: masks, decided, masks)
+        return solve(own_rows, own_noise, kept, inverted=inverted)
 
     return fit_masks
 
