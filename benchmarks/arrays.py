@@ -8,13 +8,29 @@ import jreg
 from benchmarks import batched
 from benchmarks.models import FACTOR, ILL, LONG, R_LM, TINY, USUAL, WIDE
 from benchmarks.selection import best_by_aic, curve
-from benchmarks.versus import Shape, lazy, versus
+from benchmarks.versus import R, Shape, lazy, versus
 from jreg import kernels
 
 
 def ols(data):
     fit = lazy("statsmodels.regression.linear_model:OLS")(data.y, data.A).fit()
     return np.transpose([fit.params, fit.bse])
+
+
+def best_feature(data):
+    selection = lazy("sklearn.feature_selection")
+    return selection.SelectKBest(selection.f_regression, k=1).fit_transform(data.X, data.y)
+
+
+def grid_of_degrees(data):
+    steps = ("sklearn.preprocessing:PolynomialFeatures", "sklearn.linear_model:LinearRegression")
+    search = lazy("sklearn.model_selection:GridSearchCV")(
+        lazy("sklearn.pipeline:make_pipeline")(*(lazy(step)() for step in steps)),
+        {"polynomialfeatures__degree": range(7)},
+        scoring="neg_mean_squared_error",
+        cv=data.folds,
+    )
+    return search.fit(data.X, data.X[:, 0] ** 3 + data.y).predict(data.X)
 
 
 def some_masks(data):
@@ -69,6 +85,34 @@ TABLES = [
         best_by_aic(10),
     ),
 ]
+ESTIMATORS = [
+    *versus(
+        "`BestSubsetRegressor`, fit and predict",
+        [Shape(2000, 30)],
+        lambda d: d.model(min_size=1).fit(d.X, d.y).predict(d.X),
+        {"lmSubsets": R("fitted(lmSelect(x, d$y, penalty = 'AIC'))", package="lmSubsets")},
+        lambda d: {"model": lazy("jreg.sklearn:BestSubsetRegressor")},
+    ),
+    *versus(
+        "`BestSubsetSelector` of one feature",
+        [Shape(2000, 200)],
+        lambda d: d.model("rss", max_size=1).fit_transform(d.X, d.y),
+        {"`SelectKBest`": best_feature},
+        lambda d: {"model": lazy("jreg.sklearn:BestSubsetSelector")},
+    ),
+    *versus(
+        "`PolynomialRegressor` by 10-fold CV",
+        [Shape(2000, 1)],
+        lambda d: (
+            d.model(6, criterion="cv", cv=d.folds).fit(d.X, d.X[:, 0] ** 3 + d.y).predict(d.X)
+        ),
+        {"`GridSearchCV`": grid_of_degrees},
+        lambda d: {
+            "model": lazy("jreg.sklearn:PolynomialRegressor"),
+            "folds": lazy("sklearn.model_selection:PredefinedSplit")(d.fold),
+        },
+    ),
+]
 KERNELS = [
     *kernel(
         kernels.least_squares,
@@ -110,4 +154,4 @@ KERNELS = [
         {"NumPy's `inv`": lambda d: np.diag(np.linalg.inv(np.corrcoef(d.X.T)))},
     ),
 ]
-CASES = TABLES + KERNELS
+CASES = TABLES + ESTIMATORS + KERNELS

@@ -27,8 +27,9 @@ def cases(group):
     return pkgutil.resolve_name(f"benchmarks.{GROUPS[group]}")
 
 
-def _status_bytes(field):
-    return 1024 * int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1])
+def status_bytes(field, process="self"):
+    status = Path(f"/proc/{process}/status").read_text()
+    return 1024 * int(re.search(rf"{field}:\s+(\d+)", status)[1])
 
 
 def measure(group, position):
@@ -36,10 +37,10 @@ def measure(group, position):
     frames = [case.data(seed) for seed in case.seeds]
     # Forget the peak that making the data left.
     Path("/proc/self/clear_refs").write_text("5")
-    before = _status_bytes("VmRSS")
+    before = status_bytes("VmRSS")
     first, _ = timed(case.call, frames[0])
     runs = [(*timed(case.call, frame), frame) for frame in frames[1:]]
-    memory = _status_bytes("VmHWM") - before
+    memory = status_bytes("VmHWM") - before
     seconds = [run[0] for run in runs]
     _, result, frame = runs[seconds.index(statistics.median_low(seconds))]
     warm = statistics.median_low(topped_up(seconds, case.call, frames[1:]))
