@@ -17,15 +17,9 @@ from statsmodels.nonparametric.smoothers_lowess import lowess
 
 import jreg
 from jreg import plot
+from tests.figures import off_screen  # noqa: F401
 
 AWKWARD = "_$a^$ <&> 5%"
-
-
-@pytest.fixture(autouse=True)
-def figures_off_screen():
-    plt.switch_backend("agg")
-    yield
-    plt.close("all")
 
 
 def points(ax):
