@@ -232,7 +232,8 @@ def test_conditioning(cars):
     lines = plot.conditioning(jreg.polynomial("mpg ~ wt", cars, 4)).lines
     for line, x in zip(lines, (cars.wt, stats.zscore(cars.wt, ddof=1)), strict=True):
         assert_allclose(line.get_ydata(), [np.linalg.cond(np.vander(x, k + 1)) for k in range(5)])
-    surface = plot.conditioning(jreg.polynomial("mpg ~ wt + hp", cars, 2, degrees="each"))
+    cars = cars.rename(columns={"wt": "size"})
+    surface = plot.conditioning(jreg.polynomial("mpg ~ size + hp", cars, 2, degrees="each"))
     assert surface.lines[0].get_xdata().tolist() == [0, 1, 2, 3, 4]
 
 
@@ -312,6 +313,7 @@ def test_mistakes_are_named_and_leave_no_figure(cars):
         "one predictor": lambda: plot.polynomial(jreg.polynomial("mpg ~ wt + hp", cars, 2)),
         "the groups are 1, 2": lambda: plot.conditioning(curve),
         "Group 8 has too few rows": lambda: plot.polynomial(curve, group=8),
+        "7 distinct values; found 7": lambda: plot.polynomial(curve, 7, group=1),
         "Did you mean 'aic'": lambda: plot.criterion(curve, "AIC", group=1),
         "of whole models": lambda: plot.simulation(study, "size", term="x1"),
     }

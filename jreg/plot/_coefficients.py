@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from scipy import special
 
@@ -66,7 +67,7 @@ def ellipse(
 
     ax = panel(ax)
     handles = [
-        *ax.fill(*outline.T, facecolor=("C0", 0.2), edgecolor="C0"),
+        *ax.fill(*outline.T, facecolor=to_rgba("C0", 0.2), edgecolor="C0"),
         *ax.plot(*box.T, color="C1", linestyle="--", linewidth=1),
         *ax.plot(*centre, "o", color="C0"),
     ]

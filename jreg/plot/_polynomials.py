@@ -82,6 +82,10 @@ def polynomial(
 def _band(sample: pd.DataFrame, degree: Any, interval: str | None, level: float) -> pd.DataFrame:
     """Refitted on the predictor's own values, so that the grid is even for log(x) too."""
     degree = whole_number("degree", degree, 0)
+    if degree >= (distinct := sample.x.nunique()):
+        raise InputError(
+            f"degree must be below the predictor's {distinct:,} distinct values; found {degree}."
+        )
     fit = lm(f"y ~ poly(x, {degree})" if degree else "y ~ 1", sample, weights="w")
     grid = np.linspace(sample.x.min(), sample.x.max(), 200)
     return pd.DataFrame(fit.predict(pd.DataFrame({"x": grid}, grid), interval, level))
@@ -107,7 +111,7 @@ def by_degree(curve: Polynomial, group: Any) -> tuple[pd.DataFrame, int, str]:
         table = table.loc[group]
     size = table.index.to_frame().sum(axis=1)
     axis = "Degree" if table.index.nlevels == 1 else "Sum of the degrees"
-    return table.assign(size=size), table.index.get_loc(chosen), axis
+    return table.assign(size=size).reset_index(drop=True), table.index.get_loc(chosen), axis
 
 
 def _chosen_degree(curve: Polynomial, group: Any) -> Any:
