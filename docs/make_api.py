@@ -62,7 +62,9 @@ def docstring(thing: Any) -> str:
 
 
 def table(headings: list[str], rows: list[tuple[str, str]]) -> str:
-    cells = (f"| `{name}` | {' '.join(text.split()).replace('|', '&#124;')} |" for name, text in rows)
+    cells = (
+        f"| `{name}` | {' '.join(text.split()).replace('|', '&#124;')} |" for name, text in rows
+    )
     return "\n".join([f"| {' | '.join(headings)} |", "|---|---|", *cells])
 
 

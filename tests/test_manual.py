@@ -64,7 +64,9 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page_and_notebook():
     readme = PAGES[0].read_text("utf-8")
-    paths = [path.relative_to(ROOT).as_posix() for path in [*PAGES[1:], *ROOT.glob("notebooks/*.ipynb")]]
+    paths = [
+        path.relative_to(ROOT).as_posix() for path in [*PAGES[1:], *ROOT.glob("notebooks/*.ipynb")]
+    ]
     assert [path for path in paths if f"({path})" not in readme] == []
 
 
