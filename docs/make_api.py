@@ -16,8 +16,8 @@ PAGE = Path(__file__).with_name("api.md")
 OPENING = """\
 # API reference
 
-Every public name, from its signature and docstring; `python -m docs.make_api` rewrites this page. The
-linked pages explain the arguments and the tables' columns, with examples.
+Every public name, from its signature and docstring; `python -m docs.make_api` rewrites this page.
+The linked pages explain the arguments and the tables' columns, with examples.
 
 Results are immutable, can be pickled, and print in a terminal or notebook."""
 

@@ -317,4 +317,4 @@ class PolynomialRegressor(RegressorMixin, _Estimator):
         fitting = itertools.takewhile(
             lambda degree: math.comb(features + degree, degree) <= columns, range(1, top + 1)
         )
-        return max(1, whole_number("min_degree", self.min_degree, 0), *fitting)
+        return min(top, max(1, whole_number("min_degree", self.min_degree, 0), *fitting))

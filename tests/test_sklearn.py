@@ -238,8 +238,11 @@ def test_a_surface_passes_over_constant_and_repeated_features():
 
 def test_the_default_degree_leaves_half_the_samples_spare():
     rng = np.random.default_rng(0)
-    model = PolynomialRegressor().fit(rng.normal(size=(60, 4)), rng.normal(size=60))
-    assert model.search_.table.index.tolist() == [0, 1, 2]  # 15 coefficients; a cubic has 35
+    X, y = rng.normal(size=(60, 4)), rng.normal(size=60)
+    assert PolynomialRegressor().fit(X, y).search_.table.index.max() == 2  # a cubic has 35 columns
+    assert PolynomialRegressor(min_degree=3).fit(X, y).degree_ == 3
+    with pytest.raises(jreg.InputError):
+        PolynomialRegressor(2, min_degree=3).fit(X, y)
 
 
 def test_without_scikit_learn_the_error_names_the_command(monkeypatch):
