@@ -21,25 +21,22 @@ def fit_surfaces(
     progress: bool | None,
 ) -> Figures:
     """``X`` is (predictors, rows). Each mask marks rows of ``exponents``, the first being 0."""
-    predictors, n = X.shape
-    every = np.ones(X.shape, dtype=bool)
+    n, every = X.shape[1], np.ones(X.shape, dtype=bool)
     orthogonal = polynomial.orthogonalize(X, every * 1.0, every, int(exponents.max()))
-    each = np.arange(predictors)
     # At a mean square of 1, each degree 0 is the constant 1, which leaves a product unchanged.
     basis, unit = orthogonal.basis * np.sqrt(n), np.sqrt(n)
 
     def block(rows: slice | np.ndarray) -> np.ndarray:
-        return np.vstack([basis[:, :, rows][each, exponents[1:]].prod(axis=1), y[rows]])
+        products = np.ones((len(exponents) - 1, len(y[rows])))
+        for own, powers in zip(basis, exponents[1:].T, strict=True):
+            products[powers > 0] *= own[:, rows][powers[powers > 0]]
+        return np.vstack([products, y[rows]])
 
     sample = reduce_rows(block, weights, n, True, folds)
     problem = Problem.by_column(sample)
     with np.errstate(all="ignore"):
         factor, inverse = polynomial.powers(orthogonal)
-        pairs = (slice(None), each, exponents[:, None], exponents[None])
-        factor, inverse = (
-            (factor / unit)[pairs].prod(axis=-1),
-            (inverse * unit)[pairs].prod(axis=-1),
-        )
+        factor, inverse = _tensor(factor / unit, exponents), _tensor(inverse * unit, exponents)
     columns = sample.uncentred
     figures = Figures.empty(1, len(masks))
 
@@ -64,3 +61,14 @@ def fit_surfaces(
 
     in_parts(measure, problem, masks[:, 1:], len(masks), True, "Fitting", progress)
     return figures
+
+
+def _tensor(triangles: np.ndarray, exponents: np.ndarray) -> np.ndarray:
+    """The products' triangles, from the predictors' own: (2, predictors, degrees, degrees)."""
+    product = np.ones((2, len(exponents), len(exponents)))
+    for predictor, powers in enumerate(exponents.T):
+        # Each triangle's first column is a 1 and then zeros.
+        used = np.flatnonzero(powers)
+        product[..., used] *= triangles[:, predictor, powers[:, None], powers[used]]
+        product[:, used[:, None], np.flatnonzero(powers == 0)] = 0
+    return product
