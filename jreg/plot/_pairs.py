@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jreg._design.frame import Table, as_numbers, listing
+from jreg._engine import blas
 from jreg._engine.sample import row_blocks
 from jreg.errors import DataError, TooLargeError
 from jreg.plot._arguments import as_list
@@ -26,7 +27,8 @@ def pairs(data: Any, columns: Any = None) -> Figure:
     """
     numbers = _numeric_columns(Table(data), columns)
     names, values = list(numbers), list(numbers.values())
-    correlations = _correlations(values)
+    with blas.single_threaded():
+        correlations = _correlations(values)
     if len(names) > _MOST_SCATTERED:
         return _map(names, correlations)
 

@@ -34,7 +34,7 @@ def subsets(found: Subsets, top: int = 30, *, ax: Axes | None = None) -> Axes:
     if not names:
         raise InputError("The search has no terms to plot.")
     members = pd.DataFrame([np.isin(names, terms) for terms in models.terms], columns=names).T
-    title = f"The best {len(models)} by {criterion_name(found.criterion)}"
+    title = f"The best {len(models)} kept, by {criterion_name(found.criterion)}"
     if len(names) > MOST_TERMS:
         uses = members.sum(axis=1)
         members = members[uses.index.isin(uses[uses > 0].nlargest(MOST_TERMS).index)]
