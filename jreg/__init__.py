@@ -18,11 +18,19 @@ from jreg._api.simulate import Simulation, simulate
 from jreg._api.stepwise import Stepwise, stepwise
 from jreg._api.subsets import subsets
 from jreg._api.subsets_result import Subsets
-from jreg.errors import DataError, FormulaError, InputError, JregError, TooLargeError
+from jreg.errors import (
+    CheckpointError,
+    DataError,
+    FormulaError,
+    InputError,
+    JregError,
+    TooLargeError,
+)
 
 __all__ = [
     "Average",
     "Bootstrap",
+    "CheckpointError",
     "Conditioning",
     "DataError",
     "Fit",

@@ -19,3 +19,7 @@ class DataError(InputError):
 
 class TooLargeError(InputError):
     """A job would take too long or hold too much."""
+
+
+class CheckpointError(InputError):
+    """A checkpoint is damaged, belongs to another search, or cannot be written."""

@@ -99,7 +99,7 @@ def test_the_relaxation_never_exceeds_a_true_cost(seed, grouped):
     every = np.ones((1, 8), dtype=bool)
     node = bound.Node(inverse, coef, rss, bound.cold_dual(inverse, rss))
     columns = bound.Columns(~every, every, every, term)
-    _, bounds = bound.relax(node, columns, np.array([[1.0, 3, 5, 8]]), 60, 1, grouped, 1)
+    _, bounds = bound.relax(node, columns, np.array([[1.0, 3, 5, 8]]), 60, grouped)
     tightest = 0
     for chosen in itertools.product([False, True], repeat=term.max() + 1):
         if (A := np.array(chosen)[term[0]]).any():
@@ -195,8 +195,9 @@ class Clock:
 
     def __init__(self, monkeypatch):
         self.ticks = itertools.count()
-        for module in ("_api.subsets", "_engine.workers", "_engine.incumbents", "_engine.strategy"):
-            monkeypatch.setattr(f"jreg.{module}.time", self)
+        monkeypatch.setattr("jreg._api.subsets.time", self)
+        for module in ("workers", "incumbents", "strategy", "rounds"):
+            monkeypatch.setattr(f"jreg._engine.{module}.time", self)
 
     def monotonic(self):
         return next(self.ticks) / 1000

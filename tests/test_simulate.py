@@ -12,6 +12,7 @@ from scipy import stats
 
 import jreg
 from jreg._engine import draws, estimators, tables, workers
+from jreg._engine.hardware import Hardware
 
 BETA = np.array([1, 0.3, 0])
 
@@ -121,7 +122,7 @@ def test_estimators_equal_the_verbs(monkeypatch, name, p, compiled):
         name, name if name in estimators.SELECTIONS else None, allowed, 3.0 * (name == "ridge")
     )
     scenario = draws.Scenario(n, 0.8, beta, "gaussian", np.eye(p), None, 5)
-    fits = estimators.Applied(estimator, scenario, 8).fit(parts)
+    fits = estimators.Applied(estimator, scenario, 8, Hardware()).fit(parts)
     names = [f"x{j + 1}" for j in range(p)]
     for rep, each in enumerate(rows):
         X, y = each[:, 1:-1], each[:, 1:-1] @ beta + 0.8 * each[:, -1]

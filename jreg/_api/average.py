@@ -9,12 +9,14 @@ import pandas as pd
 
 from jreg._api import search_limits
 from jreg._api.constraints import Constraints
+from jreg._api.devices import read_hardware
 from jreg._api.estimates import predict_labelled, read_reducible, reduce
 from jreg._api.search import Search
 from jreg._api.statistics import criterion_name
 from jreg._design.binding import caller_scope
 from jreg._design.design import Design
 from jreg._engine import averaging, blas
+from jreg._engine.rounds import Run
 from jreg._engine.sample import Sample
 from jreg._report.page import Part, Printable, counted, rows_used
 from jreg.errors import DataError, InputError
@@ -36,6 +38,8 @@ def average(
     max_vif: float | None = None,
     weights: Any = None,
     intercept: bool = True,
+    devices: Any = None,
+    dtype: Any = None,
     progress: bool | None = None,
 ) -> "Average":
     """Average every model that `subsets` would rank, with weights exp(-criterion / 2), exactly.
@@ -53,6 +57,7 @@ def average(
         raise InputError(
             f"criterion={criterion!r} gives no weights. Use 'aic', 'aicc', 'bic' or a penalty."
         )
+    run = Run(read_hardware(devices, dtype), progress)
     parsed, table = read_reducible(formula, data, intercept, weights)
     constraints = Constraints(parsed, include, exclude, min_size, max_size, hierarchy, exclusive)
     search = Search.of(constraints, table, weights, caller_scope(), max_vif)
@@ -61,7 +66,7 @@ def average(
 
     with blas.single_threaded():
         whole = reduce(design)
-        best, mask = search.winner(whole, criterion, counts)
+        best, mask = search.winner(whole, criterion, counts, run.hardware)
         if not np.isfinite(best.least_key):
             reason = "fits exactly" if best.least_key < 0 else "has too few rows for an AICc"
             raise DataError(f"The best model {reason}, so the models have no finite weights.")
@@ -70,7 +75,7 @@ def average(
         # spread.
         to_raw = _to_raw(design, whole)[:, problem.columns]
         combinations = np.vstack([to_raw, np.eye(len(reference))])
-        found = averaging.average(best, reference, combinations, sum(counts), progress)
+        found = averaging.average(best, reference, combinations, sum(counts), run)
 
     standardized = np.zeros(whole.width)
     standardized[problem.columns] = reference + found.mean[len(to_raw) :]

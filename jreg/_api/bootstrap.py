@@ -9,12 +9,14 @@ import pandas as pd
 
 from jreg._api import search_limits
 from jreg._api.constraints import Constraints, whole_number
+from jreg._api.devices import read_hardware
 from jreg._api.estimates import reduce
 from jreg._api.search import Search
 from jreg._api.statistics import criterion_name
 from jreg._design.binding import caller_scope, read
 from jreg._engine import blas
 from jreg._engine.resampling import count_winners
+from jreg._engine.rounds import Run
 from jreg._report.page import Part, Printable, counted, rows_used, written_models
 from jreg.errors import DataError, InputError
 
@@ -35,6 +37,8 @@ def bootstrap(
     max_vif: float | None = None,
     weights: Any = None,
     intercept: bool = True,
+    devices: Any = None,
+    dtype: Any = None,
     progress: bool | None = None,
 ) -> "Bootstrap":
     """Repeat the search of `subsets` on resamples of the rows, and count the winners.
@@ -51,6 +55,8 @@ def bootstrap(
             "another criterion than 'cv'."
         )
     reps, seed = whole_number("reps", reps, 1), whole_number("seed", seed, 0)
+    run = Run(read_hardware(devices, dtype), progress)
+    alone = run.hardware.alone()
     parsed, table = read(formula, data, intercept, weights)
     constraints = Constraints(parsed, include, exclude, min_size, max_size, hierarchy, exclusive)
     search = Search.of(constraints, table, weights, caller_scope(), max_vif)
@@ -60,18 +66,16 @@ def bootstrap(
     def search_alone(drawn: np.ndarray) -> np.ndarray | None:
         sample = reduce(design, None, positive[drawn])
         try:
-            return search.winner(sample, criterion, counts)[1]
+            return search.winner(sample, criterion, counts, alone)[1]
         except InputError:
             return None
 
     with blas.single_threaded():
-        winners = count_winners(
-            search.start(reduce(design, "loo"), criterion, counts),
-            search_alone,
-            reps,
-            seed,
-            progress,
+        best = search.start(reduce(design, "loo"), criterion, counts)
+        run.hardware.hosts.require_same(
+            lambda: search.identity(best, criterion, reps=reps, seed=seed)
         )
+        winners = count_winners(best, search_alone, reps, seed, run)
     if not winners:
         raise DataError(
             f"No model can be ranked in any of the {counted(reps, 'resample')}. Relax include, "

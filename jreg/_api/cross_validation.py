@@ -17,6 +17,7 @@ from jreg._design.folds import DEFAULT_FOLDS, Folds, held_out_rows, read_folds, 
 from jreg._design.formula import Formula
 from jreg._design.frame import Table
 from jreg._engine import blas, workers
+from jreg._engine.hardware import Hardware
 from jreg._engine.measure import Problem
 from jreg._engine.sample import row_blocks
 from jreg._engine.workers import Job
@@ -130,7 +131,7 @@ def _errors_after_selection(
             problem = search.problem(sample, "aic")
             mask = search.steps(problem, "aic", "both")[-1].mask
         else:
-            best, mask = search.winner(sample, select, counts)
+            best, mask = search.winner(sample, select, counts, Hardware())
             problem = best.problem
         coef = np.zeros(sample.width)
         coef[problem.columns] = problem.coefficients(mask)

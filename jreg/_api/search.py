@@ -13,8 +13,11 @@ from jreg._design.design import Design
 from jreg._design.frame import Table
 from jreg._engine import strategy
 from jreg._engine.best import Best
+from jreg._engine.hardware import Hardware
+from jreg._engine.identity import Identity
 from jreg._engine.measure import Problem
 from jreg._engine.ranking import Ranking
+from jreg._engine.rounds import Run
 from jreg._engine.sample import Sample
 from jreg._engine.space import Space
 from jreg._engine.stepping import Step, step_path
@@ -72,12 +75,30 @@ class Search:
         ranking = Ranking.of(criterion, problem.sample)
         return Best(problem, self.space, counts, ranking, top, per_size, self.max_vif)
 
+    def identity(self, best: Best, criterion: str | float, **more: Any) -> Identity:
+        """All that decides the search's answer."""
+        space, formula = self.space, self.design.formula
+        options = {
+            "the formula's terms": [formula.intercept, *(term.name for term in formula.terms)],
+            "criterion": criterion if isinstance(criterion, str) else float(criterion),
+            "top": best.top,
+            "per_size": bool(best.per_size),
+            "include": space.included,
+            "min_size": space.min_size,
+            "max_size": space.max_size,
+            "hierarchy": space.parents,
+            "exclusive": sorted(map(list, space.exclusive)),
+            "max_vif": self.max_vif and float(self.max_vif),
+        }
+        return Identity.of(options | more, best.problem.sample)
+
     def winner(
-        self, sample: Sample, criterion: str | float, counts: list[int]
+        self, sample: Sample, criterion: str | float, counts: list[int], hardware: Hardware
     ) -> tuple[Best, np.ndarray]:
         """Run to the end, and return the best model's terms."""
         best = self.start(sample, criterion, counts)
-        strategy.search(best, sum(counts), "auto", False, np.inf)
+        hardware.hosts.require_same(lambda: self.identity(best, criterion))
+        strategy.search(best, sum(counts), "auto", Run(hardware, False))
         masks, _ = best.result()
         search_limits.require_a_model(masks, best, sum(counts))
         return best, masks[0]

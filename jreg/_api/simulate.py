@@ -9,8 +9,11 @@ import pandas as pd
 
 from jreg._api import scenarios
 from jreg._api.constraints import whole_number
+from jreg._api.devices import read_hardware
 from jreg._api.inference import read_level
 from jreg._engine import blas, simulation
+from jreg._engine.identity import Identity
+from jreg._engine.rounds import Run
 from jreg._report.page import Part, Printable, counted
 from jreg.errors import InputError, TooLargeError
 
@@ -34,6 +37,8 @@ def simulate(
     level: float = 0.95,
     folds: int = 10,
     draws: bool = False,
+    devices: Any = None,
+    dtype: Any = None,
     progress: bool | None = None,
 ) -> "Simulation":
     """Study estimators on y = X beta + sigma noise, over every combination of n, rho and sigma.
@@ -55,6 +60,8 @@ def simulate(
         level: Of the intervals and tests.
         folds: For "cv".
         draws: Keep every replicate's estimates, in ``.draws``.
+        devices: As for `subsets`. Hosts share the replicates, and devices the selection in them.
+        dtype: As for `subsets`. Replicates are solved in float64 whatever it is.
         progress: By default a bar appears after a second in a terminal or notebook.
 
     >>> simulate([1, 0.5], n=50, rho=[0, 0.9]).table.mean_vif.round().tolist()
@@ -85,10 +92,16 @@ def simulate(
             f"shrink the grid."
         )
 
+    run = Run(read_hardware(devices, dtype), progress)
+    given = {
+        "the grid or estimators": [beta, keys.to_numpy()],
+        "the design": [np.asarray(structure), fixed],
+        "noise": [noise if isinstance(noise, str) else None, str(df)],
+        "reps, seed, level, folds or draws": [reps, seed, level, parts, bool(draws)],
+    }
+    run.hardware.hosts.require_same(lambda: Identity.of(given))
     with blas.single_threaded():
-        results = simulation.simulate(
-            list(grid.values()), chosen, reps, seed, level, draws, progress
-        )
+        results = simulation.simulate(list(grid.values()), chosen, reps, seed, level, draws, run)
     totals = simulation.Totals(
         *(np.stack(field, axis=1) for field in zip(*(each[0] for each in results), strict=True))
     )

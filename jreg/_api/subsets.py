@@ -1,22 +1,28 @@
 """Search the subsets of a formula's terms."""
 
 import math
+import os
 import time
 from collections.abc import Iterable
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from jreg._api import search_limits
 from jreg._api.constraints import Constraints, whole_number
+from jreg._api.devices import read_hardware
 from jreg._api.estimates import read_reducible, reduce
 from jreg._api.search import Search
 from jreg._api.subsets_result import Subsets
 from jreg._design.binding import caller_scope
 from jreg._design.folds import DEFAULT_FOLDS, fold_count, read_folds
 from jreg._engine import blas, strategy
+from jreg._engine.checkpoint import Checkpoint
+from jreg._engine.identity import Identity
 from jreg._engine.listed import score_listed
+from jreg._engine.rounds import Run
 from jreg.errors import InputError
 
 
@@ -41,6 +47,9 @@ def subsets(
     intercept: bool = True,
     method: str = "auto",
     time_limit: float | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    devices: Any = None,
+    dtype: Any = None,
     progress: bool | None = None,
 ) -> Subsets:
     """Find the best subsets of a formula's terms, exactly.
@@ -65,6 +74,9 @@ def subsets(
         intercept: False leaves the intercept out.
         method: "enumerate", "bound" (branch and bound), or "auto" for the faster.
         time_limit: Seconds after which to return the best so far, with a proved ``gap``.
+        checkpoint: A file to save progress in every few seconds. The same call resumes from it.
+        devices: "all", a kind such as "gpu", or JAX devices. By default, JAX's default device.
+        dtype: "float32" or "float64", for screening. The result is the same, and in float64.
         progress: By default a bar appears after a second in a terminal or notebook.
 
     >>> rng = np.random.default_rng(0)
@@ -74,6 +86,9 @@ def subsets(
     """
     _check_options(criterion, top, method, time_limit, candidates)
     deadline = time.monotonic() + (math.inf if time_limit is None else time_limit)
+    run = Run(read_hardware(devices, dtype), progress, deadline)
+    if not isinstance(checkpoint, str | os.PathLike | None):
+        raise InputError(f"checkpoint must be a file's path; found {checkpoint!r}.")
     parsed, table = read_reducible(formula, data, intercept, weights, folds, seed)
     constraints = Constraints(parsed, include, exclude, min_size, max_size, hierarchy, exclusive)
     listed = None if candidates is None else constraints.read_candidates(candidates)
@@ -90,13 +105,25 @@ def subsets(
 
     with blas.single_threaded():
         best = search.start(reduce(design, row_folds), criterion, counts, top, per_size)
-        if listed is None:
-            method = strategy.search(best, sum(counts), method, progress, deadline)
+        packed = None if listed is None else np.packbits(listed, axis=1)
+
+        def identity() -> Identity:
+            chosen = None if packed is None else packed.tobytes()
+            return search.identity(best, criterion, method=method, candidates=chosen)
+
+        hosts = run.hardware.hosts
+        hosts.require_same(identity)
+        if (path := hosts.gather(checkpoint and os.fspath(checkpoint))[0]) is not None:
+            run = run.saving(Checkpoint(Path(path).expanduser().resolve(), identity()), best)
+        if packed is None:
+            method = strategy.search(best, sum(counts), method, run)
         else:
             method = "enumerate"
-            score_listed(best, np.packbits(listed, axis=1), constraints.spared, progress, deadline)
+            score_listed(best, packed, constraints.spared, run)
         # A bar that was asked for is the search's; the table gets one only if it takes long.
-        return Subsets.of(best, design, criterion, sum(counts), method, progress and None)
+        return Subsets.of(
+            best, design, criterion, sum(counts), method, run.hardware.describe(), progress and None
+        )
 
 
 def _check_options(criterion: Any, top: Any, method: Any, time_limit: Any, candidates: Any) -> None:

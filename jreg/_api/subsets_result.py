@@ -45,6 +45,7 @@ class Subsets(Printable):
         criterion: str | float,
         models: int,
         method: str,
+        device: str,
         progress: bool | None,
     ) -> "Subsets":
         masks, winner = best.result()
@@ -54,7 +55,7 @@ class Subsets(Printable):
         require_a_model(masks, best, models)
         table = _tabulate(best.problem, design, masks, criterion, winner, progress)
         gap = 0.0 if exact else _gap(best, table, criterion)
-        return cls(criterion, models, method, exact, gap, "cpu", table, masks, winner, design)
+        return cls(criterion, models, method, exact, gap, device, table, masks, winner, design)
 
     @property
     def table(self) -> pd.DataFrame:

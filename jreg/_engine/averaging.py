@@ -1,15 +1,19 @@
 """Exact model averaging: the search's tree, with sums in place of a running best."""
 
 import functools
+import hashlib
 import threading
 from typing import NamedTuple
 
 import numpy as np
 
-from jreg._engine import compiled, workers
+from jreg._engine import workers
 from jreg._engine.best import Best
+from jreg._engine.compiled import NUMPY, Runner
+from jreg._engine.hosts import Hosts
 from jreg._engine.order import choose_order
 from jreg._engine.products import poison
+from jreg._engine.rounds import Run
 from jreg._engine.tree import Nodes, Tree
 from jreg._engine.workers import Job
 from jreg.kernels import averaging, crossproducts
@@ -21,6 +25,8 @@ _NODES, _NUMPY_MODELS = 256, 2**15
 _UNDERFLOW = 750
 # Cross-products may be this far off in a log weight; otherwise the walk goes on to the leaves.
 _MOST_ERROR = 1e-6
+# A node goes to one host once it is this small beside a host's part.
+_DEALT_SHARE = 2**-10
 
 
 class Average(NamedTuple):
@@ -33,29 +39,38 @@ class Average(NamedTuple):
 
 
 def average(
-    best: Best, reference: np.ndarray, combinations: np.ndarray, models: int, progress: bool | None
+    best: Best, reference: np.ndarray, combinations: np.ndarray, models: int, run: Run
 ) -> Average:
     """``best`` holds the best model, and ``reference`` its standardized coefficients."""
-    order = choose_order(
-        best.problem, best.space, folds=False, worth_studying=True, as_written=True
+    hosts = run.hardware.hosts
+    # The hosts must cut up one tree, though each might round its way to another order.
+    order = hosts.from_first(
+        lambda: choose_order(
+            best.problem, best.space, folds=False, worth_studying=True, as_written=True
+        )
     )
     # Measuring from the best model keeps a mean square from cancelling against a squared mean.
     passengers = np.column_stack([combinations, combinations @ reference])
-    summing = _Summing(Tree(best, order, passengers), best, models > _WORTH_COMPILING)
-    jobs = summing.jobs(summing.tree.root, 0)
-    workers.run(jobs, models, "Averaging", progress, models > _WORTH_THREADS)
-    total = summing.sizes.sum()
-    mean = -summing.first / total
-    variance = np.maximum(summing.second / total - mean**2, 0)
-    inclusion = summing.tree.masks(summing.inclusion[None])[0] / total
-    return Average(
-        np.minimum(inclusion, 1), summing.sizes / total, mean, variance, summing.variance / total
+    tree, runner = (
+        Tree(best, order, passengers),
+        run.hardware.double if models > _WORTH_COMPILING else NUMPY,
     )
+    summing = _Summing(tree, best, runner, hosts)
+    jobs = summing.jobs(tree.root, 0, hosts.count > 1)
+    workers.run(jobs, models, "Averaging", run.progress, models > _WORTH_THREADS)
+    inclusion, sizes, first, second, error_variance = map(
+        sum, zip(*hosts.gather(summing.sums), strict=True)
+    )
+    total = np.sum(sizes)
+    mean = -first / total
+    variance = np.maximum(second / total - mean**2, 0)
+    inclusion = np.minimum(tree.masks(np.atleast_2d(inclusion))[0] / total, 1)
+    return Average(inclusion, sizes / total, mean, variance, error_variance / total)
 
 
 class _Summing:
-    def __init__(self, tree: Tree, best: Best, jit: bool) -> None:
-        self.tree, self.best, self.jit = tree, best, jit
+    def __init__(self, tree: Tree, best: Best, runner: Runner, hosts: Hosts) -> None:
+        self.tree, self.best, self.runner, self.hosts = tree, best, runner, hosts
         sample, space, cost = best.problem.sample, best.space, best.ranking.cost
         self.power = sample.n / 2
         # By size and rank, with a last row and column for all beyond.
@@ -70,6 +85,13 @@ class _Summing:
         self.inclusion, self.sizes = np.zeros(tree.depth), np.zeros(space.max_size + 1)
         self.first, self.second, self.variance = np.zeros(passengers), np.zeros(passengers), 0.0
         self._lock = threading.Lock()
+        on_cpu = _NODES if runner.compiled else _NUMPY_MODELS >> len(self.shape.widths)
+        self.buffer = runner.buffer(on_cpu, 4 * self.shape.item_bytes(True), _NODES)
+        tree.devices = runner.total(1)
+
+    @property
+    def sums(self) -> tuple:
+        return self.inclusion, self.sizes, self.first, self.second, self.variance
 
     def _shape(self) -> Shape:
         """The last terms that are well conditioned and constrain none of the others among them."""
@@ -85,17 +107,29 @@ class _Summing:
             ):
                 break
             tail.insert(0, int(tree.widths[level]))
-        return Shape.fitting(tail, (2, 4), (0, 0), (10, 36) if self.jit else (7, 21))
+        doubled = (16, 48) if self.runner.wide else (10, 36) if self.runner.compiled else (7, 21)
+        return Shape.fitting(tail, (2, 4), (0, 0), doubled)
 
-    def jobs(self, nodes: Nodes, level: int) -> list[Job]:
+    def jobs(self, nodes: Nodes, level: int, common: bool) -> list[Job]:
+        """Every host has the ``common`` nodes, until they are small enough to deal out."""
         return [
-            Job(functools.partial(self._visit, part, level))
-            for part in nodes.split(self._capacity(nodes, level))
+            Job(functools.partial(self._deal if common else self._visit, part, level))
+            for part in nodes.split(min(self._most(level), self.tree.capacity(nodes)))
         ]
 
-    def _capacity(self, nodes: Nodes, level: int) -> int:
-        most = _NODES if self.jit else _NUMPY_MODELS >> len(self.shape.widths)
-        return min(self.tree.capacity(nodes), most if level == self.level else 2**13)
+    def _most(self, level: int) -> int:
+        return self.runner.total(self.buffer) if level == self.level else 2**13
+
+    def _deal(self, nodes: Nodes, level: int) -> tuple[list[Job], float]:
+        tree, hosts = self.tree, self.hosts
+        small = (nodes.share * hosts.count < _DEALT_SHARE) | (nodes.size == tree.space.max_size)
+        small |= level == self.level
+        owners = np.array([_scrambled(taken) % hosts.count for taken in nodes.taken])
+        own, share = nodes.pick(small & (owners == hosts.index)), nodes.share.sum()
+        children = [] if small.all() else tree.child_batches(nodes.pick(~small), level, 2**13)
+        jobs = [job for each in children for job in self.jobs(each, level + 1, True)]
+        passed_on = sum(each.share.sum() for each in [own, *children])
+        return jobs + self.jobs(own, level, False), share - passed_on
 
     def _visit(self, nodes: Nodes, level: int) -> tuple[list[Job], float]:
         tree, share = self.tree, nodes.share.sum()
@@ -109,14 +143,8 @@ class _Summing:
         if done.any():
             self._sum_leaves(nodes.pick(done))
         nodes = nodes.pick(~done)
-        children = (
-            [each for each in tree.children(nodes, level) if each.number] if nodes.number else []
-        )
-        if len(children) == 2 and sum(each.number for each in children) <= self._capacity(
-            children[0], level + 1
-        ):
-            children = [Nodes.join(children)]
-        jobs = [job for each in children for job in self.jobs(each, level + 1)]
+        children = tree.child_batches(nodes, level, self._most(level + 1)) if nodes.number else []
+        jobs = [job for each in children for job in self.jobs(each, level + 1, False)]
         return jobs, share - sum(each.share.sum() for each in children)
 
     def _distinct(self, nodes: Nodes) -> Nodes:
@@ -167,17 +195,9 @@ class _Summing:
             np.minimum(ranks, self.tables.shape[2] - 1),
         ]
         tables = tables.reshape(2, nodes.number, -1).swapaxes(0, 1)
-        if self.jit:
-            arrays = (
-                compiled.padded(gram, _NODES),
-                compiled.padded(tables, _NODES),
-                self.power,
-                nodes.number,
-            )
-            sums = compiled.call(averaging.weighted_sums, arrays, (shape,))
-        else:
-            sums = averaging.weighted_sums(gram, tables, self.power, nodes.number, shape)
-        moments, variance, tallies = (field[: nodes.number] for field in sums)
+        moments, variance, tallies = self.runner.map(
+            averaging.weighted_sums, (gram, tables), (self.power,), (shape,), self.buffer
+        )
         self._add(nodes, nodes.vectors[:, 0], moments, variance, *_read_tallies(tallies, shape))
         return others
 
@@ -203,6 +223,10 @@ class _Summing:
             self.sizes += np.bincount(sizes.ravel(), by_size.ravel(), len(self.sizes))
             self.inclusion += moments[:, -1, -1] @ nodes.taken
             self.inclusion[len(self.inclusion) - len(inclusion) :] += inclusion
+
+
+def _scrambled(taken: np.ndarray) -> int:
+    return int.from_bytes(hashlib.sha256(taken.tobytes()).digest()[:8])
 
 
 def _read_tallies(tallies: np.ndarray, shape: Shape) -> tuple[np.ndarray, np.ndarray]:

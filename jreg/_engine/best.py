@@ -1,7 +1,7 @@
 """The best models so far, and the limits that a newcomer must meet."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -122,6 +122,17 @@ class Best:
             if self.top is not None and waiting >= len(self._kept.size) // 8 - 64:
                 self._merge()
 
+    @property
+    def kept(self) -> Entries:
+        self._merge()
+        return self._kept
+
+    def absorb(self, others: Iterable[Entries]) -> None:
+        """Keep the best of all hosts' models, this one's among them, so that all hosts agree."""
+        entries = Entries(*map(np.concatenate, zip(*others, strict=True)))
+        self._kept, self._pending = entries, []
+        self._merge()
+
     def remember_seeds(self) -> None:
         """The search will meet the models kept so far again, and need not measure them."""
         self._merge()
@@ -151,8 +162,11 @@ class Best:
     def result(self) -> tuple[np.ndarray, int]:
         """The kept models in their reported order, and which of them is best."""
         self._merge()
-        masks = np.unpackbits(self._kept.packed, axis=1, count=len(self.space)).astype(bool)
+        masks = self.unpack(self._kept.packed)
         return masks, int(self._order(self._kept)[0]) if self.per_size and len(masks) else 0
+
+    def unpack(self, packed: np.ndarray) -> np.ndarray:
+        return np.unpackbits(packed, axis=1, count=len(self.space)).astype(bool)
 
     def _merge(self) -> None:
         entries = Entries(*map(np.concatenate, zip(self._kept, *self._pending, strict=True)))
@@ -178,10 +192,11 @@ class Best:
         tier = np.zeros(len(low), dtype=np.intp)
         tier[1:] = np.cumsum(low[1:] > high[:-1])
         order = np.lexsort((*(~entries.packed).T[::-1], entries.size, tier))
-        packed = entries.packed[order]
-        distinct = np.ones(len(order), dtype=bool)
-        distinct[1:] = (packed[1:] != packed[:-1]).any(axis=1)
-        return by_key[order[distinct]]
+        # Copies of a model from two machines may differ by more than a tie.
+        packed = np.zeros((len(order), entries.packed.shape[1] + 1), dtype=np.uint8)
+        packed[:, 1:] = entries.packed[order]
+        first = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_index=True)[1]
+        return by_key[order[np.sort(first)]]
 
     def _set_limits(self) -> None:
         kept, space = self._kept, self.space

@@ -1,17 +1,20 @@
 """Branch and bound below nodes of the tree whose remaining columns are well conditioned."""
 
 import collections
+import math
 import threading
 from collections.abc import Sequence
+from concurrent.futures import CancelledError
 
-import jax
 import numpy as np
 
-from jreg._engine import compiled
 from jreg._engine.best import Best
-from jreg._engine.frontier import CHUNK, DROPPED, KEPT, OPEN, Branches, Frontier, capacity
+from jreg._engine.compiled import NUMPY
+from jreg._engine.frontier import CHUNK, Branches, Frontier, capacity
+from jreg._engine.hardware import Hardware
+from jreg._engine.parts import DROPPED, KEPT, OPEN
 from jreg._engine.tree import Tree
-from jreg._engine.workers import Job
+from jreg._engine.workers import Job, Rest
 from jreg._threads import core_count
 from jreg.kernels import bound
 
@@ -20,12 +23,15 @@ _STEPS, _FIRST_STEPS = 20, 40
 # matrix products are as fast.
 _WORTH_COMPILING, _WIDEST_COMPILED = 200, 128
 _LEAST_BATCH = 64
+# An accelerator takes this many batches in a call, once a search has relaxed so many nodes.
+_WIDE_BATCHES, _WORTH_DEVICES = 8, 2**14
 _compiled_shapes: set[tuple[int, bool]] = set()
 
 
 class BranchAndBound:
-    def __init__(self, tree: Tree, best: Best) -> None:
-        self.tree, self.best, space = tree, best, best.space
+    def __init__(self, tree: Tree, best: Best, hardware: Hardware) -> None:
+        self.tree, self.best, self.hardware, space = tree, best, hardware, best.space
+        self.rest = Rest(self._parts, self._give_up)
         self.spare = tree.depth
         self.frontier = Frontier(self.spare)
         self.widths = np.append(tree.widths, 0)
@@ -37,7 +43,7 @@ class BranchAndBound:
         self.constrained = any(space.parents) or any(space.rivals)
         self.needs, self.rivals = (self._links(links) for links in (space.parents, space.rivals))
         self._relaxed: collections.Counter[int] = collections.Counter()
-        self._jobs = 0
+        self._jobs = self._total = 0
         self._lock = threading.Lock()
 
     def _links(self, links: Sequence[Sequence[int]]) -> np.ndarray:
@@ -57,13 +63,28 @@ class BranchAndBound:
             wanted = min(core_count(), -(-self.frontier.waiting // _LEAST_BATCH))
             count = max(wanted - self._jobs, min(wanted, 1))
             self._jobs += count
-        return [Job(self._step)] * count
+        return [Job(self._step, self.rest)] * count
 
     def _step(self) -> tuple[list[Job], float]:
-        batch = self.frontier.pop(max(_LEAST_BATCH, self.frontier.waiting // core_count() + 1))
-        if batch is None:
+        batches = self.hardware.double.total(self._batches) if self._total > _WORTH_DEVICES else 1
+        most = max(_LEAST_BATCH, self.frontier.waiting // core_count() + 1)
+        if (batch := self.frontier.pop(most, batches)) is None:
             return self._more_jobs(1), 0.0
         node, branches = batch
+        try:
+            relaxed, children = self._expand(node, branches)
+        except CancelledError:
+            # The gap and the checkpoint must still cover these nodes.
+            self.frontier.push(node, branches._replace(parent=np.arange(len(node.rss))))
+            raise
+        self.frontier.push(relaxed, children)
+        return self._more_jobs(1), branches.share.sum() - children.share.sum()
+
+    @property
+    def _batches(self) -> int:
+        return _WIDE_BATCHES if self.hardware.double.wide else 1
+
+    def _expand(self, node: bound.Node, branches: Branches) -> tuple[bound.Node, Branches]:
         status = np.take_along_axis(branches.status, branches.term, axis=1)
         is_open = counted = status == OPEN
         if self.grouped and self.counts_terms:
@@ -71,9 +92,7 @@ class BranchAndBound:
         columns = bound.Columns(status == DROPPED, is_open, counted, branches.term)
         node, bounds = self._relax(node, columns, branches.lower)
         self._offer_own(node.rss, branches)
-        children = self._branch(node.rss, bounds, columns, branches)
-        self.frontier.push(node, children)
-        return self._more_jobs(1), branches.share.sum() - children.share.sum()
+        return node, self._branch(node.rss, bounds, columns, branches)
 
     def _relax(
         self, node: bound.Node, columns: bound.Columns, lower: np.ndarray
@@ -89,15 +108,18 @@ class BranchAndBound:
         steps = _STEPS if node.dual.w.any(axis=(1, 2)).all() or count > 8 else _FIRST_STEPS
 
         self._relaxed[width] += count
+        self._total += count
         if self._relaxed[width] > _WORTH_COMPILING and width <= _WIDEST_COMPILED:
             _compiled_shapes.add((width, self.grouped))
-        if (width, self.grouped) not in _compiled_shapes:
-            return bound.relax(node, columns, aims, steps, count, self.grouped, count)
-        arrays = jax.tree.map(
-            lambda a: compiled.padded(a, int(capacity(width))), (node, columns, aims)
+        buffer = int(capacity(width))
+        if count > buffer:
+            runner, buffer = self.hardware.double, buffer * self._batches
+        else:
+            runner = self.hardware.host if (width, self.grouped) in _compiled_shapes else NUMPY
+        batch = (node, columns, aims)
+        return runner.map(
+            bound.relax, batch, (steps,), (self.grouped,), buffer, math.gcd(buffer, CHUNK)
         )
-        results = compiled.call(bound.relax, (*arrays, steps, count), (self.grouped, CHUNK))
-        return jax.tree.map(lambda array: array[:count], results)
 
     def _offer_own(self, rss: np.ndarray, branches: Branches) -> None:
         """Offer each node's model with every open term in, unless its parent's was the same."""
@@ -201,7 +223,12 @@ class BranchAndBound:
         term = np.where(carried, branches.term, self.spare)
         return branches._replace(status=status, term=term, lower=lower).pick(possible)
 
-    def give_up(self) -> None:
+    def _parts(self) -> np.ndarray:
+        statuses = [branches.status for _, branches in self.frontier.chunks]
+        none = np.zeros((0, self.spare + 1), dtype=np.int8)
+        return self.tree.masks(np.concatenate([none, *statuses]))
+
+    def _give_up(self) -> None:
         """Record what the open nodes might still hold."""
         for _, branches in self.frontier.chunks:
             self.best.unsettled(branches.lower / branches.margin[:, None], *self.outcomes(branches))

@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jreg._engine import compiled
 from jreg._engine.best import Best
+from jreg._engine.compiled import NUMPY, Runner, padded, round_up
+from jreg._engine.parts import DROPPED, KEPT, OPEN, SOME
 from jreg._engine.products import cross_products
 from jreg._engine.tree import Nodes, Tree
-from jreg._engine.workers import Job, check_cancelled
+from jreg._engine.workers import Job, Rest
 from jreg.kernels import combinations
 
 MOST_TERMS = 3
@@ -63,30 +64,56 @@ def _tables(tiles: tuple[tuple[int, ...], ...], budget: int) -> list[_Table]:
 
 
 class CombinationScreen:
-    def __init__(self, tree: Tree, best: Best, jit: bool) -> None:
-        self.tree, self.best, self.jit = tree, best, jit
+    def __init__(self, tree: Tree, best: Best, runner: Runner) -> None:
+        self.tree, self.best, self.runner = tree, best, runner
 
-    def job(self, nodes: Nodes, level: int, budget: int, give_up: Callable[[], None]) -> Job:
-        """A job for the models that add 1 to ``budget`` terms to these nodes."""
+    def jobs(
+        self,
+        nodes: Nodes,
+        level: int,
+        budget: int,
+        give_up: Callable[[], None],
+        before: int | None = None,
+    ) -> list[Job]:
+        """For the models that add 1 to ``budget`` terms, with one ``before`` that level."""
+        tree = self.tree
         levels = level + np.flatnonzero(~nodes.barred[:, level:].all(axis=0))
+        leading = len(levels) if before is None else int(np.searchsorted(levels, before))
+        if not leading:
+            return [Job(lambda: ([], nodes.share.sum()))]
+        tiles = self._tiles(levels[:leading])
+        firsts = range(len(tiles))
+        tiles += self._tiles(levels[leading:])
+        counts = tree.subsets_up_to[[len(levels), len(levels) - leading], budget]
+
+        def starting_in(first: int, rest: Rest) -> Iterator[Job]:
+            for more in range(budget):
+                for later in itertools.combinations(tiles[first + 1 :], more):
+                    chosen = (tiles[first], *later)
+                    lanes = len(np.concatenate(chosen)) ** budget * tree.folds
+                    for some in nodes.split(max(1, 4 * _JOB_LANES // lanes)):
+                        total = counts[0] - counts[1]
+                        yield Job(
+                            functools.partial(self._finish, some, chosen, budget, total), rest
+                        )
+
+        def parts(first: int) -> np.ndarray:
+            tile, status = tiles[first], np.where(nodes.barred, DROPPED, OPEN).astype(np.int8)
+            status[:, : tile[0]] = np.where(nodes.taken[:, : tile[0]], KEPT, DROPPED)
+            if first + 1 < len(tiles):
+                status[:, tile] *= SOME
+                status = status[(status == SOME).any(axis=1)]
+            return tree.masks(status)
+
+        rests = [Rest(functools.partial(parts, first), give_up) for first in firsts]
+        return [
+            Job(functools.partial(_release, starting_in(first, rest), rest), rest)
+            for first, rest in reversed(list(enumerate(rests)))
+        ]
+
+    def _tiles(self, levels: np.ndarray) -> list[np.ndarray]:
         tile_of = (np.cumsum(self.tree.widths[levels]) - 1) // _TILE_COLUMNS
-        tiles = np.split(levels, np.flatnonzero(np.diff(tile_of)) + 1)
-        sets = itertools.chain.from_iterable(
-            itertools.combinations(tiles, count) for count in range(1, budget + 1)
-        )
-        total = self.tree.subsets_up_to[len(levels), budget] - 1
-        if not total:
-            return Job(lambda: ([], nodes.share.sum()))
-
-        def jobs() -> Iterator[Job]:
-            for chosen in sets:
-                lanes = len(np.concatenate(chosen)) ** budget * self.tree.folds
-                step = max(1, 4 * _JOB_LANES // lanes)
-                for start in range(0, nodes.number, step):
-                    some = nodes.pick(slice(start, start + step))
-                    yield Job(functools.partial(self._finish, some, chosen, budget, total), give_up)
-
-        return Job(functools.partial(_release, jobs(), give_up), give_up)
+        return np.split(levels, np.flatnonzero(np.diff(tile_of)) + 1) if len(levels) else []
 
     def _finish(
         self, nodes: Nodes, tiles: Sequence[np.ndarray], budget: int, total: float
@@ -112,23 +139,18 @@ class CombinationScreen:
         self, state: tuple[np.ndarray, ...], columns: np.ndarray
     ) -> Iterator[tuple[slice, np.ndarray]]:
         (width, count), (batch, size, _) = columns.shape, state[0].shape
-        jit = self.jit and width <= combinations.MOST_UNROLLED and count * batch >= 2**13
-        if jit:
-            lanes, room = _round_up(batch, 1, 4), _round_up(size - 1, 16, 2) + 1
-            state = tuple(compiled.padded(matrix, lanes, room, room) for matrix in state)
-            step = min(_round_up(count, 256, 4), max(1, _LANES // lanes))
-        else:
-            step = max(1, _LANES // (batch * (width + 1) ** 2))
-        for start in range(0, count, step):
-            check_cancelled()
-            part = columns[:, start : start + step]
-            if jit:
-                arrays = (state, compiled.padded(part, width, step), size - 1)
-                bounds = compiled.call(combinations.lower_bounds, arrays)[: part.shape[1], :batch]
-            else:
-                with np.errstate(all="ignore"):
-                    bounds = combinations.lower_bounds(state, part, size - 1)
-            yield slice(start, start + step), bounds
+        runner, last = NUMPY, size - 1
+        step = max(1, _LANES // (batch * (width + 1) ** 2))
+        if self.runner.compiled and width <= combinations.MOST_UNROLLED and count * batch >= 2**13:
+            lanes, room = round_up(batch, 1, 4), round_up(size - 1, 16, 2) + 1
+            runner, state = self.runner, tuple(padded(m, lanes, room, room) for m in state)
+            step = min(round_up(count, 256, 4), max(1, _LANES // lanes))
+        for start in range(0, count, runner.total(step)):
+            part = slice(start, start + runner.total(step))
+            bounds = runner.map(
+                combinations.lower_bounds, (columns.T[part],), (state, last), (), step, step
+            )
+            yield part, bounds[:, :batch]
 
     def _offer(self, nodes: Nodes, levels: np.ndarray, table: _Table, bound: np.ndarray) -> None:
         size, width = len(table.terms), len(table.columns)
@@ -151,15 +173,8 @@ class CombinationScreen:
         self.best.offer(bound, nodes.size[node] + size, rank, masks_of)
 
 
-def _release(jobs: Iterator[Job], give_up: Callable[[], None]) -> tuple[list[Job], float]:
-    """Put some jobs on the stack, above a job that will release the rest."""
+def _release(jobs: Iterator[Job], rest: Rest) -> tuple[list[Job], float]:
+    """Put some jobs on the stack, above a job that will release the others."""
     some = list(itertools.islice(jobs, _JOBS_AT_ONCE))
-    rest = [Job(functools.partial(_release, jobs, give_up), give_up)] * (len(some) == _JOBS_AT_ONCE)
-    return rest + some[::-1], 0.0
-
-
-def _round_up(count: int, least: int, factor: int) -> int:
-    """One of a few lengths, so that few shapes are compiled."""
-    while least < count:
-        least *= factor
-    return least
+    others = [Job(functools.partial(_release, jobs, rest), rest)] * (len(some) == _JOBS_AT_ONCE)
+    return others + some[::-1], 0.0

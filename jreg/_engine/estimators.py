@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jreg._engine.draws import Scenario
-from jreg._engine.tables import Tables, stepwise_ends
+from jreg._engine.hardware import Hardware
+from jreg._engine.tables import Tables
 from jreg.kernels import criteria, crossproducts
 
 SELECTIONS = ("aic", "aicc", "bic", "cv", "stepwise")
@@ -30,13 +31,15 @@ class Fits(NamedTuple):
 
 
 class Applied:
-    def __init__(self, estimator: Estimator, scenario: Scenario, reps: int) -> None:
+    def __init__(
+        self, estimator: Estimator, scenario: Scenario, reps: int, hardware: Hardware
+    ) -> None:
         self.estimator, self.scenario = estimator, scenario
         if not estimator.selection:
             return
         p, n, selection = len(scenario.beta), scenario.n, estimator.selection
         self.tables = Tables(
-            np.ones(p, dtype=int), scenario.parts if selection == "cv" else 1, reps
+            np.ones(p, dtype=int), scenario.parts if selection == "cv" else 1, reps, hardware
         )
         masks = self.tables.masks(np.arange(2**p))
         criterion = {"cv": 0.0, "stepwise": "aic"}.get(selection, selection)
@@ -99,16 +102,9 @@ class Applied:
         state = tuple(matrix.transpose(3, 2, 0, 1) for matrix in state)
         if selection not in ("cv", "stepwise"):
             return self.tables.masks(self.tables.best(state[0][:, 0], self.factors)).T
-        places = np.empty(whole.shape[-1], dtype=np.intp)
-        for part in self.tables.parts(len(places)):
-            errors = self.tables.errors(*(matrix[part] for matrix in state))
-            scores = np.maximum(errors, 1e-300) * self.factors
-            places[part] = (
-                stepwise_ends(scores, len(beta))
-                if selection == "stepwise"
-                else scores.argmin(axis=1)
-            )
-        return self.tables.masks(places).T
+        return self.tables.masks(
+            self.tables.by_errors(state, self.factors, selection == "stepwise")
+        ).T
 
 
 def _with_response(gram: np.ndarray, beta: np.ndarray, sigma: float) -> np.ndarray:

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jreg._engine.parts import DROPPED
 from jreg.kernels.bound import Dual, Node
 
-DROPPED, OPEN, KEPT = 0, 1, 2
 _BATCH_BYTES = 2**20
 CHUNK = 8
 MOST_COLUMNS = 1024
@@ -63,14 +63,17 @@ class Frontier:
     def _widths(self, branches: Branches) -> np.ndarray:
         return _WIDTHS[np.searchsorted(_WIDTHS, (branches.term != self.spare_term).sum(axis=1))]
 
-    def pop(self, most: int) -> tuple[Node, Branches] | None:
-        """Take up to ``most`` nodes, each with its own copy of its parent, at one width."""
+    def pop(self, most: int, batches: int) -> tuple[Node, Branches] | None:
+        """Take up to ``most`` nodes, each with its own copy of its parent, at one width.
+
+        They fill at most this many ``batches``.
+        """
         taken, count, width = [], 0, 0
         with self._lock:
             while self.chunks:
                 parents, branches = self.chunks[-1]
                 widths = np.maximum(self._widths(branches)[::-1], width)
-                room = np.minimum(capacity(widths), most) - count
+                room = np.minimum(batches * capacity(widths), most) - count
                 fitting = int((np.arange(len(widths)) < room).sum())
                 if not fitting:
                     break

@@ -3,7 +3,8 @@
 import numpy as np
 
 from jreg._engine.branch import BranchAndBound
-from jreg._engine.frontier import DROPPED, KEPT, MOST_COLUMNS, OPEN, Branches
+from jreg._engine.frontier import MOST_COLUMNS, Branches
+from jreg._engine.parts import DROPPED, KEPT, OPEN
 from jreg._engine.tree import Nodes, Tree
 from jreg._engine.workers import Job
 from jreg.kernels import bound, crossproducts

@@ -1,81 +1,117 @@
-"""Score every model below a node at once, to learn whether any can be among the best."""
+"""Score every model below a node at once, to learn which branches can hold one of the best."""
 
 import functools
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from jreg._engine import compiled
 from jreg._engine.best import Best
+from jreg._engine.compiled import NUMPY, Runner, padded, round_up
+from jreg._engine.hardware import Hardware
+from jreg._engine.precision import Precision, narrow
 from jreg._engine.products import Products, cross_products, diagonal, isolate, poison
 from jreg._engine.tree import Nodes, Tree
 from jreg.kernels import crossproducts, lattice
+from jreg.kernels.lattice import Shape
 
-# The compiled kernels' buffers, which hold tens of milliseconds of work.
-_NODES, _CV_NODES, _CV_FOLDS = 1024, 32, 16
+# The compiled kernels' buffers on a CPU, which hold tens of milliseconds of work.
+_NODES, _CV_FITS = 1024, 512
+_LEAST_FOLDS, _MOST_FOLDS = 16, 4096
 _NUMPY_MODELS = 2**16
+# An accelerator's first screen has this many more terms, or the host could not keep it fed.
+_DEEPER = 8
 
 
-def shape_for(widths: np.ndarray, cross_validated: bool, jit: bool) -> lattice.Shape:
-    """Take as many of the last terms as keep the lanes in the cache and compilation short."""
-    fitting = functools.partial(lattice.Shape.fitting, widths.tolist())
-    if not jit:
-        return fitting((3, 3), (0, 0), (5, 16))
-    if cross_validated:
-        return fitting((5, 6), (0, 0), (9, 36))
-    flagged = (4, 11 - sum(fitting((7, 11), (0, 0), (0, 0)).unrolled))
-    return fitting((7, 11), flagged, (9 - len(fitting((7, 11), flagged, (0, 0)).flagged), 36))
+def screens_for(tree: Tree, best: Best, hardware: Hardware | None) -> dict[int, "LatticeScreen"]:
+    """By level. The last is on NumPy, and with ``hardware`` there are compiled ones above it.
+
+    Each takes as many of the last terms as keep its lanes in the cache and compilation short.
+    """
+    fitting = functools.partial(Shape.fitting, tree.widths.tolist())
+    shapes = [(fitting((3, 3), (0, 0), (5, 16)), None)]
+    if hardware:
+        unrolled, flagged, doubled = (5, 6), (0, 0), 9
+        if not best.ranking.cross_validated:
+            unrolled = (7, 11)
+            flagged = (4, 11 - sum(fitting(unrolled, (0, 0), (0, 0)).unrolled))
+            doubled = 9 - len(fitting(unrolled, flagged, (0, 0)).flagged)
+        shapes.append((fitting(unrolled, flagged, (doubled, 36)), hardware))  # type: ignore[arg-type]
+        deep = fitting(unrolled, flagged, (doubled + _DEEPER, 36 + 2 * _DEEPER))
+        if len(deep.widths) + 4 <= tree.depth and _is_wide(hardware) and tree.folds <= _LEAST_FOLDS:
+            shapes.append((deep, hardware))  # type: ignore[arg-type]
+    screens, below = {}, 0
+    for shape, where in shapes:
+        if len(shape.widths) >= max(below + 1, 9 if where else 2):
+            screen = LatticeScreen(tree, best, shape, below, where)
+            screens[screen.level], below = screen, screen.terms
+    return screens
+
+
+def _is_wide(hardware: Hardware) -> bool:
+    return (hardware.double if hardware.dtype == np.float64 else hardware.single).wide
+
+
+class _Prepared(NamedTuple):
+    """Some folds of a batch. All but the first have shape (nodes, folds)."""
+
+    products: Products
+    inverse_bound: np.ndarray
+    margin: np.ndarray
+    unusable: np.ndarray
 
 
 class LatticeScreen:
-    def __init__(self, tree: Tree, best: Best, shape: lattice.Shape, jit: bool) -> None:
-        self.tree, self.best, self.shape, self.jit = tree, best, shape, jit
+    def __init__(
+        self, tree: Tree, best: Best, shape: Shape, below: int, hardware: Hardware | None
+    ) -> None:
+        """Branches end at the next screen, which has ``below`` terms."""
+        self.tree, self.best, self.shape, self.hardware = tree, best, shape, hardware
         self.terms = len(shape.widths)
         self.level = tree.depth - self.terms
+        self.branching = min(self.terms - below, self.terms - len(shape.unrolled))
         self.columns = np.arange(tree.starts[self.level], tree.starts[-1])
         self.cross_validated = tree.k_fold or tree.leave_one_out
-        if jit and self.cross_validated:
-            self.capacity = max(1, _CV_NODES // -(-tree.folds // _CV_FOLDS))
-            self._folds_at_once = _CV_NODES * _CV_FOLDS
-        else:
-            self._folds_at_once = _NODES if jit else _NUMPY_MODELS >> self.terms
-            self.capacity = max(1, self._folds_at_once // tree.folds)
         # Taking fewer columns than all can only improve on the root's conditioning.
         self.root_bound = np.inf if tree.leave_one_out else tree.inflation[self.level :].sum()
+        self.precision = hardware and Precision(hardware, self.root_bound, self.cross_validated)
+        if hardware:
+            self._folds = min(round_up(tree.folds, _LEAST_FOLDS, 4), _MOST_FOLDS)
+            runner = hardware.single if self.precision.single else hardware.double  # type: ignore[union-attr]
+            self.capacity = runner.total(self._buffer(runner))
+        else:
+            self._folds = _NUMPY_MODELS >> self.terms
+            self.capacity = max(1, self._folds // tree.folds)
+
+    def _buffer(self, runner: Runner) -> int:
+        item_bytes = self.shape.item_bytes(self.cross_validated)
+        if not self.cross_validated:
+            return runner.buffer(_NODES, item_bytes, _NODES)
+        nodes = max(1, _CV_FITS // self._folds)
+        return runner.buffer(nodes, item_bytes, 2 * nodes)
 
     def slack(self, nodes: Nodes) -> np.ndarray:
-        """Positive if no model below a node can matter; otherwise, lower is more promising."""
+        """By node and branch: positive if no model matters, and otherwise lower if promising."""
         limits = self.best.limit(*self.shape.reach(nodes.size, nodes.rank)).reshape(
             nodes.number, -1
         )
         if np.isposinf(limits).any(axis=1).all():
-            return np.full(nodes.number, -np.inf)
-        if self.cross_validated:
-            return self._held_out_slack(nodes, limits)
-        [(products, margin, unusable)] = self._prepared(nodes)
-        slack = self._least_slack(products.gram[:, 0], limits + margin)
-        return np.where(unusable[:, 0], -np.inf, slack)
-
-    def _held_out_slack(self, nodes: Nodes, limits: np.ndarray) -> np.ndarray:
-        chunks = ((self._held_out_errors(p), m.sum(axis=1)) for p, m, _ in self._prepared(nodes))
-        errors, margins = functools.reduce(lambda a, b: (a[0] + b[0], a[1] + b[1]), chunks)
-        # Most nodes fail even the loosest of their limits, which is quicker to check.
-        slack = errors.min(axis=1) - limits.max(axis=1) - margins
-        near = np.flatnonzero(slack <= 0)
-        each = errors[near] - np.take(limits[near], self.shape.groups.ravel(), axis=1)
-        slack[near] = each.min(axis=1) - margins[near]
+            return np.full((nodes.number, 2**self.branching), -np.inf)
+        barred = np.repeat(nodes.barred[:, self.level :], self.shape.widths, axis=1)
+        chunks = self._prepared(nodes, barred)
+        # The last pivot must stay positive, so that column is left as one that changes nothing.
+        poisoned = barred & (self.columns < self.columns[-1])
+        if self.cross_validated and (not self.hardware or self.tree.folds > self._folds):
+            return self._summed_on_host(chunks, limits, poisoned)
+        [prepared] = chunks
+        slack = self._in_one_call(prepared, limits + prepared.margin.sum(axis=1)[:, None], poisoned)
+        if not self.cross_validated and prepared.unusable.any():
+            slack = np.where(prepared.unusable, -np.inf, slack)
         return slack
 
-    def _prepared(self, nodes: Nodes) -> Iterator[tuple[Products, np.ndarray, np.ndarray]]:
-        """Yield the kernel's cross-products, each fold's margin, and whether it is unusable."""
+    def _prepared(self, nodes: Nodes, barred: np.ndarray) -> Iterator[_Prepared]:
         rescale = bool(np.isinf(self.root_bound))
-        barred = np.repeat(nodes.barred[:, self.level :], self.shape.widths, axis=1)
-        poisoned = barred.copy()
-        # The last pivot must stay positive, so that column is left as one that changes nothing.
-        poisoned[:, -1] = False
-        for products in cross_products(
-            self.tree, nodes, self.columns, self._folds_at_once, rescale
-        ):
+        for products in cross_products(self.tree, nodes, self.columns, self._folds, rescale):
             gram, held = products.gram, products.held
             for matrix in products.state:
                 isolate(matrix, barred)
@@ -91,30 +127,64 @@ class LatticeScreen:
             if held is not None:
                 held[unusable] = 0
                 traces = diagonal(held)[..., :-1].sum(axis=-1), held[..., -1, -1]
-            poison(gram, poisoned)
-            yield products, crossproducts.margin(bound, products.response, traces), unusable
+            margin = crossproducts.margin(bound, products.response, traces)
+            yield _Prepared(products, bound, margin, unusable)
 
-    def _least_slack(self, gram: np.ndarray, limits: np.ndarray) -> np.ndarray:
-        count = len(gram)
-        if not self.jit:
-            return lattice.least_slack(gram, limits, count, self.shape)
-        arrays = (compiled.padded(gram, _NODES), compiled.padded(limits, _NODES), count)
-        return compiled.call(lattice.least_slack, arrays, (self.shape,))[:count]
+    def _in_one_call(
+        self, prepared: _Prepared, limits: np.ndarray, poisoned: np.ndarray
+    ) -> np.ndarray:
+        hardware, precision = self.hardware, self.precision
+        if hardware and precision and precision.suits(prepared.inverse_bound):
+            narrowed = narrow(prepared.products, limits, prepared.inverse_bound, self._least_rss)
+            slack = self._call(hardware.single, narrowed.state, narrowed.limits, poisoned)
+            if precision.trusts(slack, narrowed.margin):
+                return slack * narrowed.unit[:, None]
+        runner = hardware.double if hardware else NUMPY
+        return self._call(runner, prepared.products.state, limits, poisoned)
 
-    def _held_out_errors(self, products: Products) -> np.ndarray:
-        """The kernel sums a few folds for each of its nodes, so many folds pose as more nodes."""
-        nodes, folds, size, _ = products.gram.shape
-        groups = -(-folds // _CV_FOLDS) if self.jit else folds
-        each, count = -(-folds // groups), nodes * groups
-        state = [compiled.padded(matrix, nodes, groups * each) for matrix in products.state]
-        diagonal(state[0])[:, folds:] = 1
-        gram, held = (matrix.reshape(count, each, size, size) for matrix in state)
-        if self.jit:
-            gram, held = (compiled.padded(m, _CV_NODES, _CV_FOLDS) for m in (gram, held))
-            errors = compiled.call(
-                lattice.subset_errors, ((gram, held), count, each), (self.shape,)
+    @functools.cached_property
+    def _least_rss(self) -> np.ndarray:
+        """For each fold, an RSS that no model beats."""
+        if self.tree.leave_one_out:
+            return np.zeros(1)
+        fits = slice(1, None) if self.tree.k_fold else slice(1)
+        return self.tree.least_rss(self.tree.root, fits)[0] * (1 - 1e-9)
+
+    def _call(
+        self,
+        runner: Runner,
+        state: tuple[np.ndarray, ...],
+        limits: np.ndarray,
+        poisoned: np.ndarray,
+    ) -> np.ndarray:
+        poison(state[0], poisoned)
+        nodes, folds = state[0].shape[:2]
+        static, buffer = (self.shape, self.branching), self._buffer(runner)
+        if not self.cross_validated:
+            return runner.map(lattice.least_slack, (state[0][:, 0], limits), (), static, buffer)
+        state = tuple(padded(matrix, nodes, self._folds) for matrix in state)
+        return runner.map(lattice.held_out_slack, (state, limits), (folds,), static, buffer)
+
+    def _summed_on_host(
+        self, chunks: Iterator[_Prepared], limits: np.ndarray, poisoned: np.ndarray
+    ) -> np.ndarray:
+        """For NumPy, and for more folds than a call takes."""
+        errors, margins = 0.0, 0.0
+        for products, _, margin, _ in chunks:
+            poison(products.gram, poisoned)
+            errors, margins = errors + self._errors(products), margins + margin.sum(axis=1)
+        limits = limits + np.reshape(margins, (-1, 1))
+        return lattice.slack_of_errors(errors, limits, self.shape, self.branching)
+
+    def _errors(self, products: Products) -> np.ndarray:
+        nodes, folds, *square = products.gram.shape
+        if self.hardware:
+            runner = self.hardware.double
+            state = tuple(padded(matrix, nodes, self._folds) for matrix in products.state)
+            return runner.map(
+                lattice.subset_errors, (state,), (folds,), (self.shape,), self._buffer(runner)
             )
-        else:
-            errors = lattice.subset_errors((gram, held), count, each, self.shape)
-        errors = errors[:count].reshape(nodes, groups, -1)
-        return errors[:, 0] if groups == 1 else errors.sum(axis=1)
+        # NumPy needs long arrays, so the folds pose as nodes.
+        state = tuple(matrix.reshape(-1, 1, *square) for matrix in products.state)
+        errors = lattice.subset_errors(state, 1, self.shape)
+        return errors.reshape(nodes, folds, *errors.shape[1:]).sum(axis=1)

@@ -1,39 +1,48 @@
 """Work through a given list of models: the user's candidates, or the rows of a result."""
 
 import functools
-import math
 from collections.abc import Callable
 
 import numpy as np
 
 from jreg._engine import workers
 from jreg._engine.best import Best
+from jreg._engine.identity import digest
 from jreg._engine.measure import Measures, Problem
-from jreg._engine.workers import Job
+from jreg._engine.rounds import Run, Work, in_rounds
+from jreg._engine.workers import Job, Rest
 
 _JOB_ENTRIES = 2**22
 
 
 def score_listed(
-    best: Best,
-    packed: np.ndarray,
-    spare: Callable[[np.ndarray], np.ndarray],
-    progress: bool | None,
-    deadline: float,
+    best: Best, packed: np.ndarray, spare: Callable[[np.ndarray], np.ndarray], run: Run
 ) -> None:
     """Offer these models, as packed bits. ``spare`` marks the terms that may add no rank."""
-
-    def masks(models: slice) -> np.ndarray:
-        return np.unpackbits(packed[models], axis=1, count=len(best.space)).astype(bool)
-
-    def score(models: slice) -> None:
-        best.add(part := masks(models), spare(part))
-
     cv, sample = best.ranking.cross_validated, best.problem.sample
-    typical = masks(slice(None, None, 1 + len(packed) // 1000))
-    if not in_parts(score, best.problem, typical, len(packed), cv, "Scoring", progress, deadline):
+
+    def score(start: int, stop: int) -> tuple[list[Job], float]:
+        masks = best.unpack(packed[start:stop])
+        best.add(masks, spare(masks))
+        return [], (stop - start) / len(packed)
+
+    @functools.cache
+    def give_up() -> None:
         sizes = np.arange(best.space.max_size + 1)
         best.unsettled(0.0 if cv and sample.pairs else sample.full_model.rss, sizes, sizes)
+
+    def jobs(ranges: np.ndarray, share: float) -> list[Job]:
+        return [
+            Job(functools.partial(score, *each), Rest(functools.partial(np.array, [each]), give_up))
+            for each in ranges.tolist()
+        ]
+
+    step = _models_per_job(best.problem, best.unpack(packed[:: 1 + len(packed) // 1000]), cv)
+    starts = np.arange(0, len(packed), step)
+    ranges = np.column_stack([starts, np.minimum(starts + step, len(packed))])
+    # Ranges mean something only in the same list.
+    work = Work(f"listed {digest(packed.tobytes())}", ranges, jobs)
+    in_rounds(work, best, run, len(packed), "Scoring", len(ranges) > 1)
 
 
 def describe(
@@ -62,15 +71,18 @@ def in_parts(
     cv: bool,
     label: str,
     progress: bool | None,
-    deadline: float = math.inf,
-) -> bool:
-    """Work through ``count`` models like ``masks``, and return whether that was done in time."""
+) -> None:
+    """Work through ``count`` models like ``masks``."""
 
     def job(models: slice) -> tuple[list[Job], float]:
         work(models)
         return [], len(range(count)[models]) / count
 
-    width = masks.sum(axis=0)[problem.term_of].sum() / max(len(masks), 1)
-    step = max(1, int(_JOB_ENTRIES / (problem.cost(width, cv) + masks.shape[1])))
+    step = _models_per_job(problem, masks, cv)
     jobs = [Job(functools.partial(job, slice(at, at + step))) for at in range(0, count, step)]
-    return not workers.run(jobs, count, label, progress, len(jobs) > 1, deadline)
+    workers.run(jobs, count, label, progress, len(jobs) > 1)
+
+
+def _models_per_job(problem: Problem, masks: np.ndarray, cv: bool) -> int:
+    width = masks.sum(axis=0)[problem.term_of].sum() / max(len(masks), 1)
+    return max(1, int(_JOB_ENTRIES / (problem.cost(width, cv) + masks.shape[1])))

@@ -38,7 +38,8 @@ def poison(gram: np.ndarray, marked: np.ndarray) -> None:
     """Make taking a marked column add a vast error, which bars it at no cost to a kernel."""
     isolate(gram, marked)
     node, column = np.nonzero(marked)
-    gram[node, :, column, column], gram[node, :, column, -1] = -1, 1e50
+    vast = float(np.finfo(gram.dtype).max) ** (1 / 6)
+    gram[node, :, column, column], gram[node, :, column, -1] = -1, vast
 
 
 def cross_products(

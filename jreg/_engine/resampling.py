@@ -9,6 +9,8 @@ import numpy as np
 
 from jreg._engine import workers
 from jreg._engine.best import Best
+from jreg._engine.hardware import Hardware
+from jreg._engine.rounds import Run
 from jreg._engine.tables import MOST_TERMS, Tables
 from jreg._engine.workers import Job, check_cancelled
 from jreg.kernels import crossproducts
@@ -34,13 +36,13 @@ def count_winners(
     search_alone: Callable[[np.ndarray], np.ndarray | None],
     reps: int,
     seed: int,
-    progress: bool | None,
+    run: Run,
 ) -> collections.Counter[bytes]:
     """Count each winning mask. ``best`` describes the search, on a sample that has its rows."""
     n, winners, lock = best.problem.sample.n, collections.Counter[bytes](), threading.Lock()
-    each = _block_size(n)
+    each, hosts = _block_size(n), run.hardware.hosts
     small = len(best.space) <= MOST_TERMS and best.problem.sample.width <= _MOST_COLUMNS
-    batched = _Batched(best, reps) if small and best.max_vif is None else None
+    batched = _Batched(best, reps, run.hardware) if small and best.max_vif is None else None
 
     def search_block(block: int) -> tuple[list[Job], float]:
         draws = draw_rows(seed, block, n)[: reps - block * each]
@@ -54,22 +56,24 @@ def count_winners(
             found.append(search_alone(rows))
         with lock:
             winners.update(mask.tobytes() for mask in found if mask is not None)
-        return [], len(draws) / reps
+        return [], len(draws) * hosts.count / reps
 
-    jobs = [Job(functools.partial(search_block, block)) for block in range(-(-reps // each))]
+    jobs = [
+        Job(functools.partial(search_block, block)) for block in hosts.own(range(-(-reps // each)))
+    ]
     # A search on its own has threads of its own.
-    workers.run(jobs, None, "Resampling", progress, bool(batched) and len(jobs) > 1)
-    return winners
+    workers.run(jobs, None, "Resampling", run.progress, bool(batched) and len(jobs) > 1)
+    return sum(hosts.gather(winners), collections.Counter())
 
 
 class _Batched:
-    def __init__(self, best: Best, reps: int) -> None:
+    def __init__(self, best: Best, reps: int, hardware: Hardware) -> None:
         problem, ranking = best.problem, best.ranking
         sample = problem.sample
         assert sample.rows is not None
         self.intercept, self.logarithmic = sample.intercept, ranking.logarithmic
         self.order = problem.term_of[np.sort(np.unique(problem.term_of, return_index=True)[1])]
-        self.tables = Tables(problem.widths[self.order], 1, reps)
+        self.tables = Tables(problem.widths[self.order], 1, reps, hardware)
         self.columns = np.ascontiguousarray(
             (sample.rows / np.append(np.ones(int(sample.intercept)), sample.triangle.scale)).T
         )

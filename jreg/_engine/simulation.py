@@ -10,6 +10,7 @@ from scipy import special
 from jreg._engine import workers
 from jreg._engine.draws import Scenario, draw
 from jreg._engine.estimators import Applied, Estimator, Fits
+from jreg._engine.rounds import Run
 from jreg._engine.workers import Job, check_cancelled
 
 _BLOCK_ENTRIES, _MOST_JOBS = 2**19, 256
@@ -35,14 +36,15 @@ def simulate(
     seed: int,
     level: float,
     keep: bool,
-    progress: bool | None,
+    run: Run,
 ) -> list[tuple[Totals, Draws]]:
     """Return a result for each scenario and estimator in turn.
 
     Each block has its own random stream and sums are added in the blocks' order, so neither the
-    number of threads nor the rest of the grid changes a result.
+    number of threads, devices and hosts nor the rest of the grid changes a result.
     """
     results: dict[tuple[int, int], list[tuple[Totals, Draws]]] = {}
+    hosts = run.hardware.hosts
 
     def run_blocks(
         place: int, applied: list[Applied], size: int, blocks: range
@@ -67,11 +69,14 @@ def simulate(
             sums = [_add(*pair) for pair in zip(sums, new, strict=True)] if sums else new
             done += parts.shape[-1]
         results[place, blocks.start] = sums
-        return [], done / (reps * len(scenarios))
+        return [], done * hosts.count / (reps * len(scenarios))
 
     jobs = []
     for place, scenario in enumerate(scenarios):
-        applied = [Applied(estimator, scenario, reps * len(scenarios)) for estimator in estimators]
+        applied = [
+            Applied(estimator, scenario, reps * len(scenarios), run.hardware)
+            for estimator in estimators
+        ]
         size = max(1, _BLOCK_ENTRIES // scenario.entries)
         blocks = range(-(-reps // size))
         step = -(-len(blocks) // max(4, _MOST_JOBS // len(scenarios)))
@@ -79,9 +84,10 @@ def simulate(
             Job(functools.partial(run_blocks, place, applied, size, blocks[at : at + step]))
             for at in blocks[::step]
         ]
-    workers.run(
-        jobs[::-1], reps * len(scenarios), "Simulating", progress, len(jobs) > 2, unit="replicates"
-    )
+    own, total = hosts.own(jobs)[::-1], reps * len(scenarios) // hosts.count
+    workers.run(own, total, "Simulating", run.progress, len(own) > 2, unit="replicates")
+    for others in hosts.gather(results):
+        results |= others
     return [
         functools.reduce(_add, pieces)
         for place in range(len(scenarios))

@@ -6,13 +6,16 @@ from dataclasses import replace
 from jreg._engine import walk
 from jreg._engine.best import Best
 from jreg._engine.combination_screen import MOST_TERMS
+from jreg._engine.hardware import Hardware
 from jreg._engine.listed import score_listed
+from jreg._engine.rounds import Run
 from jreg._engine.space import Space
 from jreg._threads import core_count
 
 # Enumeration's pace on one core, and its compilation, which branch and bound rarely needs
 # on problems small enough for both.
 _MODELS_A_SECOND, _SPARSE_COST, _COMPILATION_SECONDS = 2e9, 16, 0.7
+_WIDE_MODELS_A_SECOND = 10**11  # an estimate, for one accelerator
 _QUICKLY_ENUMERATED = 2**18
 _MOST_WALKED_TERMS, _MOST_LISTED_BITS = 100, 2**31
 
@@ -22,30 +25,41 @@ def cost_per_model(space: Space) -> int:
     return _SPARSE_COST if 3 * space.max_size < len(space) else 1
 
 
-def search(best: Best, models: int, method: str, progress: bool | None, deadline: float) -> str:
+def search(best: Best, models: int, method: str, run: Run) -> str:
     """Run the search, and return the method that ended it."""
-    if method == "auto" and not _bound_may_win(best, models):
+    enumerating = run.resumed and run.resumed.stage != "bound"
+    if method == "auto" and (enumerating or not _bound_may_win(best, models)):
         method = "enumerate"
     if method == "bound":
-        walk.search(best, models, True, progress, deadline)
+        walk.search(best, models, True, run)
         return method
     if method != "auto":
-        _enumerate(best, models, progress, deadline)
+        _enumerate(best, models, run)
         return method
     # The bound's time cannot be foreseen, so it gets as long as enumeration would take.
-    # The lattice screen gets the narrowest terms, but listed combinations draw on them all.
-    widths, sparse = best.problem.widths, cost_per_model(best.space)
-    width = float(widths.min() if sparse == 1 else 3 * widths.mean() - 2)
-    work = min(models, 10**30) * sparse * width**2
-    allowed = time.monotonic() + _COMPILATION_SECONDS + work / (_MODELS_A_SECOND * core_count())
-    if walk.search(best, models, True, progress, min(deadline, allowed)) or deadline <= allowed:
+    seconds = _enumeration_seconds(best, models, run.hardware)
+    allowed = time.monotonic() + seconds - (run.resumed.seconds if run.resumed else 0)
+    if walk.search(best, models, True, replace(run, deadline=min(run.deadline, allowed))):
+        return "bound"
+    if any(run.hardware.hosts.gather(time.monotonic() > run.deadline)):
         return "bound"
     best.forget_unsettled()
-    _enumerate(best, models, progress, deadline)
+    _enumerate(best, models, run)
     return "enumerate"
 
 
-def _enumerate(best: Best, models: int, progress: bool | None, deadline: float) -> None:
+def _enumeration_seconds(best: Best, models: int, hardware: Hardware) -> float:
+    # The lattice screen gets the narrowest terms, but listed combinations draw on them all.
+    widths, sparse = best.problem.widths, cost_per_model(best.space)
+    width = float(widths.min() if sparse == 1 else 3 * widths.mean() - 2)
+    work = min(models, 10**30) * sparse * width**2 / hardware.hosts.count
+    seconds = work / (_MODELS_A_SECOND * core_count())
+    if seconds > _COMPILATION_SECONDS and sparse == 1 and hardware.single.wide:
+        seconds = work / hardware.single.total(_WIDE_MODELS_A_SECOND)
+    return _COMPILATION_SECONDS + seconds
+
+
+def _enumerate(best: Best, models: int, run: Run) -> None:
     space = best.space
     most = _MOST_LISTED_BITS // max(len(space), 1)
     # Under a hierarchy of many terms, the walk would carry hundreds of columns to reach each model.
@@ -53,9 +67,9 @@ def _enumerate(best: Best, models: int, progress: bool | None, deadline: float) 
         counts, exact = replace(space, min_size=0).count(2**20)
         if exact and sum(counts) <= most:
             packed = space.packed_subsets(sum(counts))
-            score_listed(best, packed, lambda masks: space.included, progress, deadline)
+            score_listed(best, packed, lambda masks: space.included, run)
             return
-    walk.search(best, models, False, progress, deadline)
+    walk.search(best, models, False, run)
 
 
 def _bound_may_win(best: Best, models: int) -> bool:

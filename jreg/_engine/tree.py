@@ -32,6 +32,8 @@ class Nodes(NamedTuple):
     size: np.ndarray
     rank: np.ndarray
     share: np.ndarray  # of the whole search
+    # Which choices of the next few terms a screen left alive. Bit j is for the j-th from here.
+    branches: np.ndarray
 
     @property
     def number(self) -> int:
@@ -102,7 +104,9 @@ class Tree:
             zero,
             zero,
             np.ones(1),
+            np.ones((1, 1), dtype=bool),
         )
+        self.devices = 1
         self.subsets_up_to = _subsets_up_to(self.depth, space.max_size)
 
     def _study_terms(self, vectors: np.ndarray, noise: np.ndarray, max_vif: float | None) -> None:
@@ -126,7 +130,7 @@ class Tree:
 
     def capacity(self, nodes: Nodes) -> int:
         """How many such nodes make a batch, given that each level may leave one on the stack."""
-        budget = min(_BATCH_BYTES, _STACK_BYTES // (self.depth + 1))
+        budget = min(_BATCH_BYTES, _STACK_BYTES // (self.depth + 1)) * self.devices
         return max(
             1, budget // sum(field.itemsize * math.prod(field.shape[1:]) for field in nodes[:4])
         )
@@ -146,12 +150,12 @@ class Tree:
             )
         return (response[:, 0, : self.fitted] ** 2).sum(axis=1)
 
-    def least_rss(self, nodes: Nodes) -> np.ndarray:
+    def least_rss(self, nodes: Nodes, fits: int | slice = 0) -> np.ndarray:
         """The RSS with every undecided column in, which no model below a node can beat."""
-        vectors = nodes.vectors[:, 0, :, : self.fitted]
-        if vectors.shape[1] > self.fitted:
-            return np.zeros(nodes.number)
-        return compress(vectors.mT)[:, -1, -1] ** 2
+        vectors = nodes.vectors[:, fits, :, : self.fitted]
+        if vectors.shape[-2] > self.fitted:
+            return np.zeros(vectors.shape[:-2])
+        return compress(vectors.mT)[..., -1, -1] ** 2
 
     def row_weights(self, nodes: Nodes, rows: slice) -> np.ndarray:
         """1 / (1 - leverage), or 0 for a row that its own fit decides."""
@@ -182,9 +186,25 @@ class Tree:
         skips = self.models_below(skipping, level + 1) * ~nodes.forced[:, level]
         takes = self.models_below(taking, level + 1) * ~nodes.barred[:, level]
         unit = nodes.share / np.maximum(skips + takes, 1)
+        if nodes.branches.shape[1] > 1:
+            skipping = skipping._replace(branches=nodes.branches[:, 0::2])
+            taking = taking._replace(branches=nodes.branches[:, 1::2])
+            skips, takes = (
+                skips * skipping.branches.any(axis=1),
+                takes * taking.branches.any(axis=1),
+            )
         vectors = nodes.vectors[:, :, self.widths[level] :]
         skipping = skipping._replace(vectors=vectors, share=unit * skips).pick(skips > 0)
         return skipping, self._take(taking._replace(share=unit * takes).pick(takes > 0), level)
+
+    def child_batches(self, nodes: Nodes, level: int, most: int) -> list[Nodes]:
+        """The children in one batch if they fit, and number at most ``most``; or else in two."""
+        children = [each for each in self.children(nodes, level) if each.number]
+        if len(children) == 2 and sum(each.number for each in children) <= min(
+            most, self.capacity(children[0])
+        ):
+            return [Nodes.join(children)]
+        return children
 
     def _marked(self, flags: np.ndarray, terms: Sequence[int]) -> np.ndarray:
         if len(terms):

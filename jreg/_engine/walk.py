@@ -10,16 +10,19 @@ import math
 
 import numpy as np
 
-from jreg._engine import workers
+from jreg._engine import parts
 from jreg._engine.best import Best
 from jreg._engine.branch import BranchAndBound
 from jreg._engine.combination_screen import MOST_TERMS, CombinationScreen
+from jreg._engine.compiled import NUMPY
 from jreg._engine.handover import hand_over
+from jreg._engine.hardware import Hardware
 from jreg._engine.incumbents import offer_incumbents
-from jreg._engine.lattice_screen import LatticeScreen, shape_for
+from jreg._engine.lattice_screen import screens_for
 from jreg._engine.order import choose_order
+from jreg._engine.rounds import Run, Work, in_rounds
 from jreg._engine.tree import Nodes, Tree
-from jreg._engine.workers import Job
+from jreg._engine.workers import Job, Rest
 
 # Below this many fits, NumPy is done before a compilation would be.
 _WORTH_COMPILING = 2**22
@@ -28,41 +31,35 @@ _WORTH_THREADS = 2**20
 _WALK_COST = 256
 
 
-def search(best: Best, models: int, bounding: bool, progress: bool | None, deadline: float) -> bool:
+def search(best: Best, models: int, bounding: bool, run: Run) -> bool:
     """Offer ``best`` every model that could belong in it, and return whether that was done in time.
 
     If not, ``best`` is told what might be left.
     """
     space, sample = best.space, best.problem.sample
-    if bounding or deadline < math.inf:
-        offer_incumbents(best, deadline)
+    if bounding or run.deadline < math.inf:
+        offer_incumbents(best, run.deadline)
     folds = best.ranking.cross_validated and sample.rows is None
     budget = space.max_size - space.included.sum()
     order = choose_order(best.problem, space, folds, budget > MOST_TERMS or any(space.parents))
     tree = Tree(best, order)
     fits = models * tree.folds
-    walk = _Walk(tree, best, fits > _WORTH_COMPILING, bounding)
+    walk = _Walk(tree, best, run.hardware, fits > _WORTH_COMPILING, bounding)
     parallel = fits > _WORTH_THREADS or (best.top is None and models > 2**12)
     counted = None if bounding or models > 10**20 else models
-    left = workers.run(walk.jobs(tree.root, 0), counted, "Searching", progress, parallel, deadline)
-    for give_up in {job.give_up for job in left}:
-        give_up()
-    if walk.branching:
-        walk.branching.give_up()
-    return not left
+    work = Work("bound" if bounding else "enumerate", parts.whole(tree), walk.start)
+    return in_rounds(work, best, run, counted, "Searching", parallel)
 
 
 class _Walk:
-    def __init__(self, tree: Tree, best: Best, jit: bool, bounding: bool) -> None:
-        self.tree, self.best = tree, best
-        self.branching = BranchAndBound(tree, best) if bounding else None
-        self.combinations = CombinationScreen(tree, best, jit)
-        self.screens: dict[int, LatticeScreen] = {}
-        for compiled in sorted({False, jit}) if best.top is not None else ():
-            shape = shape_for(tree.widths, best.ranking.cross_validated, compiled)
-            if len(shape.widths) >= (9 if compiled else 2):
-                screen = LatticeScreen(tree, best, shape, compiled)
-                self.screens[screen.level] = screen
+    def __init__(
+        self, tree: Tree, best: Best, hardware: Hardware, jit: bool, bounding: bool
+    ) -> None:
+        self.tree, self.best, self.hardware, self.bounding = tree, best, hardware, bounding
+        self.branching: BranchAndBound | None = None
+        self.combinations = CombinationScreen(tree, best, hardware.host if jit else NUMPY)
+        self.screens = screens_for(tree, best, hardware if jit else None) if best.top else {}
+        tree.devices = len(hardware.single.devices) if jit else 1
         # Under CV or with wide terms, a model costs enough that it pays to rule out whole nodes by
         # their RSS. Held-out errors are at least the RSS, if each row is held out once.
         self.rss_bounds_error = not (tree.k_fold and best.problem.sample.pairs)
@@ -80,23 +77,65 @@ class _Walk:
         has_children = [bool(tree.space.children[term]) for term in tree.terms]
         self.first_unconstrained = max(np.flatnonzero(has_children) + 1, default=0)
 
+    def start(self, left: np.ndarray, share: float) -> list[Job]:
+        """The jobs for these parts."""
+        if self.bounding:
+            self.branching = BranchAndBound(self.tree, self.best, self.hardware)
+        return [
+            Job(
+                functools.partial(self._take_up, status, level, share * len(status) / len(left)),
+                Rest(
+                    functools.partial(self.tree.masks, status),
+                    functools.partial(self._give_up_parts, status, level),
+                ),
+            )
+            for status, level in parts.groups(self.tree, left)
+        ]
+
+    def _take_up(self, status: np.ndarray, level: int, share: float) -> tuple[list[Job], float]:
+        nodes = parts.reach(self.tree, status, level, share)
+        marked, budgets = (
+            np.flatnonzero(status[0] == parts.SOME),
+            self.tree.space.max_size - nodes.size,
+        )
+        if len(marked) and nodes.number and 0 < budgets[0] <= MOST_TERMS:
+            jobs = self._listing(nodes, level, int(budgets[0]), marked[-1] + 1)
+        else:
+            jobs = self.jobs(nodes, level)
+        return jobs, share - nodes.share.sum()
+
     def jobs(self, nodes: Nodes, level: int, quota: int = 4) -> list[Job]:
         return [
             Job(
                 functools.partial(self._visit, part, level, quota),
-                functools.partial(self._give_up, part, level),
+                Rest(
+                    functools.partial(self._parts, part, level),
+                    functools.partial(self._give_up, part, level),
+                ),
             )
-            for part in nodes.split(self._capacity(nodes, level))
+            for part in nodes.split(min(self._most(level), self.tree.capacity(nodes)))
         ]
+
+    def _listing(
+        self, nodes: Nodes, level: int, budget: int, before: int | None = None
+    ) -> list[Job]:
+        nodes = self.tree.bar_hopeless(nodes, level)
+        give_up = functools.cache(functools.partial(self._give_up, nodes, level))
+        return self.combinations.jobs(nodes, level, budget, give_up, before)
+
+    def _parts(self, nodes: Nodes, level: int) -> np.ndarray:
+        return self.tree.masks(parts.statuses(nodes, level))
+
+    def _give_up_parts(self, status: np.ndarray, level: int) -> None:
+        self._give_up(parts.reach(self.tree, status, level, 0.0), level)
 
     def _give_up(self, nodes: Nodes, level: int) -> None:
         lower = self.tree.least_rss(nodes)[:, None] * self.rss_bounds_error
         more = np.arange(min(self.tree.depth - level, self.tree.space.max_size) + 1)
         self.best.unsettled(lower, nodes.size[:, None] + more, nodes.rank[:, None] + more)
 
-    def _capacity(self, nodes: Nodes, level: int) -> int:
-        most = self.screens[level].capacity if level in self.screens else 2**13
-        return min(most, self.tree.capacity(nodes))
+    def _most(self, level: int) -> int:
+        return self.screens[level].capacity if level in self.screens else 2**13
 
     def _visit(self, nodes: Nodes, level: int, quota: int) -> tuple[list[Job], float]:
         tree, share = self.tree, nodes.share.sum()
@@ -117,9 +156,8 @@ class _Walk:
             self._offer(few)
             budgets = tree.space.max_size - few.size
             for budget in np.unique(budgets[budgets > 0]).tolist():
-                alike = tree.bar_hopeless(few.pick(budgets == budget), level)
-                give_up = functools.partial(self._give_up, alike, level)
-                urgent.append(self.combinations.job(alike, level, budget, give_up))
+                alike = few.pick(budgets == budget)
+                urgent += self._listing(alike, level, budget)
                 passed_on += alike.share.sum()
         if self.branching and nodes.number and level >= self.first_optional:
             nodes = tree.bar_hopeless(nodes, level)
@@ -155,9 +193,12 @@ class _Walk:
         """
         screen = self.screens[level]
         dense = self.tree.models_below(nodes, level) * 4 * _WALK_COST >= 2**screen.terms
-        slack = np.full(nodes.number, -np.inf)
-        if dense.any():
-            slack[dense] = screen.slack(nodes.pick(dense))
+        by_branch = np.full((nodes.number, 2**screen.branching), -np.inf)
+        if dense.all():
+            by_branch = screen.slack(nodes)
+        elif dense.any():
+            by_branch[dense] = screen.slack(nodes.pick(dense))
+        slack, nodes = by_branch.min(axis=1), nodes._replace(branches=~(by_branch > 0))
         passing = np.flatnonzero(~(slack > 0))
         if len(passing) <= quota or not dense[passing].any():
             return nodes.pick(passing), nodes.pick(passing[:0])
@@ -166,12 +207,8 @@ class _Walk:
 
     def _children(self, nodes: Nodes, level: int) -> list[Nodes]:
         """One batch if it fits, or else two, the more promising last."""
-        children = [each for each in self.tree.children(nodes, level) if each.number]
-        if len(children) < 2:
-            return children
-        if sum(each.number for each in children) <= self._capacity(children[0], level + 1):
-            return [Nodes.join(children)]
-        if self.tree.space.max_size - children[1].size.min() <= MOST_TERMS:
+        children = self.tree.child_batches(nodes, level, self._most(level + 1))
+        if len(children) < 2 or self.tree.space.max_size - children[1].size.min() <= MOST_TERMS:
             return children
         return sorted(children, key=lambda each: -self._keys(each).min())
 

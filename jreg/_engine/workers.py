@@ -9,16 +9,23 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
 from typing import NamedTuple
 
+import numpy as np
 from tqdm.auto import tqdm
 
 from jreg._threads import core_count
 
 
+class Rest(NamedTuple):
+    """What a search's job stands for, if it does not get to run. Jobs may share one."""
+
+    parts: Callable[[], np.ndarray]  # rows from which it can be made again
+    give_up: Callable[[], None]  # records how good its models might be
+
+
 class Job(NamedTuple):
     # Returns the jobs that follow, the most urgent last, and the share of the work that it settled.
     run: Callable[[], tuple[Sequence["Job"], float]]
-    # Called instead, or after `run` was cut short, when time is up.
-    give_up: Callable[[], None] = lambda: None
+    rest: Rest | None = None
 
 
 _worker = threading.local()
@@ -34,8 +41,9 @@ def check_cancelled() -> None:
 class _Stack:
     """Last in, first out, so that a tree is walked depth first in bounded memory."""
 
-    def __init__(self, jobs: Sequence[Job], deadline: float) -> None:
-        self.jobs, self.deadline = list(jobs), deadline
+    def __init__(self, jobs: Sequence[Job], deadline: float, pause: float) -> None:
+        self.jobs, self.deadline, self.pause = list(jobs), deadline, pause
+        self._pausing = False
         self.settled = 0.0
         self._running = 0
         self._changed = threading.Condition()
@@ -57,6 +65,7 @@ class _Stack:
                     self.jobs.extend(more)
                     self._running -= 1
                     self.settled += settled
+                    self._pausing = self.pause < math.inf and time.monotonic() > self.pause
                     self._changed.notify_all()
                 report(self.settled)
         finally:
@@ -65,7 +74,7 @@ class _Stack:
     def _next(self) -> Job | None:
         with self._changed:
             self._changed.wait_for(lambda: self.jobs or not self._running or self.stopped)
-            if self.stopped or not self.jobs:
+            if self.stopped or self._pausing or not self.jobs:
                 return None
             self._running += 1
             return self.jobs.pop()
@@ -89,29 +98,43 @@ def run(
 
     Their shares add up to 1, which the bar shows as a count of ``models`` if there is one.
     """
-    stack = _Stack(jobs, deadline)
-    with _bar(models, label, unit, progress) as report:
-        if not parallel:
-            stack.work(report)
-            return stack.jobs
-        pool = ThreadPoolExecutor(core_count(), thread_name_prefix="jreg")
-        try:
-            pending = {pool.submit(stack.work) for _ in range(core_count())}
-            while pending:
-                done, pending = wait(pending, timeout=0.1, return_when=FIRST_EXCEPTION)
-                for future in done:
-                    future.result()
-                report(stack.settled)
-        finally:
-            # Without waiting: a worker may be compiling, which cannot be interrupted.
-            stack.cancel()
-            pool.shutdown(wait=False)
-    return stack.jobs
+    with bar(models, label, unit, progress) as report:
+        return work_through(jobs, parallel, report, deadline)[0]
+
+
+def work_through(
+    jobs: Sequence[Job],
+    parallel: bool,
+    report: Callable[[float], None],
+    deadline: float,
+    pause: float = math.inf,
+) -> tuple[list[Job], float]:
+    """Return the jobs left and the share settled.
+
+    The deadline cuts running jobs short, but a pause lets them finish.
+    """
+    stack = _Stack(jobs, deadline, pause)
+    if not parallel:
+        stack.work(report)
+        return stack.jobs, stack.settled
+    pool = ThreadPoolExecutor(core_count(), thread_name_prefix="jreg")
+    try:
+        pending = {pool.submit(stack.work) for _ in range(core_count())}
+        while pending:
+            done, pending = wait(pending, timeout=0.1, return_when=FIRST_EXCEPTION)
+            for future in done:
+                future.result()
+            report(stack.settled)
+    finally:
+        # Without waiting: a worker may be compiling, which cannot be interrupted.
+        stack.cancel()
+        pool.shutdown(wait=False)
+    return stack.jobs, stack.settled
 
 
 @contextlib.contextmanager
-def _bar(
-    models: int | None, label: str, unit: str, progress: bool | None
+def bar(
+    models: int | None, label: str, unit: str, progress: bool | None, settled: float = 0.0
 ) -> Iterator[Callable[[float], None]]:
     if progress is False:
         yield lambda settled: None
@@ -121,6 +144,7 @@ def _bar(
     total = models or 10**9
     with tqdm(
         total=total,
+        initial=round(settled * total),
         desc=label,
         unit=f" {unit}",
         unit_scale=True,
@@ -132,5 +156,5 @@ def _bar(
         leave=bool(progress),
         miniters=0,
         smoothing=0.05,
-    ) as bar:
-        yield lambda settled: bar.update(min(round(settled * total), total) - bar.n)
+    ) as drawn:
+        yield lambda settled: drawn.update(min(round(settled * total), total) - drawn.n)

@@ -46,15 +46,23 @@ def loop(count: Array, step: Callable[[Array, Any], Any], state: Any, xp: Any) -
     return state
 
 
-def over_chunks(function: Callable[..., Any], arguments: tuple, count: Array, size: int) -> Any:
-    """Apply a batched function to the first ``count`` items: at once in NumPy, in chunks in JAX.
+def until(done: Callable[[Any], Array], step: Callable[[Any], Any], state: Any, xp: Any) -> Any:
+    if xp is jnp:
+        return jax.lax.while_loop(lambda state: ~done(state), step, state)
+    while not done(state):
+        state = step(state)
+    return state
 
-    A chunk fits in the cache, and a loop bound that is data needs no recompilation. In JAX the
-    arrays' length is a multiple of ``size``, and what lies past ``count`` in the result is junk.
+
+def over_chunks(function: Callable[..., Any], arguments: tuple, count: Array, size: int) -> Any:
+    """Apply a batched function to the first ``count`` items of JAX arrays, ``size`` at a time.
+
+    A chunk fits in the cache, and a loop bound that is data needs no recompilation. The arrays'
+    length is a multiple of ``size``, and what lies past ``count`` in the result is junk.
     """
     leaves = jax.tree.leaves(arguments)
-    if namespace(*leaves) is np:
-        return function(*jax.tree.map(lambda array: array[:count], arguments))
+    if len(leaves[0]) <= size:
+        return function(*arguments)
 
     @jax.jit
     def chunk(index: Array) -> Any:

@@ -6,7 +6,7 @@ c = G[0, 1:] / G[0, 0] gives it the entry -cᵀv, and adds the error variance ov
 """
 
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,19 +21,24 @@ class Sums(NamedTuple):
     tallies: Array  # of weights, by `indicators` of the unrolled and of the doubled terms
 
 
-def indicators(terms: int) -> np.ndarray:
+def indicators(terms: int, xp: Any) -> Array:
     """For each subset, by bit: whether it has each size, then whether it has each term."""
-    bits = np.arange(2**terms)[:, None] >> np.arange(terms) & 1
-    return np.hstack([bits.sum(axis=1, keepdims=True) == np.arange(terms + 1), bits]).astype(float)
+    bits = xp.arange(2**terms)[:, None] >> xp.arange(terms) & 1
+    return xp.hstack([bits.sum(axis=1, keepdims=True) == xp.arange(terms + 1), bits])
 
 
-def weighted_sums(gram: Array, tables: Array, power: Array, count: Array, shape: Shape) -> Sums:
-    """For the first ``count`` nodes. A subset's weight is exp(offset) RSS^-power.
+def weighted_sums(gram: Array, tables: Array, power: Array, shape: Shape) -> Sums:
+    """A subset's weight is exp(offset) RSS^-power.
 
     ``gram`` is (nodes, m, m). ``tables`` is (nodes, 2, groups): the offset, then 1 over the
     residual degrees of freedom, laid out as `Shape.step` says.
     """
     xp = namespace(gram)
+    # A small table is a constant of the program, and a large one is made on the device.
+    left, right = (
+        indicators(len(part), xp if len(part) > 10 else np).astype(gram.dtype)
+        for part in (shape.unrolled, shape.doubled)
+    )
 
     def block(gram: Array, tables: Array) -> Sums:
         nodes, state, path = gram.shape[-1], (gram,), []
@@ -70,12 +75,9 @@ def weighted_sums(gram: Array, tables: Array, power: Array, count: Array, shape:
             variance = variances[0] + variances[1]
 
         by_node = xp.moveaxis(xp.stack(weights).reshape(len(weights), -1, nodes), -1, 0)
-        left, right = (
-            indicators(len(part)).astype(gram.dtype) for part in (shape.unrolled, shape.doubled)
-        )
         return Sums(moments, variance, xp.moveaxis(times(times(left.T, by_node), right), 0, -1))
 
-    return over_nodes(block, count, gram, tables)
+    return over_nodes(block, gram, tables)
 
 
 def _descend(state: State, width: int) -> tuple[State, list[Array]]:

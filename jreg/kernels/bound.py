@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jreg.kernels._namespace import Array, loop, namespace, over_chunks, times
+from jreg.kernels._namespace import Array, loop, namespace, times
 
 # Each node has this many vectors w, aimed at different numbers of dropped columns.
 AIMS = 4
@@ -66,37 +66,33 @@ class Columns(NamedTuple):
 
 
 def relax(
-    node: Node, columns: Columns, aims: Array, steps: Array, count: Array, grouped: bool, chunk: int
+    node: Node, columns: Columns, aims: Array, steps: Array, grouped: bool
 ) -> tuple[Node, Bounds]:
-    """For the first ``count`` nodes, drop the marked columns and bound what dropping more adds.
+    """Drop each node's marked columns, and bound what dropping more adds.
 
     If terms have several columns (``grouped``), a term's cost is shared among its counted columns.
     """
+    xp = namespace(node.inverse)
+    inverse, coef, rss = _drop(node.inverse, node.coef, node.rss, columns.dropping)
+    is_open = columns.open
+    inverse = xp.where(is_open[:, :, None] & is_open[:, None, :], inverse, 0)
+    coef = xp.where(is_open, coef, 0)
+    variances = xp.where(is_open, xp.linalg.diagonal(inverse), 1)
 
-    def some(node: Node, columns: Columns, aims: Array) -> tuple[Node, Bounds]:
-        xp = namespace(node.inverse)
-        inverse, coef, rss = _drop(node.inverse, node.coef, node.rss, columns.dropping)
-        is_open = columns.open
-        inverse = xp.where(is_open[:, :, None] & is_open[:, None, :], inverse, 0)
-        coef = xp.where(is_open, coef, 0)
-        variances = xp.where(is_open, xp.linalg.diagonal(inverse), 1)
+    sharing = None
+    alone = coef**2 / variances
+    if grouped:
+        same = columns.term[:, :, None] == columns.term[:, None, :]
+        # Absolute row sums dominate the term's block of V.
+        spread = xp.where(is_open, xp.where(same, xp.abs(inverse), 0).sum(axis=-1), 1)
+        alone = xp.where(same, (coef**2 / spread)[:, None], 0).sum(axis=-1)
+        sharers = (same & columns.counted[:, None]).sum(axis=-1, keepdims=True)
+        sharing = same.astype(coef.dtype) / xp.maximum(sharers, 1).astype(coef.dtype)
 
-        sharing = None
-        alone = coef**2 / variances
-        if grouped:
-            same = columns.term[:, :, None] == columns.term[:, None, :]
-            # Absolute row sums dominate the term's block of V.
-            spread = xp.where(is_open, xp.where(same, xp.abs(inverse), 0).sum(axis=-1), 1)
-            alone = xp.where(same, (coef**2 / spread)[:, None], 0).sum(axis=-1)
-            sharers = (same & columns.counted[:, None]).sum(axis=-1, keepdims=True)
-            sharing = same.astype(coef.dtype) / xp.maximum(sharers, 1).astype(coef.dtype)
-
-        dual = _dominate(inverse, variances, node.dual)
-        dual, costs, offset = _ascend(inverse, coef, dual, columns, sharing, aims, steps)
-        urgency = costs.sum(axis=1) * dual.diagonal / variances
-        return Node(inverse, coef, rss, dual), Bounds(costs, offset, alone, urgency)
-
-    return over_chunks(some, (node, columns, aims), count, chunk)
+    dual = _dominate(inverse, variances, node.dual)
+    dual, costs, offset = _ascend(inverse, coef, dual, columns, sharing, aims, steps)
+    urgency = costs.sum(axis=1) * dual.diagonal / variances
+    return Node(inverse, coef, rss, dual), Bounds(costs, offset, alone, urgency)
 
 
 def _drop(inverse: Array, coef: Array, rss: Array, dropping: Array) -> tuple[Array, Array, Array]:

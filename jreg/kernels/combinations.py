@@ -6,13 +6,14 @@ from jreg.kernels.crossproducts import UNUSABLE, State, corner, margin, take
 MOST_UNROLLED = 6
 
 
-def lower_bounds(state: State, columns: Array, last: Array) -> Array:
+def lower_bounds(columns: Array, state: State, last: Array) -> Array:
     """Bound from below the squared error of each combination, or return 0 where nothing is known.
 
     The state's matrices are (nodes, m, m), scaled as `margin` asks, with y at position ``last``.
-    ``columns`` is (width, combinations), and the result (combinations, nodes).
+    ``columns`` is (combinations, width), and the result (combinations, nodes).
     """
     xp = namespace(*state)
+    columns = columns.T
     width = len(columns)
     state = tuple(xp.moveaxis(matrix, 0, -1).copy() for matrix in state)
     if width <= MOST_UNROLLED:

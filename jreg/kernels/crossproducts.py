@@ -8,7 +8,9 @@ A matrix is either one stacked array or, unrolled, a list of the rows of its upp
 keeps unrolled entries in registers, but compiles each operation on them separately.
 """
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from jreg.kernels._namespace import Array, namespace
 
@@ -16,7 +18,7 @@ State: TypeAlias = tuple[Array, ...]
 
 # Past this bound on a scaled G's inverse, a result says nothing.
 UNUSABLE = 1e11
-_ROUNDING = 1e-14
+_ROUNDINGS = 45
 
 
 def unroll(state: State) -> State:
@@ -82,7 +84,12 @@ def inverse_trace(gram: Array) -> Array:
     return trace
 
 
-def margin(inverse_bound: Array, response: Array, held: tuple[Array, Array] | None = None) -> Array:
+def margin(
+    inverse_bound: Array,
+    response: Array,
+    held: tuple[Array, Array] | None = None,
+    dtype: Any = np.float64,
+) -> Array:
     """Bound the rounding error of any subset's squared error.
 
     The columns are scaled so that G's diagonal is at most 1, ``inverse_bound`` is at least the
@@ -90,7 +97,8 @@ def margin(inverse_bound: Array, response: Array, held: tuple[Array, Array] | No
     and its entry for y. The RSS is stationary in the coefficients, but a held-out error is not,
     which costs it the further square root.
     """
+    rounding = _ROUNDINGS * float(np.finfo(dtype).eps)
     if held is None:
-        return _ROUNDING * inverse_bound * response
+        return rounding * inverse_bound * response
     amplification = inverse_bound * namespace(inverse_bound).sqrt(inverse_bound)
-    return _ROUNDING * amplification * (held[0] * response + held[1])
+    return rounding * amplification * (held[0] * response + held[1])

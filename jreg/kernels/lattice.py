@@ -6,14 +6,14 @@ here depends on the number of rows or of other terms.
 """
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jreg.kernels._namespace import Array, loop, namespace, over_chunks
+from jreg.kernels._namespace import Array, loop, namespace
 from jreg.kernels.crossproducts import State, corner, skip, take, unroll
 
 
@@ -49,6 +49,11 @@ class Shape(NamedTuple):
         """How many values a subset's count of columns less its count of terms can take."""
         return sum(self.widths) - len(self.widths) + 1
 
+    def item_bytes(self, cross_validated: bool) -> int:
+        """About the most memory that a kernel needs for a node."""
+        entries = 4 * 2 ** len(self.doubled) * (sum(self.flagged + self.unrolled) + 1) ** 2
+        return 8 * (2 * entries + 3 * 2 ** len(self.widths) if cross_validated else entries)
+
     def step(self, width: int) -> int:
         """How far a term moves a subset in a flattened table of (terms, extra columns)."""
         return self.extras + width - 1
@@ -70,18 +75,13 @@ class Shape(NamedTuple):
         return groups
 
 
-def least_slack(gram: Array, limits: Array, count: Array, shape: Shape) -> Array:
-    """For each of the first ``count`` nodes, a number that is positive if every subset's RSS is
-    over its limit.
+def least_slack(gram: Array, limits: Array, shape: Shape, branching: int) -> Array:
+    """For each branch of each node, a number that is positive if every RSS is over its limit.
 
+    A branch is a choice of the first ``branching`` terms: bit j says whether it takes term j.
     ``gram`` is (nodes, m, m), and its last pivot is positive. ``limits`` is (nodes, groups), laid
     out as `Shape.step` says.
     """
-    xp = namespace(gram)
-
-    def smaller(a: Array, b: Array) -> Array:
-        # XLA's minimum also tests for NaN, which costs more than the model does.
-        return np.minimum(a, b) if xp is np else jnp.where(a < b, a, b)
 
     def block(gram: Array, limits: Array) -> Array:
         limit = functools.cache(lambda group: limits[shape.lane_groups + group])
@@ -92,60 +92,72 @@ def least_slack(gram: Array, limits: Array, count: Array, shape: Shape) -> Array
             width, rest, taken = widths[0], widths[1:], group + shape.step(widths[0])
             skipping = least(skip(state, width), rest, group)
             if rest:
-                return smaller(skipping, least(take(state, width), rest, taken))
+                return _smaller(skipping, least(take(state, width), rest, taken))
             # Multiplying through by the last pivot saves half of all the divisions.
             (([pivot, cross], [rss]),) = take(state, width - 1)
-            return smaller(skipping, (rss - limit(taken)) * pivot - cross * cross)
+            return _smaller(skipping, (rss - limit(taken)) * pivot - cross * cross)
 
-        return least(_lanes((gram,), shape), shape.unrolled, 0).min(axis=(0, 1))
+        return _by_branch(least(_lanes((gram,), shape), shape.unrolled, 0), branching)
 
-    return over_nodes(block, count, gram, limits)
+    return over_nodes(block, gram, limits)
 
 
-def subset_errors(state: State, count: Array, folds: Array, shape: Shape) -> Array:
+def held_out_slack(
+    state: State, limits: Array, folds: Array, shape: Shape, branching: int
+) -> Array:
+    """`least_slack` for the squared errors of `subset_errors`."""
+
+    def block(limits: Array, *state: Array) -> Array:
+        return _excess(_summed_leaves(state, folds, shape), limits, shape, branching)
+
+    return over_nodes(block, limits, *state)
+
+
+def slack_of_errors(errors: Array, limits: Array, shape: Shape, branching: int) -> Array:
+    """`held_out_slack`, from errors that were summed in several calls."""
+    return over_nodes(functools.partial(_excess, shape=shape, branching=branching), errors, limits)
+
+
+def subset_errors(state: State, folds: Array, shape: Shape) -> Array:
     """Each subset's squared error, summed over the first ``folds``, laid out as `Shape.groups`.
 
     The state's matrices are (nodes, folds, m, m).
     """
     xp = namespace(*state)
-
-    def block(*matrices: Array) -> Array:
-        gram = matrices[0]
-
-        def add_fold(fold: Array, totals: list[Array]) -> list[Array]:
-            errors = _leaves(_lanes(tuple(m[fold] for m in matrices), shape), shape.unrolled)
-            return [total + error for total, error in zip(totals, errors, strict=True)]
-
-        zeros = xp.zeros((*shape.lane_groups.shape, gram.shape[-1]), dtype=gram.dtype)
-        return xp.stack(loop(folds, add_fold, [zeros] * 2 ** len(shape.unrolled), xp))
-
-    return over_nodes(block, count, *state)
+    return over_nodes(lambda *state: xp.stack(_summed_leaves(state, folds, shape)), *state)
 
 
-def best_subsets(
-    gram: Array, costs: Array, variance: Array | None, count: Array, shape: Shape
-) -> Array:
-    """Each node's best subset, as its place in `Shape.groups` flattened. ``costs`` has that layout.
+def _summed_leaves(state: State, folds: Array, shape: Shape) -> list[Array]:
+    xp, gram = namespace(*state), state[0]
 
-    A subset's score is its RSS times its cost, or with a ``variance`` per node, plus that times it.
-    """
-    xp = namespace(gram)
-    places = np.arange(costs.size).reshape(costs.shape)[..., None]
+    def add_fold(fold: Array, totals: list[Array]) -> list[Array]:
+        errors = leaves(tuple(matrix[fold] for matrix in state), shape)
+        return [total + error for total, error in zip(totals, errors, strict=True)]
 
-    def block(gram: Array, variance: Array | None = None) -> Array:
-        least: Array = np.iinfo(np.int64).max
-        for leaf, rss in enumerate(_leaves(_lanes((gram,), shape), shape.unrolled)):
-            cost = costs[leaf][..., None]
-            score = rss * cost if variance is None else rss + cost * variance
-            # Positive floats order as their bits do, so the place can ride in the last few.
-            packed = (xp.abs(score).view(np.int64) & -costs.size) | (
-                places[0] + leaf * places[0].size
-            )
-            least = xp.minimum(least, packed)
-        return least.min(axis=(0, 1)) & (costs.size - 1)
+    zeros = xp.zeros((*shape.lane_groups.shape, gram.shape[-1]), dtype=gram.dtype)
+    return loop(folds, add_fold, [zeros] * 2 ** len(shape.unrolled), xp)
 
-    arrays = (gram,) if variance is None else (gram, variance)
-    return over_nodes(block, count, *arrays, chunk=max(1, min(8, 512 // places[0].size)))
+
+def _excess(errors: Iterable[Array], limits: Array, shape: Shape, branching: int) -> Array:
+    least: dict[int, Array] = {}
+    for group, error in zip(shape.groups[:, 0, 0].tolist(), errors, strict=True):
+        least[group] = _smaller(least[group], error) if group in least else error
+    excesses = (error - limits[shape.lane_groups + group] for group, error in least.items())
+    return _by_branch(functools.reduce(_smaller, excesses), branching)
+
+
+def _smaller(a: Array, b: Array) -> Array:
+    # XLA's minimum also tests for NaN, which costs more than the model does.
+    return np.minimum(a, b) if namespace(a, b) is np else jnp.where(a < b, a, b)
+
+
+def _by_branch(lanes: Array, branching: int) -> Array:
+    return lanes.reshape(-1, 2**branching, lanes.shape[-1]).min(axis=0)
+
+
+def leaves(state: State, shape: Shape) -> Iterator[Array]:
+    """The squared errors of each unrolled subset in turn, with shape (flags, doublings, nodes)."""
+    return _leaves(_lanes(state, shape), shape.unrolled)
 
 
 def _lanes(state: State, shape: Shape) -> State:
@@ -170,12 +182,8 @@ def _leaves(state: State, widths: tuple[int, ...]) -> Iterator[Array]:
         yield corner(state[-1])
 
 
-def over_nodes(block: Callable[..., Any], count: Array, *arrays: Array, chunk: int = 1) -> Any:
-    """Apply a function of node-last arrays, a ``chunk`` of nodes at a time if compiled."""
+def over_nodes(block: Callable[..., Any], *arrays: Array) -> Any:
+    """Apply a function of node-last arrays to node-first ones."""
     xp = namespace(*arrays)
-
-    def node_first(*arrays: Array) -> Any:
-        results = block(*(xp.moveaxis(array, 0, -1).copy() for array in arrays))
-        return jax.tree.map(lambda result: xp.moveaxis(result, -1, 0), results)
-
-    return over_chunks(node_first, arrays, count, chunk)
+    results = block(*(xp.moveaxis(array, 0, -1).copy() for array in arrays))
+    return jax.tree.map(lambda result: xp.moveaxis(result, -1, 0), results)

@@ -1,0 +1,120 @@
+"""Pause a search every few seconds, to save it and to pool it with the other hosts'.
+
+Unfinished work is described by rows of an array, its *parts*, which any host can take up.
+"""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from jreg._engine import workers
+from jreg._engine.best import Best
+from jreg._engine.checkpoint import Checkpoint, Progress
+from jreg._engine.hardware import Hardware
+from jreg._engine.workers import Job, Rest
+
+# Rounds start short, so that work soon spreads over the hosts, and grow with the time spent.
+_SHORTEST, _LONGEST, _GROWTH = 0.02, 3.0, 0.25
+
+
+@dataclass(frozen=True)
+class Run:
+    """Where and for how long a call runs, and what it shows and saves."""
+
+    hardware: Hardware
+    progress: bool | None
+    deadline: float = math.inf
+    checkpoint: Checkpoint | None = None
+    resumed: Progress | None = None
+
+    def saving(self, checkpoint: Checkpoint, best: Best) -> "Run":
+        """Go on from what the checkpoint holds, which only the first host reads and writes."""
+        resumed = self.hardware.hosts.from_first(checkpoint.load)
+        if resumed:
+            # They were admitted once, so any of their terms may add no rank.
+            masks = best.unpack(resumed.models)
+            best.add(masks, masks)
+        return replace(self, checkpoint=checkpoint, resumed=resumed)
+
+
+class Work(NamedTuple):
+    stage: str
+    whole: np.ndarray  # the parts of all of it
+    # The jobs for some parts, which hold this share of the work. They replace all earlier jobs.
+    jobs: Callable[[np.ndarray, float], list[Job]]
+
+
+def in_rounds(
+    work: Work, best: Best, run: Run, models: int | None, label: str, parallel: bool
+) -> bool:
+    """Do the work, or what is left of it, and return whether that was done in time.
+
+    If not, ``best`` is told what might be left.
+    """
+    hosts = run.hardware.hosts
+    start = Progress(work.stage, 0.0, 0.0, work.whole, best.kept.packed)
+    if run.resumed and run.resumed.stage == work.stage:
+        start = run.resumed
+    began, settled = time.monotonic(), start.settled
+
+    def dealt(parts: np.ndarray) -> list[Job]:
+        own = parts[hosts.index :: hosts.count]
+        return work.jobs(own, (1 - settled) * len(own) / max(len(parts), 1))
+
+    def save(parts: np.ndarray) -> None:
+        if checkpoint := run.checkpoint:
+            seconds = start.seconds + time.monotonic() - began
+            progress = Progress(work.stage, seconds, settled, parts, best.kept.packed)
+            hosts.from_first(lambda: checkpoint.save(progress))
+
+    jobs = dealt(start.parts)
+    if hosts.count == 1 and not run.checkpoint:
+        jobs = workers.run(jobs, models, label, run.progress, parallel, run.deadline)
+        _give_up(jobs)
+        return not jobs
+    save(start.parts)
+    with workers.bar(models, label, "models", run.progress, settled) as report:
+        while True:
+            length = min(_LONGEST, max(_SHORTEST, _GROWTH * (time.monotonic() - began)))
+            jobs, done = workers.work_through(
+                jobs,
+                parallel,
+                lambda done, before=settled: report(before + done),  # type: ignore[misc]
+                run.deadline,
+                time.monotonic() + length,
+            )
+            own = np.concatenate([work.whole[:0], *(rest.parts() for rest in _rests(jobs))])
+            late = time.monotonic() > run.deadline
+            left, entries, shares, lates = zip(
+                *hosts.gather((own, best.kept, done, late)), strict=True
+            )
+            best.absorb(entries)
+            parts, settled = _distinct(np.concatenate(left)), settled + sum(shares)
+            save(parts)
+            if not len(parts):
+                report(1.0)
+                return True
+            if any(lates):
+                _give_up(jobs)
+                best.unseen = np.minimum.reduce(hosts.gather(best.unseen))
+                return False
+            # Dealing again loses what is warm, so it must put another host to work.
+            if min(len(parts), hosts.count) > sum(len(own) > 0 for own in left):
+                jobs = dealt(parts)
+
+
+def _rests(jobs: list[Job]) -> list[Rest]:
+    return [rest for rest in dict.fromkeys(job.rest for job in jobs) if rest]
+
+
+def _give_up(jobs: list[Job]) -> None:
+    for rest in _rests(jobs):
+        rest.give_up()
+
+
+def _distinct(parts: np.ndarray) -> np.ndarray:
+    return parts[list({row.tobytes(): place for place, row in enumerate(parts)}.values())]
