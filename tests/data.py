@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-import rdatasets
 
 from benchmarks.workloads import SHARED
 
@@ -14,6 +13,8 @@ ROOT = Path(__file__).parents[1]
 
 
 def packaged(package, name):
+    import rdatasets  # here, so that tests of synthetic problems run without it
+
     return rdatasets.data(package, name).set_index("rownames")
 
 

@@ -1,0 +1,172 @@
+"""The same answers on one device or several, on several hosts, and in an accelerator's shapes."""
+
+import os
+import pickle
+import runpy
+import socket
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from jax.sharding import Mesh
+
+import jreg
+from jreg import kernels
+from jreg._engine import compiled, hardware
+from tests import everywhere
+from tests.data import ROOT
+from tests.problems import plain
+
+
+@pytest.fixture(scope="module")
+def on_one_device():
+    with pytest.MonkeyPatch.context() as patch:
+        everywhere.compile_early(patch)
+        return everywhere.results(devices=jax.devices("cpu")[0], dtype="float64")
+
+
+def assert_same(found, expected):
+    for name, table in expected.items():
+        if name != "device":
+            # An average's sums are added in the order that threads finish.
+            exact = name not in ("average", "inclusion")
+            pd.testing.assert_frame_equal(found[name], table, check_exact=exact, rtol=1e-9)
+
+
+def run_processes(folder, devices, *arguments):
+    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
+    paths = [folder / f"{place}.pickle" for place in range(len(arguments))]
+    children = [
+        subprocess.Popen(
+            [sys.executable, "-m", "tests.everywhere", path, *own], cwd=ROOT, env=environment
+        )
+        for path, own in zip(paths, arguments, strict=True)
+    ]
+    try:
+        assert [child.wait(timeout=500) for child in children] == [0] * len(children)
+    finally:
+        for child in children:
+            child.kill()
+    return [pickle.loads(path.read_bytes()) for path in paths]
+
+
+def test_four_devices_agree_with_one(tmp_path, on_one_device):
+    [found] = run_processes(tmp_path, 4, [])
+    assert (found["device"], on_one_device["device"]) == ("4 × cpu", "cpu")
+    assert_same(found, on_one_device)
+
+
+def test_two_processes_agree_with_one(tmp_path, on_one_device):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    for found in run_processes(tmp_path, 1, [address, "0"], [address, "1"]):
+        assert found["device"] == "2 × cpu"
+        assert_same(found, on_one_device)
+        assert "Processes 0 and 1 differ in the data" in found["refusal"]
+
+
+def test_the_example_of_two_processes(capfd, monkeypatch):
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    monkeypatch.setattr(sys, "argv", ["two_processes.py"])
+    runpy.run_path(str(ROOT / "examples" / "two_processes.py"), run_name="__main__")
+    assert "searched on 2 × cpu" in capfd.readouterr().out
+
+
+def lower_for_accelerators(function, *arguments):
+    for platform in ("cuda", "tpu"):
+        assert jax.export.export(function, platforms=[platform])(*arguments).platforms == (
+            platform,
+        )
+
+
+@pytest.fixture
+def programs(monkeypatch):
+    """Treat the default device as an accelerator, and list what is compiled for it."""
+    seen, compile_program = {}, compiled._compile
+
+    def record(*key):
+        seen[key] = compile_program(*key)
+        return seen[key]
+
+    everywhere.compile_early(monkeypatch)
+    monkeypatch.setattr(compiled, "is_accelerator", lambda device: True)
+    monkeypatch.setattr(compiled, "_compile", record)
+    if jax.default_backend() == "cpu":
+        monkeypatch.setattr(compiled, "_MOST_BYTES", 2**24)
+    return seen
+
+
+def test_an_accelerators_programs_agree_and_lower(programs, on_one_device):
+    assert_same(everywhere.results(), on_one_device)
+    for kernel, static, chunk, devices, tree, shapes in programs:
+        arguments = jax.tree.unflatten(tree, [jax.ShapeDtypeStruct(*each) for each in shapes])
+        with jax.enable_x64():
+            function = compiled.sharded(kernel, static, chunk, Mesh(np.array(devices), "items"))
+            lower_for_accelerators(function, *arguments)
+    names = {kernel.__name__ for kernel, *_ in programs}
+    assert names >= {"least_slack", "held_out_slack", "relax", "weighted_sums", "best_subsets"}
+    assert names >= {"by_errors", "lower_bounds"}
+    # The deep screen, which gives an accelerator millions of models for each node.
+    assert max(len(key[1][0].widths) for key in programs if key[0].__name__ == "least_slack") == 24
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_public_kernels_lower(dtype):
+    def every_kernel(X, y, masks, folds):
+        return (
+            kernels.least_squares(X, y),
+            kernels.fit_subsets(X, y, masks),
+            kernels.cv_subsets(X, y, masks, folds),
+            kernels.all_subsets(X, y),
+            kernels.fit_degrees(X[:, 0], y, 3),
+            kernels.vif(X),
+        )
+
+    X, masks = np.zeros((30, 4), dtype), np.ones((5, 4), bool)
+    with jax.enable_x64():
+        function = jax.jit(lambda *arrays: jax.tree.leaves(every_kernel(*arrays)))
+        lower_for_accelerators(function, X, X[:, 0], masks, np.zeros(30, np.int32))
+
+
+def test_a_device_without_float64_gets_only_float32(monkeypatch):
+    calls, call = [], compiled.Runner._call
+
+    def record(runner, kernel, batch, *rest):
+        calls.append((runner, jax.tree.leaves(batch)[0].dtype))
+        return call(runner, kernel, batch, *rest)
+
+    monkeypatch.setattr(hardware, "has_float64", lambda device: False)
+    monkeypatch.setattr(compiled.Runner, "_call", record)
+    monkeypatch.setattr("jreg._api.average.read_hardware", lambda *_: tpu)
+    monkeypatch.setattr("jreg._engine.strategy._QUICKLY_ENUMERATED", np.inf)
+    everywhere.compile_early(monkeypatch)
+    tpu = hardware.Hardware()
+    jreg.average("y ~ .", plain(18))
+    assert set(calls) == {(tpu.single, np.dtype("float32")), (tpu.host, np.dtype("float64"))}
+
+
+def test_a_small_job_looks_for_no_device(monkeypatch):
+    monkeypatch.setattr(jax, "local_devices", None)
+    frame = plain(10)
+    assert jreg.subsets("y ~ .", frame).device == "cpu"
+    assert jreg.average("y ~ .", frame).n_models == 1024
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"devices": "abacus"}, "JAX has only"),
+        ({"devices": 2}, "a JAX device or a list"),
+        ({"devices": []}, "a JAX device or a list"),
+        ({"dtype": "float16"}, "dtype must be"),
+        ({"dtype": "wide"}, "dtype must be"),
+        ({"checkpoint": True}, "a file's path"),
+    ],
+    ids=str,
+)
+def test_bad_arguments(options, message):
+    with pytest.raises(jreg.InputError, match=message):
+        jreg.subsets("y ~ .", plain(4), **options)
