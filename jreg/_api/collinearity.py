@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import solve_triangular
 
-from jreg._api.estimates import Estimates
+from jreg._api.estimates import Estimates, open_stream, read_reducible
 from jreg._api.fit import Fit
-from jreg._design.binding import bind, caller_scope, placeholder_response, read
+from jreg._design.binding import bind, caller_scope, placeholder_response
+from jreg._design.chunks import is_chunked
 from jreg._design.expression import quote
 from jreg._design.frame import Table
 from jreg._report.page import Part, Printable, number
@@ -37,15 +38,20 @@ def vif(model: Any, data: Any = None, *, weights: Any = None) -> pd.DataFrame:
         columns, rows = estimates.raw_factor[first:, own].T, estimates.root[own[kept]]
         if design.basis:
             # The GVIF does not depend on how a term is coded, so undo its own raw powers.
-            square = np.ix_(own, own)
-            rows = solve_triangular(design.basis.to_raw.high[square], rows)
-            recoded = solve_triangular(
-                design.basis.raw_columns[square], design.basis.raw_columns[:, own].T, trans="T"
-            )
+            rows = _undone(design.basis.to_raw.high[own], own)[:, kept] @ estimates.working_root
+            recoded = _undone(design.basis.raw_columns[:, own].T, own, lower=True)
             columns = recoded @ estimates.sample.uncentred[first:].T
         vifs[term] = np.exp(collinearity.log_generalized_vif(columns, rows))
     figures = {"vif": vifs, "df": design.widths, "adjusted": vifs ** (0.5 / design.widths)}
     return pd.DataFrame(figures, index=[term.name for term in design.formula.terms])
+
+
+def _undone(change: np.ndarray, own: np.ndarray, lower: bool = False) -> np.ndarray:
+    """A term's rows of a change of basis, recombined so that they leave its own columns alone."""
+    undone = solve_triangular(change[:, own], change, lower=lower)
+    # Exactly: the rounding error of a solve would swamp high powers.
+    undone[:, own] = np.eye(len(change))
+    return undone
 
 
 def conditioning(model: Any, data: Any = None, *, weights: Any = None) -> "Conditioning":
@@ -108,12 +114,14 @@ def _estimates(model: Any, data: Any, weights: Any, scope: Mapping[str, Any]) ->
         if data is not None or weights is not None:
             raise InputError("A fit has its own data and weights; pass the fit alone.")
         return model._estimates
+    if data is None and is_chunked(model):
+        model, data = "~ .", model
     if isinstance(model, str) and model.lstrip().startswith("~"):
         # No figure here depends on the response, so any will do.
-        table = Table(data)
+        table = open_stream(data) if is_chunked(data) else Table(data)
         name = table.unused_name("y")
-        model, data = quote(name) + model, table.frame.assign(**{name: 0.0})
-    formula, table = read(
+        model, data = quote(name) + model, table.with_zeros(name)
+    formula, table = read_reducible(
         model, placeholder_response(model) if data is None else data, True, weights
     )
     return Estimates.of(bind(formula, table, weights, scope))

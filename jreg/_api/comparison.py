@@ -15,8 +15,11 @@ from jreg._api.fit import Fit
 from jreg._api.search_limits import check_criterion
 from jreg._api.statistics import criterion_column, distances
 from jreg._api.sums_of_squares import f_test
+from jreg._design.chunks import needs_rows
+from jreg._design.design import Design
 from jreg._design.folds import DEFAULT_FOLDS, read_folds
 from jreg._design.frame import Table
+from jreg._design.stream import Reduced
 from jreg._report.regression_table import RegressionTable
 from jreg.errors import InputError
 from jreg.kernels import criteria
@@ -74,6 +77,7 @@ def compare(
     )
     if criterion == "cv":
         design = largest._estimates.design
+        design.require_rows("compare by 'cv'", "Pass the formulas to cross_validate.")
         row_folds = read_folds(folds, seed, design, Table(pd.DataFrame(index=design.table_index)))
         columns["cv"] = np.array(
             [held_out_summary(fit._estimates.design, row_folds)["cv"] for fit in models]
@@ -157,6 +161,9 @@ def _require_same_data(models: list[Fit]) -> None:
     first = models[0]._estimates.design
     for fit in models[1:]:
         other, pair = fit._estimates.design, f"{models[0].formula!r} and {fit.formula!r}"
+        if not (first.has_rows and other.has_rows):
+            _require_same_chunks(first, other, pair)
+            continue
         if not first.index.equals(other.index):
             raise InputError(
                 f"{pair} are fitted to different rows ({len(first.index):,} and "
@@ -171,9 +178,34 @@ def _require_same_data(models: list[Fit]) -> None:
             raise InputError(f"{pair} have different weights, so their errors cannot be compared.")
 
 
+def _require_same_chunks(first: Design, other: Design, pair: str) -> None:
+    if not (isinstance(first.source, Reduced) and isinstance(other.source, Reduced)):
+        raise InputError(f"Only one of {pair} was fitted to chunks. Fit both in the same way.")
+    sums = zip(first.source.checksums, other.source.checksums, strict=True)
+    for what, (one, two) in zip(("rows", "responses", "weights"), sums, strict=True):
+        if one != two:
+            raise InputError(f"{pair} have different {what}, so their errors cannot be compared.")
+
+
+def _has_terms_of(small: Estimates, big: Estimates) -> bool:
+    """Without rows, nesting shows only in the formulas and in the fit of the terms they share."""
+    inner, outer = small.design.formula, big.design.formula
+    places = {frozenset(term.variables): place for place, term in enumerate(outer.terms)}
+    shared = [places.get(frozenset(term.variables), -1) for term in inner.terms]
+    if -1 not in shared and (inner.intercept, inner.offsets) == (outer.intercept, outer.offsets):
+        same = Estimates.of(big.design.keeping(sorted(shared)))
+        return same.rank == small.rank and abs(same.rss - small.rss) <= 1e-9 * small.sample.total
+    raise needs_rows(
+        f"Telling whether {str(inner)!r} is nested in {str(outer)!r}",
+        "Write the larger model with every term of the smaller, or use jreg.compare.",
+    )
+
+
 def _is_nested(small: Estimates, big: Estimates) -> bool:
     """Whether the big model can reproduce a random member of the small one, and its offset."""
     design = big.design
+    if not design.has_rows:
+        return _has_terms_of(small, big)
     weights = design.row_weights
     offsets = [0 if model.design.offset is None else model.design.offset for model in (small, big)]
     member = small.combination(np.random.default_rng(0).normal(size=small.rank))

@@ -10,11 +10,14 @@ import pandas as pd
 
 from jreg._compensated import Compensated
 from jreg._design.binding import read
+from jreg._design.chunks import is_chunked
 from jreg._design.design import Design
 from jreg._design.folds import Folds
 from jreg._design.formula import Formula
 from jreg._design.frame import Table
+from jreg._design.stream import Reduced, Stream
 from jreg._engine.refine import refine, rounding_bounds
+from jreg._engine.running import RunningTriangles
 from jreg._engine.sample import Sample, reduce_rows, row_blocks
 from jreg.kernels import units
 from jreg.kernels.solve import fit, residuals
@@ -23,18 +26,28 @@ from jreg.kernels.triangle import Triangle
 # Coefficients are refined when rounding may reach this share of one. Refinement costs ten times
 # the fit, so past so many entries, rounding must also reach a share of the standard error.
 _OF_COEFFICIENT, _OF_STD_ERROR, _QUICKLY_REFINED = 1e-12, 1e-8, 20_000
+PREDICT_EACH = "Read the chunks again, and call predict(chunk) on each."
+
+
+def open_stream(chunks: Any, folds: Any = None, seed: Any = 0) -> Stream:
+    return Stream(chunks, folds, seed, RunningTriangles())
 
 
 def read_reducible(
     model: Any, data: Any, intercept: bool, weights: Any, folds: Any = None, seed: Any = 0
 ) -> tuple[Formula, Table]:
     """`read`, for a verb that needs only the triangles of the rows and of these folds."""
+    if isinstance(model, str) and is_chunked(data):
+        data = open_stream(data, folds, seed)
     return read(model, data, intercept, weights, folds)
 
 
 def reduce(design: Design, folds: Folds | None = None, rows: np.ndarray | None = None) -> Sample:
     """Reduce the design, or these of its rows, which may repeat."""
-    intercept = design.formula.intercept
+    intercept, source = design.formula.intercept, design.source
+    if isinstance(source, Reduced):
+        columns = source.span.express(design.formula, design.coded, design.basis, source.codes)
+        return source.triangles.sample(columns, intercept, folds is not None, rows)
     if rows is None:
         return reduce_rows(design.block, design.weights, len(design.response), intercept, folds)
     weights = None if design.weights is None else design.weights[rows]
@@ -61,7 +74,10 @@ def predict_rows(
 
 def predict_labelled(design: Design, new: Any, triangle: Triangle, coef: np.ndarray) -> pd.Series:
     """From standardized coefficients on every column, for new rows or else the design's own."""
-    design = design if new is None else design.on_new(design.read_new(new))
+    if new is None:
+        design.require_rows("predict() without new data", PREDICT_EACH)
+    else:
+        design = design.on_new(design.read_new(new))
     return design.labelled(
         predict_rows(design, triangle, slice(None), coef), "fit", new is not None
     )
@@ -128,7 +144,7 @@ class Estimates:
         return basis.to_raw[np.ix_(self.kept, self.kept)] if basis else None
 
     @functools.cached_property
-    def _working_root(self) -> np.ndarray:
+    def working_root(self) -> np.ndarray:
         sample = self.sample
         return units.covariance_root(
             self.triangle, sample.full_model, sample.weight, sample.intercept
@@ -137,7 +153,7 @@ class Estimates:
     @functools.cached_property
     def root(self) -> np.ndarray:
         """For the kept coefficients: root rootᵀ = (XᵀWX)⁻¹, in the coordinates of `whitened`."""
-        return self._working_root if self.to_raw is None else self.to_raw.high @ self._working_root
+        return self.working_root if self.to_raw is None else self.to_raw.high @ self.working_root
 
     @property
     def std_errors(self) -> np.ndarray:
@@ -153,13 +169,15 @@ class Estimates:
         coef = working
         if self.to_raw is not None:
             coef, bounds = self.to_raw.high @ working, np.abs(self.to_raw.high) @ bounds
+        if not self.design.has_rows:
+            return coef
         tolerated = _OF_COEFFICIENT * np.abs(coef)
         if len(self.design.response) * len(coef) > _QUICKLY_REFINED:
             tolerated = np.fmax(tolerated, _OF_STD_ERROR * self.std_errors)
         if not (bounds > tolerated).any():
             return coef
         with np.errstate(all="ignore"):
-            refined = refine(working, self._working_root, self._precise_blocks)
+            refined = refine(working, self.working_root, self._precise_blocks)
             refined = refined if self.to_raw is None else (self.to_raw * refined).sum(axis=1)
         # Compensated products overflow long before plain ones do.
         return refined.high if np.isfinite(refined.high).all() else coef

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import special
 
 from jreg._api import inference, influence, sums_of_squares
-from jreg._api.estimates import Estimates
+from jreg._api.estimates import PREDICT_EACH, Estimates
 from jreg._api.statistics import fit_statistics
 from jreg._design.design import Design
 from jreg._report.page import Part, Printable, counted, number, rows_used
@@ -62,16 +62,18 @@ class Fit(Printable):
 
     @property
     def dropped_rows(self) -> pd.Index:
-        """The labels of the rows left out for missing values."""
+        """The labels of the rows left out for missing values. From chunks, only their `len`."""
         return self._estimates.design.dropped_rows
 
     @property
     def fitted(self) -> pd.Series:
+        self._estimates.design.require_rows("fitted", PREDICT_EACH)
         return self.predict().rename("fitted")
 
     @property
     def residuals(self) -> pd.Series:
         """The response less the fitted values, without weights."""
+        self._estimates.design.require_rows("residuals", PREDICT_EACH)
         return self._estimates.design.labelled(self._estimates.residuals(), "residuals")
 
     def predict(
@@ -117,10 +119,6 @@ class Fit(Printable):
 
     def summary(self) -> Summary:
         """The fit as R's ``summary`` prints it."""
-        weights, residuals = self._estimates.design.weights, self._estimates.residuals()
-        title = "Residuals" if weights is None else "Weighted residuals"
-        if weights is not None:
-            residuals = (residuals * np.sqrt(weights))[weights > 0]
         dropped, tested = len(self.dropped_rows), self.rank - self._estimates.sample.intercept
         closing = [
             f"Residual standard error: {self.sigma:.4g} on {self.df_resid} degrees of freedom"
@@ -133,8 +131,16 @@ class Fit(Printable):
                 f"F-statistic: {self.f_statistic:.4g} on {tested} and {self.df_resid} DF, "
                 f"p-value: {self.f_pvalue:.4g}"
             )
-        quartiles = np.quantile(residuals, np.linspace(0, 1, 5)).tolist()
-        return Summary(self.formula, title, quartiles, self.table, closing)
+        return Summary(self.formula, *self._residual_quartiles(), self.table, closing)
+
+    def _residual_quartiles(self) -> tuple[str, list[float]]:
+        if not self._estimates.design.has_rows:
+            return "Residuals are not kept from data in chunks", []
+        weights, residuals = self._estimates.design.weights, self._estimates.residuals()
+        if weights is not None:
+            residuals = (residuals * np.sqrt(weights))[weights > 0]
+        title = "Residuals" if weights is None else "Weighted residuals"
+        return title, np.quantile(residuals, np.linspace(0, 1, 5)).tolist()
 
     @property
     def nobs(self) -> int:

@@ -8,9 +8,9 @@ import pandas as pd
 from scipy import special
 
 from jreg._api.constraints import whole_number
-from jreg._api.estimates import Estimates
-from jreg._design.binding import read_weights
+from jreg._api.estimates import PREDICT_EACH, Estimates
 from jreg._design.frame import Table, suggestion
+from jreg._design.rows import read_weights
 from jreg.errors import InputError
 
 
@@ -48,6 +48,8 @@ def confidence_intervals(estimates: Estimates, level: Any) -> pd.DataFrame:
 def predict(estimates: Estimates, new: Any, interval: str | None, level: Any, weights: Any) -> Any:
     if interval not in (None, "confidence", "prediction"):
         raise InputError(f"interval must be 'confidence' or 'prediction'; found {interval!r}.")
+    if new is None:
+        estimates.design.require_rows("predict() without new data", PREDICT_EACH)
     table = None if new is None else estimates.design.read_new(new)
     design = estimates.design if table is None else estimates.design.on_new(table)
     fit = design.labelled(estimates.predict(design), "fit", new is not None)
@@ -107,6 +109,7 @@ def ellipse(estimates: Estimates, first: str, second: str, level: Any, points: A
 
 
 def partial(estimates: Estimates, name: str) -> pd.DataFrame:
+    estimates.design.require_rows("partial")
     position = _position(estimates, name)
     # A coefficient's row of the pseudo-inverse points along its column's residual on the others.
     row = estimates.root[position]

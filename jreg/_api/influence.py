@@ -20,6 +20,7 @@ def _weighted(estimates: Estimates) -> tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 def influence(estimates: Estimates) -> pd.DataFrame:
+    estimates.design.require_rows("influence")
     rows, leverage, residuals = _weighted(estimates)
     spare = estimates.df_resid
     room = np.where((leverage < 1) & (estimates.variance > 0), 1 - leverage, np.nan)
@@ -39,6 +40,7 @@ def influence(estimates: Estimates) -> pd.DataFrame:
 
 
 def press(estimates: Estimates) -> float:
+    estimates.design.require_rows("press", "cross_validate estimates the error by folds.")
     _, leverage, residuals = _weighted(estimates)
     if leverage.max() < 1 - LEAST_ROOM:
         return float(((residuals / (1 - leverage)) ** 2).sum())

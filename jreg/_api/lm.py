@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from jreg._api.estimates import read_reducible
 from jreg._api.fit import Fit
-from jreg._design.binding import bind, caller_scope, read
+from jreg._design.binding import bind, caller_scope
 
 
 def lm(formula: Any, data: Any, weights: Any = None, *, intercept: bool = True) -> Fit:
@@ -11,7 +12,7 @@ def lm(formula: Any, data: Any, weights: Any = None, *, intercept: bool = True) 
 
     Args:
         formula: An R or statsmodels formula, or a matrix X.
-        data: A pandas, Polars or Arrow table, or the response y.
+        data: A pandas, Polars or Arrow table, such tables in chunks, or the response y.
         weights: A column's name, or a weight per row.
         intercept: False leaves the intercept out.
 
@@ -19,5 +20,5 @@ def lm(formula: Any, data: Any, weights: Any = None, *, intercept: bool = True) 
     >>> lm("y ~ x", frame).coef.round(6).to_dict()
     {'Intercept': 1.15, 'x': 1.9}
     """
-    parsed, table = read(formula, data, intercept, weights)
+    parsed, table = read_reducible(formula, data, intercept, weights)
     return Fit.of(bind(parsed, table, weights, caller_scope()))

@@ -19,6 +19,7 @@ from jreg._design.surface import Source
 from jreg._engine import blas
 from jreg._engine.curves import MOST_FOLDS, Figures, fit_curves
 from jreg._engine.surfaces import fit_surfaces
+from jreg._labels import rows_by_label
 from jreg.errors import DataError, FormulaError, InputError
 
 
@@ -188,7 +189,7 @@ def _fit(
     ):
         fold = None if isinstance(folds, str) else folds
         return fit_curves(X[0], y, weights, group, fold, len(candidates.masks) - 1, progress)
-    members = np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
+    members = rows_by_label(group)
     parts = []
     for rows in members:
         own = (

@@ -7,13 +7,12 @@ apart. Where a model has every lower power too, each can be replaced by an ortho
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from formulaic import transforms
-from scipy.linalg import solve_triangular
+from scipy.linalg import eigh_tridiagonal, solve_triangular
 
 from jreg._compensated import Compensated
 from jreg._design.coding import CodedTerm, Variables
@@ -36,18 +35,40 @@ class Recurrence:
     carries: np.ndarray
 
     @classmethod
-    def of(cls, x: np.ndarray, degree: int) -> "Recurrence":
-        centre = float(x.mean())
-        unit = 2.0 ** -int(np.frexp(np.abs(x - centre).mean())[1])
-        # Past what the distinct values support, multiplying by u leaves a column plainly aliased.
-        supported = min(degree, len(pd.unique(x)) - 1)
-        state: dict[str, Any] = {}
-        transforms.poly((x - centre) * unit, supported, _state=state)
+    def of(cls, x: np.ndarray, degree: int, counts: np.ndarray | None = None) -> "Recurrence":
+        """The polynomials that are orthogonal on x, where each value may occur ``counts`` times."""
+        centre = float(np.average(x, weights=counts))
+        unit = 2.0 ** -int(np.frexp(np.average(np.abs(x - centre), weights=counts))[1])
+        u = (x - centre) * unit
         shifts, carries = np.zeros((2, degree))
-        for k in range(supported):
-            shifts[k] = state["alpha"][k]
-            carries[k] = state["norms2"][k] / state["norms2"][k - 1] if k else 0
+        before, last, norm = 0.0, np.ones_like(u) if counts is None else np.sqrt(counts), np.inf
+        # Past what the distinct values support, multiplying by u leaves a column plainly aliased.
+        for k in range(_count_distinct(x, degree + 1) - 1):
+            earlier, norm = norm, last @ last
+            shifts[k], carries[k] = (u * last) @ last / norm, norm / earlier
+            before, last = last, (u - shifts[k]) * last - carries[k] * before
         return cls(centre, unit, shifts, carries)
+
+    @classmethod
+    def raw(cls, degree: int) -> "Recurrence":
+        """The powers of x."""
+        return cls(0.0, 1.0, np.zeros(degree), np.zeros(degree))
+
+    def up_to(self, degree: int) -> "Recurrence":
+        return replace(self, shifts=self.shifts[:degree], carries=self.carries[:degree])
+
+    def quadrature(self) -> tuple[np.ndarray, np.ndarray]:
+        """As many points as the degree, with shares that give the moments of x below twice it."""
+        roots, vectors = eigh_tridiagonal(self.shifts, np.sqrt(self.carries[1:]))
+        return self.centre + roots / self.unit, vectors[0] ** 2
+
+    def express(self, other: "Recurrence") -> np.ndarray:
+        """The other's polynomials, a column for each degree, as combinations of these."""
+        count = len(self.shifts) + 1
+        times_u = np.eye(count, k=-1) + np.diag(np.append(self.shifts, 0))
+        times_u += np.diag(np.append(self.carries[1:], 0), 1)
+        times_u = (times_u / self.unit + (self.centre - other.centre) * np.eye(count)) * other.unit
+        return np.transpose(other._run(np.eye(count)[0], times_u.__matmul__))
 
     def _run(self, one: Any, times_u: Callable[[Any], Any]) -> list[Any]:
         polynomials = [0 * one, one]
@@ -68,6 +89,10 @@ class Recurrence:
         raised = np.arange(count) - 1
         one = Compensated.of(np.arange(count) == 0)
         return self._run(one, lambda p: (p[raised] - p * self.centre) * self.unit)
+
+
+def _count_distinct(x: np.ndarray, most: int) -> int:
+    return most if len(np.unique(x[: 8 * most])) >= most else min(most, len(pd.unique(x)))
 
 
 @dataclass(frozen=True)
@@ -120,9 +145,13 @@ def choose_basis(
     variables: Variables,
     intercept: bool,
     assured: Sequence[Iterable[int]] | None = None,
+    known: Mapping[Expression, Recurrence] | None = None,
 ) -> Basis | None:
-    """Replace the powers of each base whose lower powers always come with its higher ones."""
-    powers = _find_powers(variables)
+    """Replace the powers of each base whose lower powers always come with its higher ones.
+
+    ``known`` has the polynomials of variables whose values were not kept.
+    """
+    powers = find_powers(variables)
     while powers:
         keys, terms = [frozenset[Any]()] * intercept, [-1] * intercept
         for position, term in enumerate(coded):
@@ -144,7 +173,9 @@ def choose_basis(
             for base, held in powers.values():
                 degrees[base] = max(degrees[base], *held)
             recurrences = {
-                base: Recurrence.of(variables[base].values[0], degree)
+                base: known[base].up_to(degree)
+                if known
+                else Recurrence.of(variables[base].values[0], degree)
                 for base, degree in degrees.items()
             }
             return Basis(powers, recurrences, keys)
@@ -152,7 +183,7 @@ def choose_basis(
     return None
 
 
-def _find_powers(variables: Variables) -> _Powers:
+def find_powers(variables: Variables) -> _Powers:
     bases = {
         name.name: name for name, v in variables.items() if v.levels is None and len(v.values) == 1
     }

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from formulaic.transforms.contrasts import Contrasts, TreatmentContrasts
 
 from jreg._design.expression import Expression
 from jreg._design.formula import Term
@@ -17,11 +18,32 @@ Variables = Mapping[Expression, Variable]
 
 
 @dataclass(frozen=True)
+class Indicators:
+    """A coding in which each column marks one level. Its size is linear in the levels."""
+
+    marked: np.ndarray
+
+    def columns(self, codes: np.ndarray) -> np.ndarray:
+        return (codes == self.marked[:, None]).astype(np.float64)
+
+
+@dataclass(frozen=True)
+class ContrastMatrix:
+    matrix: np.ndarray  # of shape (columns, levels)
+
+    def columns(self, codes: np.ndarray) -> np.ndarray:
+        return self.matrix[:, codes]
+
+
+Coding = Indicators | ContrastMatrix
+
+
+@dataclass(frozen=True)
 class CodedTerm:
     term: Term
-    # Per variable: its columns' names, and its coding of shape (columns, levels) if it is a factor.
+    # Per variable: its columns' names, and its coding if it is a factor.
     labels: tuple[Sequence[str], ...]
-    codings: tuple[np.ndarray | None, ...]
+    codings: tuple[Coding | None, ...]
 
     @functools.cached_property
     def columns(self) -> list[str]:
@@ -32,7 +54,7 @@ class CodedTerm:
         """The term's columns from a block of its variables' values, with shape (columns, rows)."""
         product = None
         for expression, coding in zip(self.term.variables, self.codings, strict=True):
-            part = block[expression] if coding is None else coding[:, block[expression]]
+            part = block[expression] if coding is None else coding.columns(block[expression])
             if product is not None:
                 part = (part[:, None] * product[None]).reshape(
                     len(part) * len(product), part.shape[1]
@@ -92,7 +114,7 @@ def _code(
     spanned: set[frozenset[Expression]],
     indicators: Sequence[Expression],
 ) -> CodedTerm:
-    codings: list[np.ndarray | None] = []
+    codings: list[Coding | None] = []
     labels = []
     for expression in term.variables:
         variable = variables[expression]
@@ -107,11 +129,18 @@ def _code(
         reduced = margin in spanned and expression not in indicators and len(levels) > 1
         contrasts = variable.contrasts
         try:
-            matrix = contrasts.get_coding_matrix(levels, reduced_rank=reduced)
+            fields = contrasts.get_coding_column_names(levels, reduced_rank=reduced)
+            codings.append(_coding(contrasts, levels, fields, reduced))
         except ValueError as error:
             raise FormulaError(f"Cannot code {expression.name}: {error}") from error
         label = contrasts.get_factor_format(levels, reduced_rank=reduced)
-        fields = contrasts.get_coding_column_names(levels, reduced_rank=reduced)
-        codings.append(np.ascontiguousarray(matrix.to_numpy(np.float64).T))
         labels.append([label.format(name=name, field=level_name(field)) for field in fields])
     return CodedTerm(term, tuple(labels), tuple(codings))
+
+
+def _coding(contrasts: Contrasts, levels: list, fields: Sequence, reduced: bool) -> Coding:
+    if type(contrasts) is TreatmentContrasts:
+        place = {level: code for code, level in enumerate(levels)}
+        return Indicators(np.array([place[field] for field in fields]))
+    matrix = contrasts.get_coding_matrix(levels, reduced_rank=reduced)
+    return ContrastMatrix(np.ascontiguousarray(matrix.to_numpy(np.float64).T))

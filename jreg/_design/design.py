@@ -11,28 +11,76 @@ from formulaic.transforms.contrasts import SumContrasts
 
 from jreg._compensated import Compensated
 from jreg._design.basis import Basis, choose_basis
-from jreg._design.coding import CodedTerm, Variables, code_in_order
-from jreg._design.expression import Expression
+from jreg._design.chunks import is_chunked, needs_rows
+from jreg._design.coding import CodedTerm, Variables, code_for_search, code_in_order
 from jreg._design.formula import INTERCEPT, Formula
-from jreg._design.frame import Table, listing
-from jreg._design.variable import Variable
-from jreg.errors import DataError, InputError
+from jreg._design.frame import Table
+from jreg._design.rows import Rows, complete_rows, predictors, total_offset
+from jreg._design.stream import Reduced
+from jreg.errors import InputError
 
 
 @dataclass(frozen=True)
 class Design:
-    """The model's variables on its rows. Columns are built on demand, a block of rows at a time."""
+    """The model's variables on its rows. Columns are built on demand, a block of rows at a time.
+
+    From data in chunks, the variables have no values and ``source`` has triangles in their place.
+    """
 
     formula: Formula
     variables: Variables
     coded: Sequence[CodedTerm]
-    response: np.ndarray
-    offset: np.ndarray | None
-    weights: np.ndarray | None
-    complete: np.ndarray  # for each row of the user's table, whether it is used
-    table_index: pd.Index
     # If set, `block` gives orthogonal polynomials in place of raw powers.
     basis: Basis | None
+    source: Rows | Reduced
+
+    @classmethod
+    def of(
+        cls,
+        formula: Formula,
+        variables: Variables,
+        source: Rows | Reduced,
+        assured: Sequence[Iterable[int]] | None = None,
+    ) -> "Design":
+        """Code the formula's terms. For ``assured``, see `code_for_search`."""
+        variables = {name: variables[name] for name in predictors(formula)}
+        if assured is None:
+            coded = code_in_order(formula.terms, variables, formula.intercept)
+        else:
+            coded = code_for_search(formula.terms, variables, formula.intercept, assured)
+        known = source.span.recurrences if isinstance(source, Reduced) else None
+        basis = choose_basis(coded, variables, formula.intercept, assured, known)
+        return cls(formula, variables, coded, basis, source)
+
+    @property
+    def has_rows(self) -> bool:
+        return isinstance(self.source, Rows)
+
+    def require_rows(self, what: str = "This", *way_out: str) -> Rows:
+        if isinstance(self.source, Reduced):
+            raise needs_rows(what, *way_out)
+        return self.source
+
+    @property
+    def response(self) -> np.ndarray:
+        return self.require_rows().response
+
+    @property
+    def offset(self) -> np.ndarray | None:
+        return self.require_rows().offset
+
+    @property
+    def weights(self) -> np.ndarray | None:
+        return self.require_rows().weights
+
+    @property
+    def complete(self) -> np.ndarray:
+        """For each row of the user's table, whether it is used."""
+        return self.require_rows().complete
+
+    @property
+    def table_index(self) -> pd.Index:
+        return self.require_rows().table_index
 
     @functools.cached_property
     def index(self) -> pd.Index:
@@ -40,12 +88,12 @@ class Design:
 
     @property
     def dropped_rows(self) -> pd.Index:
-        return self.table_index[~self.complete]
+        return self.source.dropped
 
     @property
     def nobs(self) -> int:
         """The number of rows with positive weight."""
-        return len(self.response) if self.weights is None else int(np.count_nonzero(self.weights))
+        return self.source.nobs
 
     @property
     def row_weights(self) -> np.ndarray:
@@ -65,12 +113,12 @@ class Design:
 
     def block(self, rows: slice | np.ndarray) -> np.ndarray:
         """The predictors, then the response less any offset, with shape (columns, rows)."""
+        response = self.response[rows] - (0.0 if self.offset is None else self.offset[rows])
         values = {name: variable.values[..., rows] for name, variable in self.variables.items()}
         if self.basis:
             values |= {
                 name: np.array(own) for name, own in self.basis.values(values, False).items()
             }
-        response = self.response[rows] - (0.0 if self.offset is None else self.offset[rows])
         return np.concatenate([*(term.values(values) for term in self.coded), response[None]])
 
     def precise_block(self, rows: slice) -> Compensated:
@@ -98,21 +146,17 @@ class Design:
 
     def keeping(self, positions: Iterable[int]) -> "Design":
         """The model with only these terms, on the same rows."""
-        formula = self.formula.keeping(positions)
-        return self._recoded(formula, {name: self.variables[name] for name in predictors(formula)})
+        return Design.of(self.formula.keeping(positions), self.variables, self.source)
 
     def with_sum_contrasts(self) -> "Design":
         variables = {
             name: replace(v, contrasts=SumContrasts()) for name, v in self.variables.items()
         }
-        return self._recoded(self.formula, variables)
-
-    def _recoded(self, formula: Formula, variables: Variables) -> "Design":
-        coded = code_in_order(formula.terms, variables, formula.intercept)
-        basis = choose_basis(coded, variables, formula.intercept)
-        return replace(self, formula=formula, variables=variables, coded=coded, basis=basis)
+        return Design.of(self.formula, variables, self.source)
 
     def read_new(self, data: Any) -> Table:
+        if is_chunked(data):
+            raise InputError("predict takes one table at a time. Call it on each chunk.")
         if isinstance(data, pd.Series):
             columns = {name for variable in self.variables for name in variable.columns}
             data = data.to_frame() if str(data.name) in columns else data.to_frame().T
@@ -121,26 +165,14 @@ class Design:
     def on_new(self, table: Table) -> "Design":
         """The same columns on new rows, with a zero response."""
         variables = {name: variable.on_new(table) for name, variable in self.variables.items()}
-        complete = complete_rows(variables.values(), table)
-        for variable in variables.values():
-            variable.require_finite(complete, table.index)
+        complete, _ = complete_rows(variables, table)
         variables = {
             name: replace(variable, values=variable.values[..., complete], missing=None)
             for name, variable in variables.items()
         }
         offset = total_offset(self.formula, variables)
-        response = np.zeros(complete.sum())
-        return Design(
-            self.formula,
-            variables,
-            self.coded,
-            response,
-            offset,
-            None,
-            complete,
-            table.index,
-            self.basis,
-        )
+        rows = Rows(np.zeros(complete.sum()), offset, None, complete, table.index)
+        return replace(self, variables=variables, source=rows)
 
     def _named(self, data: Any) -> pd.DataFrame:
         names = [name for name in self.formula.columns if name in self.formula.implied]
@@ -152,29 +184,3 @@ class Design:
                 "model's predictors. Pass a DataFrame with their names."
             )
         return pd.DataFrame(data, columns=names)
-
-
-def predictors(formula: Formula) -> list[Expression]:
-    return [*(name for term in formula.terms for name in term.variables), *formula.offsets]
-
-
-def complete_rows(variables: Iterable[Variable], table: Table) -> np.ndarray:
-    complete = np.ones(len(table.index), dtype=bool)
-    for variable in variables:
-        if variable.missing is not None:
-            complete &= ~variable.missing
-    return complete
-
-
-def single_column(role: str, variable: Variable) -> np.ndarray:
-    name = variable.expression.name
-    if variable.levels is not None:
-        raise DataError(f"{role} {name!r} must be numeric, but holds {listing(variable.levels)}.")
-    if len(variable.values) != 1:
-        raise DataError(f"{role} {name!r} must be one column, but has {len(variable.values)}.")
-    return variable.values[0]
-
-
-def total_offset(formula: Formula, variables: Variables) -> np.ndarray | None:
-    offsets = [single_column("The offset", variables[name]) for name in formula.offsets]
-    return np.sum(offsets, axis=0) if offsets else None

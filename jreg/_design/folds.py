@@ -7,16 +7,23 @@ import numpy as np
 import pandas as pd
 
 from jreg._design.design import Design
+from jreg._design.fold_rules import DEFAULT_FOLDS as DEFAULT_FOLDS
+from jreg._design.fold_rules import check_count, check_trained, factorize_labels, generator
 from jreg._design.frame import Table, listing
+from jreg._design.stream import Reduced
+from jreg._labels import rows_by_label
 from jreg.errors import InputError
 
-DEFAULT_FOLDS = 10
-
-# Leave-one-out, a fold number per row, or (training rows, held-out rows) per fold.
+# Leave-one-out, a fold number per row, or (training rows, held-out rows) per fold. What is left of
+# data in chunks has a triangle for each fold, and those are its rows here.
 Folds = Literal["loo"] | np.ndarray | list[tuple[np.ndarray, np.ndarray]]
 
 
 def read_folds(folds: Any, seed: Any, design: Design, table: Table) -> Folds:
+    if isinstance(design.source, Reduced):
+        if folds is None:
+            raise InputError("folds must be a count or a column name; found None.")
+        return np.arange(len(design.source.fold_sizes))
     row_folds = _read(folds, seed, design, table)
     if design.weights is not None and not isinstance(row_folds, str):
         positive = design.weights > 0
@@ -24,10 +31,7 @@ def read_folds(folds: Any, seed: Any, design: Design, table: Table) -> Folds:
             trained = all(positive[train].any() for train, _ in row_folds)
         else:
             trained = len(np.unique(row_folds[positive])) > 1
-        if not trained and design.nobs > 1:
-            raise InputError(
-                "One of the folds holds out every row of positive weight. Use other folds."
-            )
+        check_trained(trained, design.nobs)
     return row_folds
 
 
@@ -59,17 +63,12 @@ def fold_count(folds: Folds, rows: int) -> int:
 def held_out_rows(folds: Folds, rows: int) -> list[np.ndarray]:
     if isinstance(folds, list):
         return [test for _, test in folds]
-    labels = np.arange(rows) if isinstance(folds, str) else folds
-    return np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
+    return rows_by_label(np.arange(rows) if isinstance(folds, str) else folds)
 
 
 def shuffled(count: int, seed: Any, rows: int) -> np.ndarray:
-    # The default must suit any data; with fewer rows than that, it leaves one out.
-    if not 2 <= count <= max(rows, DEFAULT_FOLDS):
-        raise InputError(f"folds must be between 2 and the {rows:,} rows; found {count}.")
-    if not isinstance(seed, Integral) or seed < 0:
-        raise InputError(f"seed must be a whole number, 0 or more; found {seed!r}.")
-    return np.random.default_rng(int(seed)).permutation(rows) % count
+    check_count(count, rows)
+    return generator(seed).permutation(rows) % count
 
 
 def _split(splitter: Any, design: Design) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -99,9 +98,7 @@ def _labelled(folds: Any, design: Design, table: Table) -> np.ndarray:
         for_complete_rows = not isinstance(folds, str) and len(folds) == len(design.index)
     if not for_complete_rows:
         folds = table.per_row("folds", folds)[design.complete]
-    labels, distinct = pd.factorize(pd.Series(folds))
-    if (labels < 0).any():
-        raise InputError(f"folds has no label in rows {listing(design.index[labels < 0])}.")
+    labels, distinct = factorize_labels(pd.Series(folds).set_axis(design.index))
     if len(distinct) < 2:
         raise InputError(f"folds needs at least two labels; found only {listing(distinct)}.")
     return labels

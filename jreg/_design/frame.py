@@ -37,6 +37,13 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     return f"The choices are {listing(by_folded.values(), 10)}."
 
 
+def is_frame(data: Any) -> bool:
+    """Whether this is a pandas, Polars or Arrow table."""
+    return isinstance(data, pd.DataFrame) or (
+        hasattr(data, "to_pandas") and hasattr(data, "columns")
+    )
+
+
 class Table:
     """A user's table, addressed by the text of its column names and never modified."""
 
@@ -74,6 +81,9 @@ class Table:
         while name in self._labels:
             name += "_"
         return name
+
+    def with_zeros(self, name: str) -> "Table":
+        return Table(self.frame.assign(**{name: 0.0}))
 
     def float_columns(self, names: Iterable[str]) -> dict[str, np.ndarray]:
         """Copy those of these columns that are long, float64 and finite.

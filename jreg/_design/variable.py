@@ -137,6 +137,14 @@ def borrow(expression: Expression, table: Table, scope: Mapping[str, Any]) -> di
     return borrowed
 
 
+def outside_value(name: str, position: int, borrowed: Mapping[int, Any]) -> Any:
+    """What a reference that is not a column stands for."""
+    if position not in borrowed:
+        return FUNCTIONS[name] if name in FUNCTIONS else getattr(builtins, name)
+    value = borrowed[position]
+    return importlib.import_module(value.name) if isinstance(value, _Module) else value
+
+
 def _evaluate(
     expression: Expression,
     table: Table,
@@ -155,11 +163,8 @@ def _evaluate(
             if role == "column" and (numbers := as_numbers(name, value)) is not None:
                 value = pd.Series(numbers, index=table.index, copy=False)
             gaps |= value.isna().to_numpy()
-        elif position in borrowed:
-            value = borrowed[position]
-            value = importlib.import_module(value.name) if isinstance(value, _Module) else value
         else:
-            value = FUNCTIONS[name] if name in FUNCTIONS else getattr(builtins, name)
+            value = outside_value(name, position, borrowed)
         if role == "function" and getattr(value, "__is_stateful_transform__", False):
             value = functools.partial(value, _state=state.setdefault(position, {}))
         namespace[f"_{position}"] = value

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from jreg._engine import blas
+from jreg._labels import rows_by_label
 from jreg._threads import in_threads
 from jreg.kernels.solve import Solution, independent, solve
 from jreg.kernels.triangle import Triangle, compress, split, standardize
@@ -137,46 +138,64 @@ def row_blocks(rows: int, columns: int) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, rows, step))
 
 
+def probe_mean(block: Block, weights: np.ndarray | None, length: int) -> np.ndarray:
+    """Any value near the mean will do as a shift: the intercept's column takes up the rest."""
+    step = 1 + length // 1024
+    spread = np.arange(0, length, step) if weights is None else np.flatnonzero(weights)[::step]
+    return np.average(block(spread), axis=1, weights=None if weights is None else weights[spread])
+
+
+@dataclass(frozen=True)
+class ShiftedRows:
+    """The weighted rows of any intercept's column and ``block - shift``."""
+
+    block: Block
+    weights: np.ndarray | None
+    shift: np.ndarray
+    intercept: bool
+
+    def __call__(self, rows: slice | np.ndarray) -> np.ndarray:
+        values = self.block(rows)
+        out = np.empty((len(values) + self.intercept, values.shape[1]))
+        out[:1] = 1
+        np.subtract(values, self.shift[:, None], out=out[int(self.intercept) :])
+        if self.weights is not None:
+            out *= np.sqrt(self.weights[rows])
+        return out.T
+
+    def factors(self, groups: Iterable[slice | np.ndarray]) -> list[np.ndarray]:
+        """For each group of rows, or slice of all rows, a few with its cross-products."""
+        width, factors = len(self.shift) + self.intercept, []
+        for rows in groups:
+            blocks: list[Any] = (
+                list(row_blocks(rows.stop, width))
+                if isinstance(rows, slice)
+                else [rows[part] for part in row_blocks(max(len(rows), 1), width)]
+            )
+            factors.append(_factor(self, blocks))
+        return factors
+
+
 def reduce_rows(
     block: Block, weights: np.ndarray | None, length: int, intercept: bool, folds: Folds = None
 ) -> Sample:
     """Read ``length`` rows in blocks."""
     positive = np.ones(length, dtype=bool) if weights is None else weights > 0
-    # Any value near the mean will do: the intercept's column takes up the rest.
-    step = 1 + length // 1024
-    spread = np.arange(0, length, step) if weights is None else np.flatnonzero(positive)[::step]
-    probe = block(spread)
-    shift = np.average(probe, axis=1, weights=None if weights is None else weights[spread])
+    shift = probe_mean(block, weights, length)
     shift = shift if intercept else np.zeros_like(shift)
-    width = len(shift) + intercept
-
-    def prepared(rows: slice | np.ndarray) -> np.ndarray:
-        values = block(rows)
-        out = np.empty((width, values.shape[1]))
-        out[:1] = 1
-        np.subtract(values, shift[:, None], out=out[int(intercept) :])
-        if weights is not None:
-            out *= np.sqrt(weights[rows])
-        return out.T
-
-    def reduced(rows: np.ndarray | None) -> np.ndarray:
-        blocks = list(row_blocks(length if rows is None else len(rows), width))
-        chosen = blocks if rows is None else [rows[part] for part in blocks]
-        return _factor(prepared, chosen)
+    shifted = ShiftedRows(block, weights, shift, intercept)
 
     n = held_out = int(positive.sum())
     pieces: dict = {}
     if isinstance(folds, np.ndarray):
-        order = np.argsort(folds, kind="stable")
-        members = np.split(order, np.flatnonzero(np.diff(folds[order])) + 1)
-        pieces["parts"] = tuple(reduced(rows) for rows in members)
-        factor = _merge(pieces["parts"])
+        pieces["parts"] = tuple(shifted.factors(r for r in rows_by_label(folds) if len(r)))
+        factor = merge(pieces["parts"])
     else:
-        factor = reduced(None)
+        (factor,) = shifted.factors([slice(0, length)])
     if isinstance(folds, str):
-        pieces["rows"] = prepared(np.flatnonzero(positive))
+        pieces["rows"] = shifted(np.flatnonzero(positive))
     elif isinstance(folds, list):
-        pieces["pairs"] = tuple((reduced(train), reduced(test)) for train, test in folds)
+        pieces["pairs"] = tuple(tuple(shifted.factors(pair)) for pair in folds)
         held_out = sum(int(positive[test].sum()) for _, test in folds)
     triangle = standardize(compress(factor), shift, intercept)
     if weights is None:
@@ -185,22 +204,22 @@ def reduce_rows(
     return Sample(triangle, intercept, n, float(weights.sum()), log_weights, held_out, **pieces)
 
 
-def _factor(prepared: Callable[[Any], np.ndarray], blocks: Sequence[Any]) -> np.ndarray:
+def _factor(shifted: ShiftedRows, blocks: Sequence[Any]) -> np.ndarray:
     """Reduce many blocks by cross-products, which beat QR, if they lose few digits."""
 
     def products(rows: Any) -> np.ndarray:
-        block = prepared(rows)
+        block = shifted(rows)
         with np.errstate(over="ignore", invalid="ignore"):
             return block.T @ block
 
     if len(blocks) == 1:
-        return _shrink(prepared(blocks[0]))
+        return _shrink(shifted(blocks[0]))
     with blas.single_threaded():
-        if _cholesky(products(blocks[0])) is not None:
-            factor = _cholesky(functools.reduce(np.add, in_threads(products, blocks)))
+        if _cholesky(first := products(blocks[0])) is not None:
+            factor = _cholesky(functools.reduce(np.add, in_threads(products, blocks[1:]), first))
             if factor is not None:
                 return factor
-        return _merge(in_threads(lambda rows: _shrink(prepared(rows)), blocks))
+        return merge(in_threads(lambda rows: _shrink(shifted(rows)), blocks))
 
 
 def _cholesky(gram: np.ndarray) -> np.ndarray | None:
@@ -217,7 +236,7 @@ def _shrink(rows: np.ndarray) -> np.ndarray:
     return compress(rows) if len(rows) > rows.shape[1] else rows
 
 
-def _merge(blocks: Iterable[np.ndarray]) -> np.ndarray:
+def merge(blocks: Iterable[np.ndarray]) -> np.ndarray:
     """Few rows with the cross-products of all the blocks."""
     pending: list[np.ndarray] = []
     for block in blocks:
@@ -231,7 +250,7 @@ def _complements(parts: tuple[np.ndarray, ...]) -> Iterator[np.ndarray]:
     """For each part, all the others, from running merges in each direction."""
 
     def running(parts: Iterable[np.ndarray], empty: np.ndarray) -> list[np.ndarray]:
-        return list(itertools.accumulate(parts, lambda a, b: _merge([a, b]), initial=empty))
+        return list(itertools.accumulate(parts, lambda a, b: merge([a, b]), initial=empty))
 
     empty = parts[0][:0]
     before, after = running(parts[:-1], empty), running(parts[:0:-1], empty)

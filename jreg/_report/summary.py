@@ -23,15 +23,17 @@ class Summary(Printable):
         return self._table.copy()
 
     def _parts(self) -> Sequence[Part]:
-        quartiles = pd.DataFrame([self._quartiles], [""], ["Min", "1Q", "Median", "3Q", "Max"])
+        residuals: list[Part] = [self._residual_title + (":" if self._quartiles else ".")]
+        if self._quartiles:
+            names = ["Min", "1Q", "Median", "3Q", "Max"]
+            residuals.append(pd.DataFrame([self._quartiles], [""], names))
         table = self._table.set_axis(["Estimate", "Std. Error", "t value", "Pr(>|t|)"], axis=1)
         codes = [next((code for level, code in _CODES if p < level), "") for p in self._table.p]
         aliased = int(self._table.estimate.isna().sum())
         return [
             f"Formula: {self._formula}",
             "",
-            f"{self._residual_title}:",
-            quartiles,
+            *residuals,
             "",
             "Coefficients:" + f" ({aliased} not defined because of singularities)" * bool(aliased),
             table.assign(**{"": codes}),
