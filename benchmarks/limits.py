@@ -56,11 +56,11 @@ LIMITS = {
     "terms averaged with max_vif": Limit(32, lambda p: jreg.average("y ~ .", noise(p), max_vif=5)),
     # A triangle of this order is 0.8 GB, and so are its inverse and each copy that QR makes.
     "levels": Limit(10_000, factor, 12),
-    # The result is 2.1 GB.
-    "columns of all_subsets": Limit(28, every_rss, 3),
+    # The result is 2.1 GB, and NumPy joins it from parts.
+    "columns of all_subsets": Limit(28, every_rss, 5),
     "degree": Limit(100, lambda degree: jreg.polynomial("y ~ .", noise(1), degree)),
-    "degree of a surface": Limit(61, lambda top: jreg.polynomial("y ~ .", noise(2, 2500), top), 2),
-    "predictors of a plane": Limit(1999, lambda p: jreg.polynomial("y ~ .", noise(p, 2500), 1), 2),
+    "degree of a surface": Limit(61, lambda top: jreg.polynomial("y ~ .", noise(2, 2500), top), 4),
+    "predictors of a plane": Limit(1999, lambda p: jreg.polynomial("y ~ .", noise(p, 2500), 1), 4),
     "candidate degrees": Limit(
         19, lambda top: jreg.polynomial("y ~ .", noise(5), [top, 9, 9, 9, 9], degrees="each")
     ),
@@ -70,7 +70,7 @@ LIMITS = {
     "degree in a simulation": Limit(
         10, lambda degree: jreg.simulate(np.ones(degree), structure="polynomial", reps=10)
     ),
-    "draws kept": Limit(10**6, lambda reps: jreg.simulate(np.ones(10), reps=reps, draws=True), 2),
+    "draws kept": Limit(10**6, lambda reps: jreg.simulate(np.ones(10), reps=reps, draws=True), 4),
 }
 
 

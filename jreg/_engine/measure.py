@@ -1,7 +1,7 @@
 """Measure listed models by orthogonal steps. Screens only nominate; this decides."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from jreg._engine.sample import Sample
 from jreg.kernels import collinearity
+from jreg.kernels._namespace import in_batches
 from jreg.kernels.solve import Solution, fit, independent, invert, residuals, solve
 
 _BATCH_ENTRIES = 2**19
@@ -75,24 +76,25 @@ class Problem:
 
     @functools.cached_property
     def _folds_have_full_rank(self) -> bool:
-        training, noise = self.sample.folds[0], self.sample.triangle.noise
-        return bool(
-            self.sample.kept.all()
-            and independent(training[..., :-1], np.tile(noise[:-1], (len(training), 1))).all()
-        )
+        training, noise = self.sample.folds[0], self.sample.triangle.noise[:-1]
+
+        def adding_rank(training: np.ndarray) -> np.ndarray:
+            return independent(training[..., :-1], np.tile(noise, (len(training), 1)))
+
+        return bool(self.sample.kept.all() and _by_folds(adding_rank, training, len(noise)).all())
 
     @functools.cached_property
     def _fold_products(self) -> np.ndarray | None:
-        """Each training fold's cross-products, if every model keeps 12 digits in them."""
+        """Each training fold's cross-products, if every model keeps about 12 digits in them."""
         if not self.sample.kept.all() or self.sample.triangle.noise.max() > _MOST_NOISE:
             return None
         training = self.sample.folds[0]
         products = training.mT @ training
         try:
-            inverse = invert(np.linalg.cholesky(products, upper=True))
+            inflation = _by_folds(_inverse_diagonal, products, self.sample.width).max()
         except np.linalg.LinAlgError:
             return None
-        return products if np.vecdot(inverse, inverse).max() < _MOST_INFLATION else None
+        return products if inflation < _MOST_INFLATION else None
 
     def measure(
         self, masks: np.ndarray, *, cv: bool = False, vif: bool = False, condition: bool = False
@@ -168,18 +170,22 @@ class Problem:
         return (residuals(held_out, self._fold_coefficients(columns)) ** 2).sum(axis=(0, 2))
 
     def _fold_coefficients(self, columns: np.ndarray) -> np.ndarray:
-        if (products := self._fold_products) is not None:
+        def from_products(products: np.ndarray) -> np.ndarray:
             pairs = columns[:, :-1, None] * products.shape[-1] + columns[:, None]
             own = products.reshape(len(products), -1).take(pairs, axis=1)
             return np.linalg.solve(own[..., :-1], own[..., -1:])[..., 0]
-        training = _gather(self.sample.folds[0], columns)
-        noise = np.broadcast_to(
-            self.sample.triangle.noise[columns], (len(training), *columns.shape)
-        )
-        kept = (
-            None if self._folds_have_full_rank else independent(training[..., :-1], noise[..., :-1])
-        )
-        return solve(training, noise, kept, inverted=False).coef
+
+        def from_rows(training: np.ndarray) -> np.ndarray:
+            rows, noise = _gather(training, columns), self.sample.triangle.noise[columns]
+            noise = np.broadcast_to(noise, (len(rows), *columns.shape))
+            kept = (
+                None if self._folds_have_full_rank else independent(rows[..., :-1], noise[..., :-1])
+            )
+            return solve(rows, noise, kept, inverted=False).coef
+
+        if self._fold_products is None:
+            return _by_folds(from_rows, self.sample.folds[0], columns.size)
+        return _by_folds(from_products, self._fold_products, columns.size)
 
     def fold_fits(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """The full model's centre and standardized coefficients in each training fold."""
@@ -220,6 +226,19 @@ class Problem:
             df = np.maximum(solution.kept[own].sum(axis=1), 1)
             np.maximum.at(largest, models, np.exp(log_gvif / df))
         return largest
+
+
+def _by_folds(
+    function: Callable[..., np.ndarray], matrices: np.ndarray, columns: int
+) -> np.ndarray:
+    """Large folds go a few at a time, because a factorisation makes several copies."""
+    entries = 1 + matrices.shape[1] * columns
+    return in_batches(function, matrices, max(1, 4 * _BATCH_ENTRIES // entries), np)
+
+
+def _inverse_diagonal(products: np.ndarray) -> np.ndarray:
+    root = invert(np.linalg.cholesky(products, upper=True))
+    return np.vecdot(root, root)
 
 
 def _gather(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
