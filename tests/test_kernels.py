@@ -4,6 +4,7 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -11,6 +12,7 @@ from jax.test_util import check_grads
 from numpy.testing import assert_allclose
 
 import jreg
+from benchmarks.batched import refitted
 from jreg import kernels
 from jreg.kernels.solve import back_substitute
 from tests.brute import Oracle
@@ -205,3 +207,27 @@ def test_condition_numbers_of_high_degrees():
     powers = np.vander(x / x.std(ddof=1), 28, increasing=True)
     expected = [np.linalg.cond(powers[:, :columns]) for columns in range(1, 29)]
     assert_allclose(kernels.fit_degrees(x, x, 27).cond_standardized, expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("folds", [11, 23, 100, 129])
+@pytest.mark.parametrize("n", [150, 2000])
+def test_degrees_under_many_folds(n, folds):
+    x, y = np.random.default_rng(folds).normal(size=(2, n))
+    fold = np.arange(n) % folds
+    expected = [refitted(np.vander(x, columns), y, fold) for columns in range(1, 6)]
+    found = jreg.polynomial("y ~ x", {"x": x, "y": y}, 4, folds=fold)
+    assert_allclose(found.table.cv, expected, rtol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("n", "p", "near"),
+    [(60, 5, 1), (60, 5, 0.03), (60, 5, 0.02), (60, 5, 1e-3), (700, 470, 1), (700, 470, 1e-3)],
+)
+def test_folds_keep_their_digits_whether_solved_by_cross_products_or_by_qr(n, p, near):
+    values = np.random.default_rng(0).normal(size=(n, p + 1))
+    values[:, 1] = values[:, 0] + near * values[:, 1]
+    frame = pd.DataFrame(values).add_prefix("x")
+    fold = np.arange(n) % 10
+    design = np.column_stack([np.ones(n), values[:, :-1]])
+    found = jreg.cross_validate(f"x{p} ~ .", frame, fold)
+    assert_allclose(found.cv, refitted(design, values[:, -1], fold), rtol=1e-12)

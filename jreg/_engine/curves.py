@@ -10,8 +10,8 @@ from jreg._engine import workers
 from jreg._engine.workers import Job
 from jreg.kernels import polynomial
 
-# Each training fold is merged from all the others, which is quadratic in their number.
-MOST_FOLDS = 32
+# Every group is padded to every fold.
+MOST_FOLDS = 128
 _BATCH_ENTRIES = 2**19
 
 
@@ -79,7 +79,7 @@ def _batches(counts: np.ndarray, width: int) -> Iterator[np.ndarray]:
     for length in np.unique(classes):
         alike = np.flatnonzero(classes == length)
         height = longest[alike].max()
-        entries = width * (folds * height + folds**2 * min(height, width) + 4 * width**2)
+        entries = width * (folds * height + folds * min(folds * height, 10 * width) + 4 * width**2)
         yield from np.array_split(
             alike, min(len(alike), -(-len(alike) * entries // _BATCH_ENTRIES))
         )

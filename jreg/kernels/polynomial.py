@@ -7,9 +7,9 @@ import numpy as np
 from jreg.kernels._namespace import Array, loop, namespace, times, with_row
 from jreg.kernels.collinearity import condition_from_inverse
 from jreg.kernels.solve import invert
-from jreg.kernels.triangle import compress
+from jreg.kernels.triangle import compress, shrink
 
-_BAND = 24
+_BAND, _FEW_FOLDS = 24, 10
 
 
 class Orthogonal(NamedTuple):
@@ -171,19 +171,33 @@ def fold_errors(rows: Array) -> Array:
     A degree that a training fold cannot support predicts as the highest one that it can.
     """
     xp = namespace(rows)
-    folds, height, width = rows.shape[-3:]
-    parts = compress(rows) if height > width else rows
-    others = (xp.arange(folds)[:, None] + xp.arange(1, folds)[None]) % folds
-    training = parts[..., others, :, :].reshape(*parts.shape[:-2], -1, width)
-    training = xp.pad(
-        training, [(0, 0)] * (rows.ndim - 2) + [(0, max(0, width - training.shape[-2])), (0, 0)]
-    )
+    parts, width = shrink(rows), rows.shape[-1]
+    training = _other_folds(parts)
+    training = _padded(training, -2, max(0, width - training.shape[-2]))
     upper = compress(training)[..., :-1, :]
     kept = xp.cumsum(xp.abs(xp.linalg.diagonal(upper)) < 1e-11, axis=-1) == 0
     identity = xp.broadcast_to(xp.eye(width - 1, dtype=rows.dtype), upper[..., :-1].shape)
     inverse = invert(xp.where(kept[..., None, :], upper[..., :-1], identity))
     steps = times(parts[..., :-1], inverse) * xp.where(kept, upper[..., -1], 0)[..., None, :]
     return ((parts[..., -1:] - xp.cumsum(steps, axis=-1)) ** 2).sum(axis=(-3, -2))
+
+
+def _other_folds(parts: Array) -> Array:
+    """For each fold, few rows with the cross-products of all the others."""
+    xp = namespace(parts)
+    *batch, folds, height, width = parts.shape
+    if folds <= _FEW_FOLDS:
+        others = (xp.arange(folds)[:, None] + xp.arange(1, folds)[None]) % folds
+        return parts[..., others, :, :].reshape(*batch, folds, -1, width)
+    # That is quadratic, so more folds go in pairs: a fold's others are its twin and other pairs.
+    parts, own = _padded(parts, -3, folds % 2), xp.arange(folds)
+    outside = shrink(_other_folds(shrink(parts.reshape(*batch, -1, 2 * height, width))))
+    return xp.concatenate([outside[..., own // 2, :, :], parts[..., own ^ 1, :, :]], axis=-2)
+
+
+def _padded(array: Array, axis: int, zeros: int) -> Array:
+    ends = [(0, zeros * (each == axis)) for each in range(-array.ndim, 0)]
+    return namespace(array).pad(array, ends)
 
 
 def leave_one_out_errors(basis: Array, coef: Array, response: Array) -> Array:

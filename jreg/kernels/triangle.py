@@ -28,6 +28,11 @@ def compress(rows: Array) -> Array:
     return np.linalg.qr(rows, mode="r") if namespace(rows) is np else _compress_jax(rows)
 
 
+def shrink(rows: Array) -> Array:
+    """`compress`, where that leaves fewer rows."""
+    return compress(rows) if rows.shape[-2] > rows.shape[-1] else rows
+
+
 @jax.custom_jvp
 def _compress_jax(rows: Array) -> Array:
     return jnp.linalg.qr(rows, mode="r")
