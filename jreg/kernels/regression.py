@@ -227,12 +227,13 @@ def _all_subsets(data: Array, *, intercept: bool) -> AllSubsets:
             taken, _ = project_out(pivot, others, fitted, (pivot[:, fitted:] ** 2).sum(axis=-1))
             nodes = xp.stack([others, taken], axis=1).reshape(-1, *others.shape[1:])
             if len(nodes) >= _MOST_NODES and nodes.shape[1] > 3:
-                # Go on a few nodes at a time, so that memory is the result's and no more.
+                # Go on a few nodes at a time, so that only the result grows with the subsets.
                 size = max(1, _MOST_NODES >> (nodes.shape[1] - 1))
                 return in_batches(leaves, nodes, size, xp).reshape(*batch, -1)
-        return (nodes[:, 0, :fitted] ** 2).sum(axis=-1).reshape(*batch, -1)
+        rss = (nodes[:, 0, :fitted] ** 2).sum(axis=-1) * triangle.scale[-1] ** 2
+        return rss.reshape(*batch, -1)
 
-    return AllSubsets(leaves(vectors) * triangle.scale[-1] ** 2)
+    return AllSubsets(leaves(vectors))
 
 
 def fit_degrees(x: Array, y: Array, max_degree: int) -> DegreeFits:
