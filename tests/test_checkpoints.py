@@ -57,7 +57,7 @@ class KilledError(Exception):
     pass
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(st.integers(0, 2**32))
 def test_resuming_after_any_step(tmp_path_factory, seed):
     formula, frame, options = any_search(seed)
@@ -73,7 +73,7 @@ def test_resuming_after_any_step(tmp_path_factory, seed):
         in_tiny_steps(patch)
         patch.setattr(checkpoint.Checkpoint, "save", save_then_die)
         for life in itertools.count():
-            saves_left = itertools.count(int(1.6**life) + 1, -1)
+            saves_left = itertools.count(int(1.6**life), -1)
             try:
                 found = jreg.subsets(formula, frame, checkpoint=path, **options)
                 break

@@ -70,7 +70,7 @@ def test_the_top_ten_when_the_fit_is_nearly_exact(dtypes, criterion, noise):
 def test_float64_takes_over_when_the_margin_lets_too_much_through(dtypes):
     rng = np.random.default_rng(0)
     frame = awkward(rng, 500, 22)
-    frame.iloc[:, :-1] = rng.normal(size=(500, 1)) + 0.05 * rng.normal(size=(500, 22))
+    frame.iloc[:, :-1] = rng.normal(size=(500, 1)) + 0.012 * rng.normal(size=(500, 22))
     frame["y"] = rng.normal(size=500)
     assert_same_top_ten(frame, "cv", dtypes)
     assert (dtypes[0], dtypes[-1]) == ("float32", "float64")
@@ -89,12 +89,14 @@ def test_the_margin_is_far_above_the_error(seed, cross_validated):
     gram, held = ((part.T @ part)[None, None] for part in (rows[:50], rows[50:]))
     products = Products(gram, held if cross_validated else None, gram[..., -1, -1])
     inverse = np.linalg.inv(gram[0, 0])
-    bound = np.trace(np.linalg.inv(gram[0, 0, :-1, :-1])).reshape(1, 1)
-    narrowed = precision.narrow(products, np.zeros((1, 1)), bound, 1 / inverse[-1:, -1])
+    bound = 1 / np.linalg.eigvalsh(gram[..., :-1, :-1])[..., 0]
 
     def errors(state):
         return lattice.subset_errors(state, 1, lattice.Shape((1,) * 6, (), (1,) * 3))
 
-    exact = (errors(products.state) - products.state[-1][0, 0, -1, -1]) / narrowed.unit
+    exact = errors(products.state)
+    limit = np.quantile(exact, rng.choice([0.01, 1])).reshape(1, 1)
+    narrowed = precision.narrow(products, limit, bound, 1 / inverse[-1:, -1])
+    error = errors(narrowed.state) - (exact - products.state[-1][0, 0, -1, -1]) / narrowed.unit
     assert errors(narrowed.state).dtype == np.float32
-    assert np.abs(errors(narrowed.state) - exact).max() < narrowed.margin[0] / 10
+    assert np.abs(error[exact <= limit]).max() < narrowed.margin[0] / 10

@@ -14,6 +14,7 @@ from jreg._engine.products import Products, cross_products, diagonal, isolate, p
 from jreg._engine.tree import Nodes, Tree
 from jreg.kernels import crossproducts, lattice
 from jreg.kernels.lattice import Shape
+from jreg.kernels.triangle import compress
 
 # The compiled kernels' buffers on a CPU, which hold tens of milliseconds of work.
 _NODES, _CV_FITS = 1024, 512
@@ -74,14 +75,27 @@ class LatticeScreen:
         self.cross_validated = tree.k_fold or tree.leave_one_out
         # Taking fewer columns than all can only improve on the root's conditioning.
         self.root_bound = np.inf if tree.leave_one_out else tree.inflation[self.level :].sum()
-        self.precision = hardware and Precision(hardware, self.root_bound, self.cross_validated)
         if hardware:
+            self._least_rss, self._inverse_norm = self._study_root()
+            self.precision = Precision(hardware, self._inverse_norm, self.cross_validated)
             self._folds = min(round_up(tree.folds, _LEAST_FOLDS, 4), _MOST_FOLDS)
-            runner = hardware.single if self.precision.single else hardware.double  # type: ignore[union-attr]
+            runner = hardware.single if self.precision.single else hardware.double
             self.capacity = runner.total(self._buffer(runner))
         else:
             self._folds = _NUMPY_MODELS >> self.terms
             self.capacity = max(1, self._folds // tree.folds)
+
+    def _study_root(self) -> tuple[np.ndarray, float]:
+        """For each fold an RSS that no model beats, and a bound on the norm of every G⁻¹."""
+        tree, last = self.tree, len(self.columns) + 1
+        vectors = tree.root.vectors[0, int(tree.k_fold) :, :, : tree.fitted]
+        if tree.leave_one_out or vectors.shape[1] > tree.fitted:
+            return np.zeros(1), np.inf
+        upper = compress(vectors.mT)[:, -last:, -last:]
+        least_rss = upper[:, -1, -1] ** 2 * (1 - 1e-9)
+        if np.isinf(self.root_bound):
+            return least_rss, np.inf
+        return least_rss, np.linalg.svd(upper[:, :-1, :-1], compute_uv=False).min() ** -2
 
     def _buffer(self, runner: Runner) -> int:
         item_bytes = self.shape.item_bytes(self.cross_validated)
@@ -133,22 +147,16 @@ class LatticeScreen:
     def _in_one_call(
         self, prepared: _Prepared, limits: np.ndarray, poisoned: np.ndarray
     ) -> np.ndarray:
-        hardware, precision = self.hardware, self.precision
-        if hardware and precision and precision.suits(prepared.inverse_bound):
-            narrowed = narrow(prepared.products, limits, prepared.inverse_bound, self._least_rss)
+        hardware = self.hardware
+        if hardware and self.precision.suits(
+            norms := np.minimum(prepared.inverse_bound, self._inverse_norm)
+        ):
+            narrowed = narrow(prepared.products, limits, norms, self._least_rss)
             slack = self._call(hardware.single, narrowed.state, narrowed.limits, poisoned)
-            if precision.trusts(slack, narrowed.margin):
+            if self.precision.trusts(slack, narrowed.margin):
                 return slack * narrowed.unit[:, None]
         runner = hardware.double if hardware else NUMPY
         return self._call(runner, prepared.products.state, limits, poisoned)
-
-    @functools.cached_property
-    def _least_rss(self) -> np.ndarray:
-        """For each fold, an RSS that no model beats."""
-        if self.tree.leave_one_out:
-            return np.zeros(1)
-        fits = slice(1, None) if self.tree.k_fold else slice(1)
-        return self.tree.least_rss(self.tree.root, fits)[0] * (1 - 1e-9)
 
     def _call(
         self,

@@ -11,7 +11,7 @@ from jreg.kernels import crossproducts
 # Past this bound on G's inverse, float32's margin is a tenth of all that the terms explain.
 _UNUSABLE = 0.1 / crossproducts.margin(1.0, 1.0, dtype=np.float32)
 # Unasked, it is tried only where it is likely to last, without and with cross-validation.
-_PROMISING = (2000.0, 200.0)
+_PROMISING = (1000.0, 50.0)
 # A branch that only the margin let through costs about this many nodes' saving.
 _DOUBT_COST, _FREE_DOUBTS = 2, 2048
 _VAST = 1e30
@@ -58,9 +58,13 @@ def narrow(
     explained = np.maximum(gram[..., -1, -1] - least_rss, 0) + 1e-12 * products.response + 1e-300
     sizes = None
     if held is not None:
-        cross = np.linalg.norm(held[..., -1, :-1], axis=-1)
-        sizes = diagonal(held)[..., :-1].sum(axis=-1), 2 * cross * np.sqrt(explained)
-    margin = crossproducts.margin(inverse_bounds, explained, sizes, np.float32).sum(axis=1)
+        # A held-out error moves with the root of itself, and matters only while within a limit.
+        traces = diagonal(held)[..., :-1].sum(axis=-1)
+        most = np.clip(limits.max(axis=1), 0, _VAST) * (traces * explained).sum(axis=1)
+        sizes = traces, 2 * np.sqrt(most)[:, None] / held.shape[1]
+    margin = crossproducts.margin(
+        inverse_bounds.max(axis=1, keepdims=True), explained, sizes, np.float32
+    ).sum(axis=1)
     unit = np.maximum(explained.max(axis=1), margin)
     limits = limits - (products.state[-1][..., -1, -1].sum(axis=1) - margin)[:, None]
     state = []

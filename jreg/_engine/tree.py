@@ -150,12 +150,12 @@ class Tree:
             )
         return (response[:, 0, : self.fitted] ** 2).sum(axis=1)
 
-    def least_rss(self, nodes: Nodes, fits: int | slice = 0) -> np.ndarray:
+    def least_rss(self, nodes: Nodes) -> np.ndarray:
         """The RSS with every undecided column in, which no model below a node can beat."""
-        vectors = nodes.vectors[:, fits, :, : self.fitted]
-        if vectors.shape[-2] > self.fitted:
-            return np.zeros(vectors.shape[:-2])
-        return compress(vectors.mT)[..., -1, -1] ** 2
+        vectors = nodes.vectors[:, 0, :, : self.fitted]
+        if vectors.shape[1] > self.fitted:
+            return np.zeros(nodes.number)
+        return compress(vectors.mT)[:, -1, -1] ** 2
 
     def row_weights(self, nodes: Nodes, rows: slice) -> np.ndarray:
         """1 / (1 - leverage), or 0 for a row that its own fit decides."""

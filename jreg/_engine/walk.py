@@ -37,14 +37,15 @@ def search(best: Best, models: int, bounding: bool, run: Run) -> bool:
     If not, ``best`` is told what might be left.
     """
     space, sample = best.space, best.problem.sample
-    if bounding or run.deadline < math.inf:
-        offer_incumbents(best, run.deadline)
     folds = best.ranking.cross_validated and sample.rows is None
     budget = space.max_size - space.included.sum()
     order = choose_order(best.problem, space, folds, budget > MOST_TERMS or any(space.parents))
     tree = Tree(best, order)
     fits = models * tree.folds
     walk = _Walk(tree, best, run.hardware, fits > _WORTH_COMPILING, bounding)
+    # A compiled screen does so much in a call that it should have good limits from the first.
+    if bounding or run.deadline < math.inf or (len(walk.screens) > 1 and budget > MOST_TERMS):
+        offer_incumbents(best, run.deadline)
     parallel = fits > _WORTH_THREADS or (best.top is None and models > 2**12)
     counted = None if bounding or models > 10**20 else models
     work = Work("bound" if bounding else "enumerate", parts.whole(tree), walk.start)
