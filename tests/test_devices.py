@@ -15,7 +15,7 @@ from jax.sharding import Mesh
 
 import jreg
 from jreg import kernels
-from jreg._engine import compiled, hardware
+from jreg._engine import compiled, hardware, lattice_screen
 from tests import everywhere
 from tests.data import ROOT
 from tests.problems import plain
@@ -99,8 +99,12 @@ def programs(monkeypatch):
     return seen
 
 
-def test_an_accelerators_programs_agree_and_lower(programs, on_one_device):
+def test_an_accelerators_programs_agree_and_lower(programs, on_one_device, monkeypatch):
     assert_same(everywhere.results(), on_one_device)
+    # More folds than a call takes.
+    monkeypatch.setattr(lattice_screen, "_MOST_FOLDS", 16)
+    expected = jreg.subsets("y ~ .", plain(10), "cv", top=None, folds=20).table[:10]
+    assert jreg.subsets("y ~ .", plain(10), "cv", folds=20).table.terms.equals(expected.terms)
     for kernel, static, chunk, devices, tree, shapes in programs:
         arguments = jax.tree.unflatten(tree, [jax.ShapeDtypeStruct(*each) for each in shapes])
         with jax.enable_x64():
@@ -108,7 +112,8 @@ def test_an_accelerators_programs_agree_and_lower(programs, on_one_device):
             lower_for_accelerators(function, *arguments)
     names = {kernel.__name__ for kernel, *_ in programs}
     assert names >= {"least_slack", "held_out_slack", "relax", "weighted_sums", "best_subsets"}
-    assert names >= {"by_errors", "lower_bounds"}
+    assert names >= {"by_errors", "lower_bounds", "subset_errors"}
+    assert max(key[2] for key in programs if key[0].__name__ == "relax") > 256
     # The deep screen, which gives an accelerator millions of models for each node.
     assert max(len(key[1][0].widths) for key in programs if key[0].__name__ == "least_slack") == 24
 
