@@ -196,3 +196,10 @@ def test_a_column_may_share_a_functions_name(frame):
 def test_errors(frame, formula, message):
     with pytest.raises(jreg.InputError, match=message):
         jreg.lm(formula, frame)
+
+
+def test_sums_and_differences_of_thousands_of_terms():
+    names = [f"c{j}" for j in range(2000)]
+    frame = pd.DataFrame(np.eye(3, 2001), columns=[*names, "y"])
+    written = "y ~ " + " + ".join(names) + " - " + " - ".join(names[1:-1]) + " + c7 + c0"
+    assert jreg.lm(written, frame).formula == "y ~ c0 + c1999 + c7"

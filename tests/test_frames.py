@@ -1,5 +1,9 @@
 """Frames as people really have them, through each verb."""
 
+import functools
+import io
+import subprocess
+import sys
 from decimal import Decimal
 
 import numpy as np
@@ -12,17 +16,33 @@ from numpy.testing import assert_allclose
 import jreg
 
 
-def lm_figures(*args, **kwargs):
-    return jreg.lm(*args, **kwargs).table.to_numpy()
+def curves(formula, data, **options):
+    """A polynomial takes no factors or products."""
+    if isinstance(formula, str):
+        formula = formula.replace("a:g", "a").replace("~ .", "~ . - g")
+    return jreg.polynomial(formula, data, 2, **options)
 
 
-def search_figures(*args, **kwargs):
-    return jreg.subsets(*args, **kwargs).table.drop(columns="terms").to_numpy()
+VERBS = {
+    **{name: getattr(jreg, name) for name in "lm subsets stepwise average ridge".split()},
+    "bootstrap": functools.partial(jreg.bootstrap, reps=3),
+    "polynomial": curves,
+    **{name: getattr(jreg, name) for name in "vif conditioning cross_validate".split()},
+}
 
 
-@pytest.fixture(params=[lm_figures, search_figures])
+def numbers_of(verb):
+    def figures(*args, **kwargs):
+        result = VERBS[verb](*args, **kwargs)
+        table = result if isinstance(result, pd.DataFrame) else result.table
+        return table.select_dtypes("number").to_numpy(float)
+
+    return figures
+
+
+@pytest.fixture(params=VERBS)
 def figures(request):
-    return request.param
+    return numbers_of(request.param)
 
 
 @pytest.fixture
@@ -57,7 +77,10 @@ def clean():
         lambda f: pd.concat([f[:5], f[:0].reindex([98, 99]), f[5:]]),
         lambda f: f.to_dict("list"),
         pl.from_pandas,
+        lambda f: pl.from_pandas(f).lazy().cast({"g": pl.Categorical, "k": pl.Int8}),
+        lambda f: pl.from_pandas(f).cast({"g": pl.Enum(["p", "q", "r"]), "flag": pl.Boolean}),
         pa.Table.from_pandas,
+        lambda f: pa.RecordBatch.from_pandas(f.astype({"g": "category"})),
     ],
 )
 def test_the_same_data_in_another_form(figures, clean, change):
@@ -81,9 +104,10 @@ def test_rows_keep_their_labels(clean):
         "__import__('os').abort()",
     ],
 )
-def test_any_name_works_under_the_dot(figures, clean, name):
+def test_any_name_works_under_the_dot(clean, name):
     renamed = clean.rename(columns={"a": name})
-    assert_allclose(figures("y ~ .", renamed), figures("y ~ .", clean))
+    for figures in map(numbers_of, VERBS):
+        assert_allclose(figures("y ~ .", renamed), figures("y ~ .", clean))
     fit = jreg.subsets("y ~ .", renamed, include=[name]).best
     assert fit.coef.index.is_unique
     if name != "":
@@ -91,7 +115,7 @@ def test_any_name_works_under_the_dot(figures, clean, name):
     assert_allclose(fit.predict(renamed.dropna()), fit.fitted)
 
 
-@pytest.mark.parametrize("bad", ["?", "n/a", "1,5", "1 200", "<5", "twelve"])
+@pytest.mark.parametrize("bad", ["?", "n/a", "1,5", "1 200", "<5", "twelve", "#DIV/0!"])
 def test_text_that_is_mostly_numbers(figures, clean, bad):
     clean["k"] = clean.k.astype(object)
     clean.loc[5, "k"] = bad
@@ -102,10 +126,21 @@ def test_text_that_is_mostly_numbers(figures, clean, bad):
     assert jreg.lm("y ~ factor(k)", clean).rank == clean.k.nunique()
 
 
-def test_decimal_commas_throughout(figures, clean):
-    clean["a"] = clean.a.map(lambda value: f"{value:.2f}".replace(".", ","))
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda value: f"{value:.2f}".replace(".", ","),
+        lambda value: f"{value:.2E}".replace(".", ","),
+        lambda value: f"\u2212{abs(value):.2f}",
+        lambda value: f"{value * 1e5:,.0f}",
+        lambda value: f"{value:.1%}",
+        lambda value: f"{value:.2f} kg",
+        lambda value: f"USD {abs(value):.2f}",
+    ],
+)
+def test_numbers_written_for_people_throughout(figures, clean, write):
     with pytest.raises(jreg.DataError, match=r"'a' is mostly numbers.*decimal="):
-        figures("y ~ a", clean)
+        figures("y ~ a", clean.assign(a=clean.a.map(write)))
 
 
 @pytest.mark.parametrize(
@@ -115,6 +150,7 @@ def test_decimal_commas_throughout(figures, clean):
         pd.date_range("2020-01-01", periods=40),
         pd.date_range("2020-01-01", periods=40, tz="UTC").date,
         np.resize(["2020-01-31", "2020-02-29"], 40),
+        np.resize(["31-Jan-2020", "Feb 29, 2020"], 40),
         pd.period_range("2020-01", periods=40, freq="M"),
     ],
 )
@@ -171,17 +207,25 @@ def test_weights_by_name_position_or_label(figures, clean):
     expected = figures("y ~ . - k", clean, weights=clean.k.to_numpy())
     assert_allclose(figures("y ~ .", clean, weights="k"), expected)
     assert_allclose(figures("y ~ . - k", clean, weights=clean.k[::-1]), expected)
+    shuffled = clean.set_axis(clean.index[::-1])
+    for unlabelled in (pl.from_pandas(clean.k), pa.array(clean.k)):
+        assert_allclose(figures("y ~ . - k", shuffled, weights=unlabelled), expected)
 
 
-def test_arrays(figures, clean):
-    clean = clean.dropna()
+@pytest.mark.parametrize("verb", [verb for verb in VERBS if verb != "cross_validate"])
+def test_arrays(verb, clean):
+    figures, clean = numbers_of(verb), clean.dropna()
     X = clean[["a", "k"]]
     expected = figures("y ~ a + k", clean)
     for arrays in [(X, clean.y), (X.to_numpy(), clean.y), (X, clean.y[::-1]), (X, clean[["y"]])]:
         assert_allclose(figures(*arrays), expected)
     assert_allclose(figures(X.to_numpy().tolist(), clean.y.tolist()), expected)
     assert_allclose(figures(X.rename(columns={"a": "y"}), clean.y), expected)
-    assert_allclose(figures(X, clean.y, intercept=False), figures("y ~ 0 + a + k", clean))
+    if verb not in ("polynomial", "vif", "conditioning"):
+        assert_allclose(figures(X, clean.y, intercept=False), figures("y ~ 0 + a + k", clean))
+    for other in (pl.from_pandas(clean), pa.Table.from_pandas(clean)):
+        for arrays in [(X, other["y"]), (other.select(["a", "k"]), clean.y)]:
+            assert_allclose(figures(*arrays), expected)
     assert_allclose(figures(clean.a.to_numpy(), clean.y.to_numpy()), figures("y ~ a", clean))
     with pytest.raises(jreg.InputError, match="y has 5 values but the data has 38 rows"):
         figures(X, np.ones(5))
@@ -217,3 +261,178 @@ def test_the_frame_and_the_result_are_independent(clean):
     assert found.table.aic[0] == pytest.approx(found.best.aic)
     with pytest.raises(AttributeError):
         found.n_models = 0
+
+
+def test_polars_levels_and_predictions(clean):
+    frame = pl.from_pandas(clean).cast({"g": pl.Enum(["r", "unused", "p", "q"])})
+    fit = jreg.lm("y ~ a + g", frame)
+    assert fit.coef.index.tolist() == ["Intercept", "a", "g[T.p]", "g[T.q]"]
+    assert_allclose(fit.predict(frame.lazy()), jreg.lm("y ~ a + g", clean).predict(clean))
+    labels = np.arange(40) % 4
+    found = jreg.cross_validate("y ~ a + g", frame, pl.Series(labels))
+    assert_allclose(found, jreg.cross_validate("y ~ a + g", clean, labels))
+    predictors = frame.select("a", "k").lazy()
+    assert_allclose(jreg.vif(predictors), jreg.vif(clean[["a", "k"]]))
+
+
+def test_polars_needs_no_pyarrow():
+    script = """if True:
+        import sys
+        sys.modules["pyarrow"] = None
+        import jreg, polars as pl
+        frame = pl.DataFrame({"g": ["b", "a", "b", "a", None], "y": [3, 1, 5, 1, 9]})
+        print(*jreg.lm("y ~ g", frame.cast({"g": pl.Categorical})).coef.round(9))
+    """
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "1.0 3.0"
+
+
+def test_a_fixed_design_for_simulation(clean):
+    X = clean[["a", "k"]].dropna()
+    expected = jreg.simulate([1, 0], X=X, reps=50).table
+    for other in (pl.from_pandas(X), X.astype(object)):
+        pd.testing.assert_frame_equal(jreg.simulate([1, 0], X=other, reps=50).table, expected)
+    with pytest.raises(jreg.DataError, match="'k' is mostly numbers"):
+        jreg.simulate([1, 0], X=X.assign(k=["?", *X.k[1:]]))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda f: f.assign(y=2.5),
+        lambda f: f.assign(a=2.5),
+        lambda f: f.assign(y=2 * f.a - 1),
+        lambda f: f[:3],
+        lambda f: f[:1],
+    ],
+)
+@pytest.mark.parametrize("verb", VERBS)
+def test_degenerate_data_never_follows_rounding(verb, clean, change):
+    def outcome(frame):
+        try:
+            result = VERBS[verb]("y ~ a + flag + k", frame)
+        except jreg.InputError as error:
+            return str(error)
+        table = result if isinstance(result, pd.DataFrame) else result.table
+        chosen = table.terms.tolist() if "terms" in table and verb != "bootstrap" else None
+        return chosen, table.shape, table.isna().to_numpy().tolist()
+
+    frame = change(clean)
+    assert outcome(frame) == outcome(frame.assign(y=frame.y * 0.7, a=frame.a * 1.1, k=frame.k / 3))
+
+
+def csv(frame, edit=lambda text: text, **options):
+    return pd.read_csv(io.StringIO(edit(frame.to_csv(**{"index": False, **options}))))
+
+
+def excel(frame, **options):
+    frame.to_excel(file := io.BytesIO(), **{"index": False, **options})
+    return pd.read_excel(file)
+
+
+def with_summary(frame, label, how="sum", top=False):
+    row = pd.DataFrame([{**getattr(frame.drop(columns="g"), how)(), "g": label}])
+    return pd.concat([row, frame] if top else [frame, row], ignore_index=True)[frame.columns]
+
+
+@pytest.mark.parametrize(
+    "export",
+    [
+        csv,
+        excel,
+        lambda f: csv(f, na_rep="#N/A"),
+        lambda f: csv(f, lambda text: "\ufeff" + text.replace("\n", "\r\n,,,,\r\n\r\n")),
+        lambda f: csv(f, lambda text: text.replace("\n", ",,\n")),
+        lambda f: excel(f, startcol=2),
+    ],
+)
+def test_exports_that_are_clean_enough(clean, export):
+    frame = export(clean)
+    for figures in map(numbers_of, VERBS):
+        assert_allclose(figures("y ~ .", frame), figures("y ~ .", clean), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("export", "message"),
+    [
+        (lambda f: csv(f, index=True), r"'Unnamed: 0' .*\(0, 1, 2, .*- `Unnamed: 0`.*index_col"),
+        (lambda f: excel(f[::-1], index=True), "'Unnamed: 0' looks like leftover row numbers"),
+        (lambda f: f.reset_index(), "'index' looks like leftover"),
+        (lambda f: pl.read_csv(f.to_csv().encode()), "'' looks like leftover"),
+        (lambda f: csv(f, sep=";"), "'a;k;flag;g;y'.*sep=';'"),
+        (lambda f: csv(f, sep="\t"), r"sep='\\t'"),
+        (lambda f: csv(f, lambda text: "Sales,,,,\n,,,,\n" + text), "row 1 .*'Sales'.*skiprows"),
+        (lambda f: csv(f, lambda text: "Sales\n" + text, sep=";"), "sep=';' and skiprows"),
+        (lambda f: excel(f, startrow=2), "skiprows"),
+        (lambda f: csv(f, lambda text: text.replace(",", ", ")), "' [gy]'.*str.strip"),
+        (lambda f: csv(f, lambda text: text + text), "mostly numbers but also holds 'y'"),
+        (lambda f: csv(f.assign(g="p"), na_rep="-"), "'k' is mostly.*'-'.*na_values"),
+        (lambda f: excel(with_summary(f, "Total")), "Row 40, labelled 'Total', .* sum .*'y'"),
+        (lambda f: csv(with_summary(f, "Average", "mean").round(4)), "'Average', .* mean"),
+        (lambda f: with_summary(f, "All", top=True), "Row 0, labelled 'All'"),
+        (lambda f: with_summary(f, "p").rename({40: "TOTAL:"}), "labelled 'TOTAL:'"),
+        (lambda f: with_summary(f.assign(a=f.a**2, y=f.y**2), "p"), "Row 40 holds the sum"),
+    ],
+)
+def test_exports_that_were_read_amiss(clean, export, message):
+    frame = export(clean)
+    for figures in map(numbers_of, VERBS):
+        with pytest.raises(jreg.DataError, match=message):
+            figures("y ~ .", frame)
+
+
+@pytest.mark.parametrize("size", [1, 8, 50])
+def test_leftovers_in_chunks(clean, size):
+    for frame, message in [
+        (with_summary(clean, "Total"), "labelled 'Total'"),
+        (clean.reset_index(), "leftover row numbers"),
+        (clean.assign(g=["p"] * 39 + ["p "]), "'p', 'p '"),
+    ]:
+        with pytest.raises(jreg.DataError, match=message):
+            jreg.lm("y ~ .", (frame[row : row + size] for row in range(0, len(frame), size)))
+
+
+def test_what_only_resembles_a_leftover(clean):
+    doubling = 2.0 ** np.arange(40)
+    for frame in [
+        pd.DataFrame({"x": [0, 1, 2, 3], "y": [0, 2, 4, 6]}),
+        pd.DataFrame({"x": doubling, "y": 3 * doubling}),
+        clean.assign(g=[*clean.g[:-1], "Total"]),
+        with_summary(clean, "Average", "mean").replace({"p": "Average"}),
+        clean.assign(index=clean.k % 7),
+        clean.replace({"p": "+", "q": "-", "r": "None"}),
+        clean.replace({"p": "5 mg", "q": "10 mg", "r": "20 mg"}),
+    ]:
+        assert jreg.lm("y ~ .", frame).nobs == len(frame.dropna())
+    assert "index" in jreg.lm("y ~ . + index", clean.reset_index()).coef
+
+
+@pytest.mark.parametrize(
+    ("level", "remedy"),
+    [
+        *((level, "str.strip") for level in ("ré ", " ré", "ré\xa0")),
+        *((level, "case or spelling") for level in ("RÉ", "ré.", "re\u0301", "ré\u200b")),
+        *((level, "na_values") for level in ("?", "", " ", "-", "n/a", "#VALUE!")),
+    ],
+)
+def test_levels_that_were_hardly_meant(clean, level, remedy):
+    frame = clean.replace({"r": "ré"})
+    frame.loc[0, "g"] = level
+    for verb in VERBS.keys() - {"polynomial"}:
+        with pytest.raises(jreg.DataError, match=f"'g' .*{remedy}") as error:
+            VERBS[verb]("y ~ .", frame)
+        assert repr(level) in str(error.value)
+    if remedy == "str.strip":
+        for formula in ("y ~ factor(g)", "y ~ I(g == 'ré')"):
+            with pytest.raises(jreg.DataError, match=remedy):
+                jreg.lm(formula, frame)
+        with pytest.raises(jreg.DataError, match=remedy):
+            jreg.polynomial("y ~ a", frame, 1, by="g")
+    else:
+        assert jreg.lm("y ~ factor(g)", frame).rank == 4
+
+
+def test_a_code_as_a_number_and_as_text(clean):
+    frame = clean.assign(g=pd.Series([1, "1", "x", "z", "w"] * 8, dtype=object))
+    for formula in ("y ~ g", "y ~ factor(g)"):
+        with pytest.raises(jreg.DataError, match="1, '1'"):
+            jreg.lm(formula, frame)

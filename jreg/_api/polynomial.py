@@ -16,6 +16,7 @@ from jreg._design.design import Design
 from jreg._design.folds import DEFAULT_FOLDS, Folds, read_folds
 from jreg._design.frame import Table, listing
 from jreg._design.surface import Source
+from jreg._design.text import refuse_stray_spaces
 from jreg._engine import blas
 from jreg._engine.curves import MOST_FOLDS, Figures, fit_curves
 from jreg._engine.surfaces import fit_surfaces
@@ -151,6 +152,9 @@ def _groups(labels: pd.DataFrame | None, design: Design) -> tuple[np.ndarray, pd
     if labels is None:
         return np.zeros(len(design.response), dtype=np.intp), None
     labels = labels[design.complete].rename(columns={0: "group"})
+    for name, column in labels.items():
+        if column.dtype.kind == "O":
+            refuse_stray_spaces(str(name), column.unique().tolist())
     keys = pd.MultiIndex.from_frame(labels) if labels.shape[1] > 1 else pd.Index(labels.iloc[:, 0])
     group, index = keys.factorize(sort=True)
     return group, index.set_names(keys.names)

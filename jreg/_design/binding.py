@@ -11,9 +11,10 @@ import pandas as pd
 
 from jreg._design.chunks import is_chunked, needs_rows
 from jreg._design.design import Design
+from jreg._design.exports import Totals, blank_columns, refuse_row_labels
 from jreg._design.expression import quote
-from jreg._design.formula import Formula, parse
-from jreg._design.frame import Table
+from jreg._design.formula import Formula, UnknownColumnError, parse
+from jreg._design.frame import Table, to_pandas
 from jreg._design.rows import (
     Rows,
     check_factors,
@@ -27,7 +28,7 @@ from jreg._design.rows import (
 )
 from jreg._design.stream import Stream
 from jreg._design.variable import evaluate_all
-from jreg.errors import InputError
+from jreg.errors import DataError, InputError
 
 
 def caller_scope() -> Mapping[str, Any]:
@@ -47,7 +48,12 @@ def read(model: Any, data: Any, intercept: bool, *reserved: Any) -> tuple[Formul
             "vif and conditioning take chunks.",
         )
     table = data if isinstance(data, Table) else Table(data)
-    formula = parse(model, table.names, tuple(name for name in reserved if isinstance(name, str)))
+    left_out = (*(name for name in reserved if isinstance(name, str)), *blank_columns(table))
+    try:
+        formula = parse(model, table.names, left_out)
+    except UnknownColumnError as error:
+        hint = table.misreading([error.column])
+        raise DataError(f"The data has no column {error.column!r}. {hint or error.hint}") from None
     return (formula if intercept else replace(formula, intercept=False)), table
 
 
@@ -75,6 +81,10 @@ def bind(
     variables = on_complete(variables, complete)
     response = single_column("The response", variables[formula.response])
     levels = {name: v.levels for name, v in variables.items() if v.levels is not None}
+    totals = Totals(formula)
+    totals.add(table, complete)
+    totals.check()
+    refuse_row_labels(formula, variables)
     check_factors(formula, levels, len(response))
     rows = Rows(response, total_offset(formula, variables), weights, complete, table.index)
     return Design.of(formula, variables, rows, assured)
@@ -84,7 +94,7 @@ def placeholder_response(X: Any) -> Any:
     """A y for reading predictors alone."""
     if isinstance(X, str) or is_chunked(X):
         return None
-    X = Table(X).frame if isinstance(X, Mapping) else X
+    X = Table(X).frame if isinstance(X, Mapping) else to_pandas(X)
     return pd.Series(0.0, X.index) if isinstance(X, pd.DataFrame | pd.Series) else np.zeros(len(X))
 
 
@@ -93,8 +103,9 @@ def _from_arrays(X: Any, y: Any) -> tuple[str, pd.DataFrame]:
         raise InputError("The formula comes first and the data second: (formula, data).")
     if is_chunked(X):
         raise InputError("Chunks cannot be given as X. Pass (formula, chunks), with y in each.")
-    X, y = (value.to_pandas() if hasattr(value, "to_pandas") else value for value in (X, y))
-    X = Table(X).frame if isinstance(X, Mapping) else X
+    labelled = isinstance(y, pd.Series | pd.DataFrame)
+    by_position = not (labelled and isinstance(X, pd.Series | pd.DataFrame))
+    X, y = Table(X).frame if isinstance(X, Mapping) else to_pandas(X), to_pandas(y)
     if not isinstance(y, pd.Series | pd.DataFrame):
         y = np.asarray(y)
     if y.ndim == 2 and y.shape[1] == 1:
@@ -109,8 +120,15 @@ def _from_arrays(X: Any, y: Any) -> tuple[str, pd.DataFrame]:
             )
         X = X[:, None] if X.ndim == 1 else X
         names = [f"x{j + 1}" for j in range(X.shape[1])]
-        index = y.index if isinstance(y, pd.Series) and len(y) == len(X) else None
-        X = pd.DataFrame(X, index=index, columns=names, copy=False)
+        X = pd.DataFrame(X, columns=names, copy=False)
+    if by_position and isinstance(y, pd.Series):
+        # At most one of the two came with row labels.
+        if len(X) != len(y):
+            y = y.to_numpy()
+        elif labelled:
+            X = X.set_axis(y.index)
+        else:
+            y = y.set_axis(X.index)
     table = Table(X)
     response = table.per_row("y", y)
     name = table.unused_name("y" if response.name is None else str(response.name))

@@ -51,10 +51,16 @@ class Chunks:
         """Each chunk's number from 1, and a table with at least these of its columns."""
         data, chunks, self._rest = self._data, self._rest, None
         if chunks is None and hasattr(data, "scanner"):
-            # Arrow's own read-ahead holds dozens of batches.
-            chunks = data.to_batches(columns=columns, batch_readahead=1, fragment_readahead=1)
+            # With threads, Arrow reads ahead of a slower consumer without bound.
+            chunks = data.to_batches(
+                columns=columns, batch_readahead=1, fragment_readahead=1, use_threads=False
+            )
         elif chunks is None:
-            chunks = data.iter_batches(columns=columns)
+            # A Parquet file's reader holds on to every row group that it has read.
+            chunks = itertools.chain.from_iterable(
+                data.iter_batches(columns=columns, row_groups=[group])
+                for group in range(data.num_row_groups)
+            )
         for number, chunk in enumerate(chunks, 1):
             yield number, _table(chunk, number)
         if isinstance(data, Iterator) and data in _unfinished:

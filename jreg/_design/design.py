@@ -114,7 +114,7 @@ class Design:
     def block(self, rows: slice | np.ndarray) -> np.ndarray:
         """The predictors, then the response less any offset, with shape (columns, rows)."""
         response = self.response[rows] - (0.0 if self.offset is None else self.offset[rows])
-        values = {name: variable.values[..., rows] for name, variable in self.variables.items()}
+        values = {name: variable.at(rows) for name, variable in self.variables.items()}
         if self.basis:
             values |= {
                 name: np.array(own) for name, own in self.basis.values(values, False).items()

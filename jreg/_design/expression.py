@@ -37,6 +37,10 @@ class Expression:
     fills_gaps: bool = False
     makes_gaps: bool = False
 
+    def __hash__(self) -> int:
+        # Expressions key every lookup, and a string remembers its hash.
+        return hash(self.name)
+
     @property
     def columns(self) -> list[str]:
         return [name for role, name in self.references if role in ("column", "labels")]

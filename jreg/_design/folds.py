@@ -9,7 +9,7 @@ import pandas as pd
 from jreg._design.design import Design
 from jreg._design.fold_rules import DEFAULT_FOLDS as DEFAULT_FOLDS
 from jreg._design.fold_rules import check_count, check_trained, factorize_labels, generator
-from jreg._design.frame import Table, listing
+from jreg._design.frame import Table, listing, to_pandas
 from jreg._design.stream import Reduced
 from jreg._labels import rows_by_label
 from jreg.errors import InputError
@@ -98,7 +98,7 @@ def _labelled(folds: Any, design: Design, table: Table) -> np.ndarray:
         for_complete_rows = not isinstance(folds, str) and len(folds) == len(design.index)
     if not for_complete_rows:
         folds = table.per_row("folds", folds)[design.complete]
-    labels, distinct = factorize_labels(pd.Series(folds).set_axis(design.index))
+    labels, distinct = factorize_labels(pd.Series(to_pandas(folds)).set_axis(design.index))
     if len(distinct) < 2:
         raise InputError(f"folds needs at least two labels; found only {listing(distinct)}.")
     return labels

@@ -5,19 +5,63 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from formulaic.errors import FormulaicError
-from formulaic.parser import DefaultFormulaParser
+from formulaic.parser import DefaultFormulaParser, DefaultOperatorResolver
 from formulaic.parser.algos import tokenize
-from formulaic.parser.types import Token
+from formulaic.parser.types import Operator, Token
 
 from jreg._design.expression import Expression, plain_column, quote, translate, unescape
 from jreg._design.frame import suggestion
 from jreg.errors import DataError, FormulaError, InputError
 
 INTERCEPT = "Intercept"
-_PARSER = DefaultFormulaParser(feature_flags=DefaultFormulaParser.FeatureFlags.TWOSIDED)
+
+
+class UnknownColumnError(DataError):
+    """Only the table can tell whether the name is misspelt or its file was read amiss."""
+
+    def __init__(self, column: str, hint: str) -> None:
+        super().__init__(f"The data has no column {column!r}. {hint}")
+        self.column, self.hint = column, hint
+
+
+def _add(terms: Any, more: Any) -> Any:
+    terms.values.update(more.values)
+    return terms
+
+
+def _remove(terms: Any, unwanted: Any) -> Any:
+    for term in unwanted:
+        terms.values.pop(term, None)
+    return terms
+
+
+class _Operators(DefaultOperatorResolver):
+    """formulaic's own + and - copy their left side, so a long sum would take quadratic time."""
+
+    @property
+    def operators(self) -> list[Operator]:
+        in_place = {"+": _add, "-": _remove}
+        return [
+            Operator(
+                each.symbol,
+                arity=2,
+                precedence=each.precedence,
+                associativity=each.associativity,
+                to_terms=in_place[each.symbol],
+            )
+            if each.symbol in in_place and each.arity == 2
+            else each
+            for each in super().operators
+        ]
+
+
+_PARSER = DefaultFormulaParser(
+    _Operators(), feature_flags=DefaultFormulaParser.FeatureFlags.TWOSIDED
+)
 
 
 @dataclass(frozen=True)
@@ -221,5 +265,5 @@ def _variable(token: Token, columns: set[str]) -> Expression | None:
             hint = suggestion(name, columns)
             spaced = [other for other in columns if name in other and quote(other) != other]
             advice = f" In a formula, write {quote(min(spaced))}." if spaced else ""
-            raise DataError(f"The data has no column {name!r}. {hint}{advice}")
+            raise UnknownColumnError(name, hint + advice)
     return variable

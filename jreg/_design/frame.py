@@ -1,8 +1,7 @@
 """Read users' tables: column lookup, column types and values given per row."""
 
-import difflib
 import itertools
-import re
+import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -11,37 +10,44 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from jreg._design.text import is_written_date, refuse_mostly_numbers, refuse_stray_spaces
+from jreg._design.wording import listing as listing
+from jreg._design.wording import suggestion as suggestion
 from jreg._threads import in_threads
 from jreg.errors import DataError, InputError
 
-_WRITTEN_NUMBER = re.compile(r"\s*[-+(<>$€£]*\s*\d[\d.,'\s]*[%$€£)]?\s*")
-_WRITTEN_DATE = re.compile(r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4})([ T].*)?")
-_PLACEHOLDER = re.compile(r"\s*(|[?.*]|-+|#?n/?a|nan|null|missing)\s*", re.IGNORECASE)
 _LONG, _BY_ROW_STEP = 2**16, 2**13
 _DATE_KINDS = ("date", "datetime", "datetime64", "time", "timedelta", "timedelta64", "period")
+_SEPARATORS = ";\t|, "
+_MOST_TITLE_ROWS = 20
 
 
-def listing(items: Iterable[object], most: int = 5) -> str:
-    """Name the first few items for an error message."""
-    items = [item.item() if isinstance(item, np.generic) else item for item in items]
-    more = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(map(repr, items[:most])) + more
-
-
-def suggestion(name: str, known: Iterable[str]) -> str:
-    """Return a sentence with the known names nearest to a misspelt one."""
-    by_folded = {other.casefold(): other for other in known}
-    nearest = difflib.get_close_matches(name.casefold(), by_folded, n=3, cutoff=0.5)
-    if nearest:
-        return f"Did you mean {listing(by_folded[folded] for folded in nearest)}?"
-    return f"The choices are {listing(by_folded.values(), 10)}."
+def _is_polars(data: Any) -> bool:
+    pl = sys.modules.get("polars")
+    return pl is not None and isinstance(data, pl.DataFrame | pl.LazyFrame | pl.Series)
 
 
 def is_frame(data: Any) -> bool:
     """Whether this is a pandas, Polars or Arrow table."""
-    return isinstance(data, pd.DataFrame) or (
-        hasattr(data, "to_pandas") and hasattr(data, "columns")
-    )
+    if _is_polars(data):
+        return hasattr(data, "lazy")
+    return isinstance(data, pd.DataFrame) or hasattr(type(data), "column_names")
+
+
+def to_pandas(data: Any) -> Any:
+    """Convert a Polars or Arrow table or column, and leave anything else as it is."""
+    if not _is_polars(data):
+        return data.to_pandas() if hasattr(type(data), "to_pandas") else data
+    # Polars' own conversion needs pyarrow, and orders a Categorical's levels by chance.
+    if is_frame(data):
+        columns = {column.name: to_pandas(column) for column in data.lazy().collect()}
+        return pd.DataFrame(columns, copy=False)
+    pl = sys.modules["polars"]
+    if data.dtype in (pl.Enum, pl.Categorical):
+        levels = data.dtype.categories.to_list() if data.dtype == pl.Enum else None
+        return pd.Series(pd.Categorical(data.to_numpy(), levels), name=data.name)
+    values = data.to_list() if data.dtype.is_nested() else data.to_numpy()
+    return pd.Series(values, name=data.name or None, copy=False)
 
 
 class Table:
@@ -54,28 +60,60 @@ class Table:
                 data = pd.DataFrame(dict(data), index=[0] if one_row else None)
             except ValueError as error:
                 raise InputError(f"The dict in data is not a table: {error}.") from error
-        elif hasattr(data, "to_pandas"):
-            data = data.to_pandas()
+        data = to_pandas(data)
         if not isinstance(data, pd.DataFrame):
             raise InputError(
                 f"data must be a pandas DataFrame, or a Polars or Arrow table; found "
                 f"{type(data).__name__}. For arrays, pass (X, y) in place of (formula, data)."
             )
         self.index = data.index
-        self.names = tuple(map(str, data.columns.tolist()))
+        labels = data.columns.tolist()
+        self.names = tuple(map(str, labels))
         self.frame = data
-        self._labels = dict(zip(self.names, data.columns.tolist(), strict=True))
-        self._counts = Counter(self.names)
+        self._labels = dict(zip(self.names, labels, strict=True))
+        self._columns: dict[str, pd.Series] = {}
+        self._counts = Counter(self.names if len(self._labels) < len(labels) else ())
 
     def column(self, name: str) -> pd.Series:
         if name not in self._labels:
-            raise DataError(f"The data has no column {name!r}. {suggestion(name, self.names)}")
+            hint = self.misreading([name]) or suggestion(name, self.names)
+            raise DataError(f"The data has no column {name!r}. {hint}")
         if self._counts[name] > 1:
             raise DataError(
                 f"The data has {self._counts[name]} columns named {name!r}. "
                 "Rename or drop all but one."
             )
-        return self.frame[self._labels[name]]
+        if name not in self._columns:
+            self._columns[name] = self.frame[self._labels[name]]
+        return self._columns[name]
+
+    def misreading(self, wanted: Iterable[str]) -> str:
+        """If one of these names is missing because a file was read amiss, a sentence on how."""
+        absent = {name for name in wanted if name not in self._labels}
+        if padded := [name for name in self.names if name.strip() in absent]:
+            return (
+                f"There are spaces round the name {listing(padded)}. "
+                "Remove them with data.rename(columns=str.strip)."
+            )
+        top = self.frame[:_MOST_TITLE_ROWS]
+        cells = zip(top.index.to_frame().to_numpy(), top.to_numpy(object), strict=True)
+        for row, line in enumerate([self.names, *(np.append(*each) for each in cells)]):
+            text = [cell for cell in line if isinstance(cell, str)]
+            where = f"in row {row - 1} of the data" if row else "in the header"
+            if row and absent.intersection(map(str.strip, text)):
+                return (
+                    f"That name is {where}, under the header {listing(self.names, 3)}. Skip the "
+                    "lines above the names: pandas.read_csv and read_excel take skiprows=."
+                )
+            for separator in _SEPARATORS if len(self.names) == 1 else ():
+                parts = (part for cell in text for part in cell.split(separator))
+                if absent.intersection(part.strip(' "') for part in parts):
+                    return (
+                        f"All its names are in one cell {where}, {text[-1][:60]!r}. Read the file "
+                        f"with sep={separator!r}{' and skiprows=' if row else ''}, and with "
+                        "decimal=',' if its numbers have commas."
+                    )
+        return ""
 
     def unused_name(self, name: str) -> str:
         while name in self._labels:
@@ -115,6 +153,10 @@ class Table:
         """Read an argument that is a column's name, a labelled Series or a value per row."""
         if isinstance(given, str):
             return self.column(given)
+        if not isinstance(given, pd.Series) and hasattr(given, "to_pandas"):
+            # These have no labels, so they are matched by position.
+            given = to_pandas(given)
+            given = given.array if isinstance(given, pd.Series) else given
         if np.ndim(given) != 1:
             raise InputError(
                 f"{argument} must be a column name or one value per row; found "
@@ -138,19 +180,35 @@ def is_date(column: pd.Series) -> bool:
     return column.dtype.kind in "mM" or types.infer_dtype(column) in _DATE_KINDS
 
 
+def as_floats(column: pd.Series) -> np.ndarray:
+    """A numeric column with NaN for missing. It may be a view."""
+    if isinstance(column.dtype, np.dtype):
+        return np.asarray(column.values, dtype=np.float64)
+    return column.to_numpy(np.float64, na_value=np.nan)
+
+
 def as_numbers(name: str, column: pd.Series) -> np.ndarray | None:
     """Copy the column as float64 with NaN for missing, or None if it holds no numbers."""
-    if column.dtype.kind in "fiub":
-        return np.array(column.to_numpy(np.float64, na_value=np.nan))
-    if column.dtype.kind == "c":
+    values = read_values(name, column)
+    return values if isinstance(values, np.ndarray) else None
+
+
+def read_values(name: str, column: pd.Series) -> np.ndarray | pd.Categorical | None:
+    """The column as numbers or as categories; None if it holds dates or times."""
+    dtype = column.dtype
+    if dtype.kind in "fiub":
+        return as_floats(column).copy()
+    if dtype.kind == "c":
         raise DataError(f"Column {name!r} holds complex numbers. Use its real part or its modulus.")
-    if isinstance(column.dtype, pd.CategoricalDtype) or is_date(column):
+    if isinstance(dtype, pd.CategoricalDtype):
+        return column.array
+    if is_date(column):
         return None
-    codes, distinct = factorize(name, column)
-    values = pd.Series(distinct, dtype=object)
-    text = values.map(str).astype(object)
-    numbers = pd.to_numeric(values, errors="coerce").to_numpy(np.float64, na_value=np.nan)
-    unread = np.isnan(numbers) & (text.str.strip() != "").to_numpy()
+    codes, distinct = _factorize(name, column)
+    values = distinct.to_numpy(object)
+    text = list(map(str, values))
+    numbers = np.asarray(pd.to_numeric(values, errors="coerce"), dtype=np.float64)
+    unread = np.isnan(numbers) & np.array([bool(value.strip()) for value in text], dtype=bool)
     if not unread.any():
         # Python's parser rounds correctly; pandas' can be a digit off.
         readable = ~np.isnan(numbers)
@@ -158,36 +216,17 @@ def as_numbers(name: str, column: pd.Series) -> np.ndarray | None:
         exact[np.flatnonzero(readable)] = [float(value) for value in values[readable]]
         return exact[codes]
     if not is_written_date(text):
-        _refuse_mostly_numbers(name, text, unread, np.bincount(codes[codes >= 0]))
-    return None
+        refuse_mostly_numbers(name, text, unread, np.bincount(codes + 1)[1:])
+    refuse_stray_spaces(name, values.tolist())
+    return pd.Categorical(distinct).take(codes, allow_fill=True)
 
 
-def factorize(name: str, column: pd.Series) -> tuple[np.ndarray, pd.Index]:
+def _factorize(name: str, column: pd.Series) -> tuple[np.ndarray, pd.Index]:
     """Return a code per row, -1 where missing, and the values in order of first appearance."""
     try:
         return pd.factorize(column)
-    except TypeError as error:
+    except (TypeError, NotImplementedError) as error:
         raise DataError(
             f"Column {name!r} holds containers, not single values ({error}). "
             "Expand it into columns or leave it out."
         ) from error
-
-
-def is_written_date(values: Iterable[object]) -> bool:
-    return all(isinstance(value, str) and _WRITTEN_DATE.fullmatch(value) for value in values)
-
-
-def _refuse_mostly_numbers(
-    name: str, text: pd.Series, unread: np.ndarray, counts: np.ndarray
-) -> None:
-    placeholder = np.array([bool(_PLACEHOLDER.fullmatch(value)) for value in text])
-    written = np.array([bool(_WRITTEN_NUMBER.fullmatch(value)) for value in text])
-    numeric = (written | ~unread) & ~placeholder
-    words = ~numeric & ~placeholder
-    many_distinct = numeric.sum() > max(10, words.sum())
-    if many_distinct or counts[numeric].sum() > counts[words].sum():
-        raise DataError(
-            f"Column {name!r} is mostly numbers but also holds {listing(text[unread])}. "
-            "Convert it to numbers (pandas.read_csv takes na_values=, decimal= and thousands=), "
-            "or wrap it in factor() if these are categories."
-        )

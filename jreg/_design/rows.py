@@ -12,7 +12,8 @@ import pandas as pd
 from jreg._design.coding import Variables
 from jreg._design.expression import Expression
 from jreg._design.formula import Formula
-from jreg._design.frame import Table, as_numbers, is_written_date, listing
+from jreg._design.frame import Table, as_numbers, listing
+from jreg._design.text import is_written_date, refuse_doubtful_levels, refuse_stray_spaces
 from jreg._design.variable import Variable
 from jreg.errors import DataError, TooLargeError
 
@@ -65,7 +66,7 @@ def complete_rows(
 
 
 def on_complete(variables: Variables, complete: np.ndarray) -> dict[Expression, Variable]:
-    rows = slice(None) if complete.all() else np.flatnonzero(complete)
+    rows = None if complete.all() else np.flatnonzero(complete)
     return {name: variable.on_rows(rows) for name, variable in variables.items()}
 
 
@@ -104,7 +105,10 @@ def read_weights(given: Any, table: Table) -> np.ndarray:
 def single_column(role: str, variable: Variable) -> np.ndarray:
     name = variable.expression.name
     if variable.levels is not None:
-        raise DataError(f"{role} {name!r} must be numeric, but holds {listing(variable.levels)}.")
+        raise DataError(
+            f"{role} {name!r} must be numeric, but holds {listing(variable.levels)}. "
+            "Convert it to numbers."
+        )
     if len(variable.values) != 1:
         raise DataError(f"{role} {name!r} must be one column, but has {len(variable.values)}.")
     return variable.values[0]
@@ -116,20 +120,14 @@ def total_offset(formula: Formula, variables: Variables) -> np.ndarray | None:
 
 
 def check_factors(formula: Formula, levels: Mapping[Expression, pd.Index], rows: int) -> None:
-    """Refuse identifiers and dates that `.` swept in as factors, and terms of too many levels."""
+    """Refuse factors that were hardly meant as they are, and terms of too many levels."""
     for expression, own in levels.items():
-        if expression.code is not None or expression.name not in formula.implied:
-            continue
-        if is_written_date(own):
-            found = "holds dates"
-        elif len(own) == rows > 2 or len(own) > max(10, rows / 2):
-            found = f"looks like an identifier, with {len(own):,} distinct values in {rows:,} rows"
-        else:
-            continue
-        raise DataError(
-            f"Column {expression.name!r} {found} ({listing(own, 3)}). Leave it out with "
-            f"`- {expression.text}`, or write it in the formula to use it as a factor."
-        )
+        values = own.tolist()
+        refuse_stray_spaces(expression.name, values)
+        if expression.code is None:
+            if expression.name in formula.implied:
+                _refuse_swept_in(expression, values, rows)
+            refuse_doubtful_levels(expression.name, values)
     for term in formula.terms if levels else ():
         cells = math.prod(len(levels[name]) for name in term.variables if name in levels)
         if cells > MAX_LEVELS:
@@ -137,3 +135,17 @@ def check_factors(formula: Formula, levels: Mapping[Expression, pd.Index], rows:
                 f"Term {term.name!r} has {cells:,} levels; the limit is {MAX_LEVELS:,}. "
                 "Merge levels or leave it out."
             )
+
+
+def _refuse_swept_in(expression: Expression, levels: list[Any], rows: int) -> None:
+    """Refuse an identifier or a date that `.` brought in as a factor."""
+    if is_written_date(levels):
+        found = "holds dates"
+    elif len(levels) == rows > 2 or len(levels) > max(10, rows / 2):
+        found = f"looks like an identifier, with {len(levels):,} distinct values in {rows:,} rows"
+    else:
+        return
+    raise DataError(
+        f"Column {expression.name!r} {found} ({listing(levels, 3)}). Leave it out with "
+        f"`- {expression.text}`, or write it in the formula to use it as a factor."
+    )

@@ -137,11 +137,11 @@ class Span:
         parts: dict[int, Sequence[np.ndarray] | np.ndarray] = {-1: responses[:, rows]}
         for name, number in self._numbers.items():
             if name in self.recurrences:
-                parts[number] = self.recurrences[name].values(variables[name].values[0, rows])
+                parts[number] = self.recurrences[name].values(variables[name].at(rows)[0])
             elif name in self._factors:
-                parts[number] = variables[name].values[rows] == np.c_[: self._sizes[name]]
+                parts[number] = variables[name].at(rows) == np.c_[: self._sizes[name]]
             elif name not in self._powers:
-                parts[number] = variables[name].values[:, rows]
+                parts[number] = variables[name].at(rows)
         block = np.empty((self.width - 1, len(parts[-1][0])))
         for column, key in zip(block, itertools.islice(self._places, 1, None), strict=True):
             column[:] = functools.reduce(np.multiply, (parts[number][own] for number, own in key))

@@ -14,6 +14,7 @@ from jreg._design.chunk_folds import chunk_folds
 from jreg._design.chunk_levels import Kinds, Levels
 from jreg._design.chunks import Chunks, DroppedCount, needs_rows
 from jreg._design.coding import Variables
+from jreg._design.exports import Totals, refuse_row_labels
 from jreg._design.expression import Expression
 from jreg._design.formula import Formula
 from jreg._design.frame import Table, listing
@@ -128,7 +129,7 @@ class Stream(Table):
 class _Pass:
     def __init__(self, formulas: Sequence[Formula], triangles: Triangles, from_arrow: bool) -> None:
         self._formulas, self._triangles, self._from_arrow = formulas, triangles, from_arrow
-        self._kinds = Kinds()
+        self._kinds, self._totals = Kinds(), Totals(formulas[0])
         self._levels: dict[Expression, Levels] = {}
         self._variables: dict[Expression, Variable] = {}
         self._rows = self._complete = self._waiting = 0
@@ -139,6 +140,7 @@ class _Pass:
     def note(self, table: Table, variables: Variables, complete: np.ndarray) -> None:
         """Take what even incomplete rows decide: the kinds of columns and the order of levels."""
         self._rows += len(complete)
+        self._totals.add(table, complete)
         self._checksums[0] = zlib.crc32(complete.data, self._checksums[0])
         if not self._complete:
             self._missing += count_missing(variables)
@@ -189,6 +191,7 @@ class _Pass:
         responses = self._span.responses(variables)
         met = {name: pd.Index(levels.met) for name, levels in self._factors().items()}
         for formula in self._formulas:
+            refuse_row_labels(formula, variables)
             check_factors(formula, met, self._complete)
         change = self._span.extend({name: len(own) for name, own in met.items()}, variables)
         if change is not None:
@@ -197,6 +200,7 @@ class _Pass:
         self._triangles.add(block, None if weights[0] is None else _joined(weights), _joined(folds))
 
     def finish(self) -> Reduced:
+        self._totals.check()
         if self._batch:
             self._reduce()
         triangles = self._triangles.finish(self._span.width) if self._complete else None

@@ -14,7 +14,7 @@ import pandas as pd
 from formulaic.transforms.contrasts import Contrasts, TreatmentContrasts
 
 from jreg._design.expression import Expression
-from jreg._design.frame import Table, as_numbers, factorize, is_date, listing, suggestion
+from jreg._design.frame import Table, as_numbers, listing, read_values, suggestion
 from jreg._design.functions import FUNCTIONS, Categories, RawPowers, factor
 from jreg.errors import DataError, FormulaError, JregError
 
@@ -45,9 +45,15 @@ class Variable:
     borrowed: Mapping[int, Any] = field(default_factory=dict)
     state: Mapping[int, dict[str, Any]] = field(default_factory=dict)
 
-    def on_rows(self, rows: np.ndarray | slice) -> "Variable":
-        """Keep the complete rows, and the levels that they have."""
-        values = self.values[..., rows]
+    def at(self, rows: np.ndarray | slice) -> np.ndarray:
+        # take() gathers about twice as fast as an index does.
+        return self.values[..., rows] if isinstance(rows, slice) else self.values.take(rows, -1)
+
+    def on_rows(self, rows: np.ndarray | None) -> "Variable":
+        """Keep these rows, or all, and the levels that they have."""
+        if self.levels is None and self.missing is None and rows is None:
+            return self
+        values = self.values if rows is None else self.at(rows)
         if self.levels is None:
             return replace(self, values=values, missing=None)
         present = np.bincount(values, minlength=len(self.levels)) > 0
@@ -132,7 +138,8 @@ def borrow(expression: Expression, table: Table, scope: Mapping[str, Any]) -> di
         elif name not in FUNCTIONS and not (role == "function" and hasattr(builtins, name)):
             known, kind = (FUNCTIONS, "function") if role == "function" else (table.names, "column")
             raise FormulaError(
-                f"{expression.name} uses {name!r}, which is not a {kind}. {suggestion(name, known)}"
+                f"{expression.name} uses {name!r}, which is not a {kind}. "
+                + (table.misreading([name]) or suggestion(name, known))
             )
     return borrowed
 
@@ -204,16 +211,15 @@ def _from_result(expression: Expression, result: Any, table: Table) -> Variable:
 
 
 def _from_column(expression: Expression, column: pd.Series) -> Variable:
-    numbers = as_numbers(expression.name, column)
-    if numbers is not None:
-        return _from_numbers(expression, numbers[None], ("",))
-    if is_date(column):
+    values = read_values(expression.name, column)
+    if isinstance(values, np.ndarray):
+        return _from_numbers(expression, values[None], ("",))
+    if values is None:
         raise DataError(
             f"Column {expression.name!r} holds dates or times. Convert it to a number, "
             f"or leave it out with `- {expression.text}`."
         )
-    factorize(expression.name, column)
-    return _from_categories(expression, factor(column))
+    return _from_categories(expression, factor(values))
 
 
 def _from_numbers(
