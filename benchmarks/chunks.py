@@ -30,8 +30,9 @@ def normal_equations(chunks):
     """What one would write by hand. It checks nothing, and squares the condition number."""
     gram = np.zeros((COLUMNS + 1, COLUMNS + 1))
     for chunk in chunks:
-        rows = np.column_stack([np.ones(len(chunk)), chunk.to_numpy()])
-        gram += rows.T @ rows
+        rows = chunk.to_numpy()
+        sums = rows.sum(axis=0, keepdims=True)
+        gram += np.block([[len(rows), sums], [sums.T, rows.T @ rows]])
     return solve(gram[:-1, :-1], gram[:-1, -1], assume_a="pos")
 
 

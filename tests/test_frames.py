@@ -398,6 +398,7 @@ def test_what_only_resembles_a_leftover(clean):
         pd.DataFrame({"x": doubling, "y": 3 * doubling}),
         clean.assign(g=[*clean.g[:-1], "Total"]),
         with_summary(clean, "Average", "mean").replace({"p": "Average"}),
+        clean.replace({"p": "A", "q": "a"}),
         clean.assign(index=clean.k % 7),
         clean.replace({"p": "+", "q": "-", "r": "None"}),
         clean.replace({"p": "5 mg", "q": "10 mg", "r": "20 mg"}),
@@ -429,6 +430,11 @@ def test_levels_that_were_hardly_meant(clean, level, remedy):
             jreg.polynomial("y ~ a", frame, 1, by="g")
     else:
         assert jreg.lm("y ~ factor(g)", frame).rank == 4
+
+
+def test_initials_in_either_case(clean):
+    with pytest.raises(jreg.DataError, match="'M', 'm'"):
+        jreg.lm("y ~ g", clean.replace({"p": "m", "q": "M", "r": "f"}))
 
 
 def test_a_code_as_a_number_and_as_text(clean):

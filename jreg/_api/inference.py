@@ -9,8 +9,9 @@ from scipy import special
 
 from jreg._api.constraints import whole_number
 from jreg._api.estimates import PREDICT_EACH, Estimates
-from jreg._design.frame import Table, suggestion
+from jreg._design.frame import Table
 from jreg._design.rows import read_weights
+from jreg._design.wording import suggestion
 from jreg.errors import InputError
 
 

@@ -14,9 +14,10 @@ from jreg._api.statistics import criterion_column
 from jreg._design.binding import bind, caller_scope, read
 from jreg._design.design import Design
 from jreg._design.folds import DEFAULT_FOLDS, Folds, read_folds
-from jreg._design.frame import Table, listing
+from jreg._design.frame import Table
 from jreg._design.surface import Source
 from jreg._design.text import refuse_stray_spaces
+from jreg._design.wording import listing
 from jreg._engine import blas
 from jreg._engine.curves import MOST_FOLDS, Figures, fit_curves
 from jreg._engine.surfaces import fit_surfaces

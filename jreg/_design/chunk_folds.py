@@ -8,7 +8,8 @@ import numpy as np
 from jreg._design.chunk_levels import Kinds, Levels
 from jreg._design.chunks import needs_rows
 from jreg._design.fold_rules import check_count, check_trained, factorize_labels, generator
-from jreg._design.frame import Table, listing
+from jreg._design.frame import Table
+from jreg._design.wording import listing
 from jreg.errors import InputError, TooLargeError
 
 # Each fold keeps a triangle.

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 from formulaic.transforms.contrasts import Contrasts, TreatmentContrasts
 
-from jreg._design.frame import Table, as_numbers, listing
+from jreg._design.frame import Table, as_numbers
 from jreg._design.variable import Variable
+from jreg._design.wording import listing
 from jreg.errors import DataError
 
 

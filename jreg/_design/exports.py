@@ -148,8 +148,7 @@ def _is_plain_sum(part: _Part, row: int, sums: np.ndarray) -> bool:
 def _summary_label(table: Table, row: int) -> str | None:
     """A word such as Total that this row alone has, in a column or in the index."""
     frame = table.frame
-    cells = [*np.ravel(np.array(table.index[row], dtype=object)), *frame.iloc[row]]
-    for place, cell in enumerate(cells, -table.index.nlevels):
+    for place, cell in enumerate(table.cells(row), -table.index.nlevels):
         if isinstance(cell, str) and _SUMMARY.fullmatch(cell):
             column = table.index.get_level_values(place) if place < 0 else frame.iloc[:, place]
             if (column == cell).sum() == 1:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jreg._design.frame import listing
+from jreg._design.wording import listing
 from jreg.errors import InputError
 
 DEFAULT_FOLDS = 10

@@ -9,8 +9,9 @@ import pandas as pd
 from jreg._design.design import Design
 from jreg._design.fold_rules import DEFAULT_FOLDS as DEFAULT_FOLDS
 from jreg._design.fold_rules import check_count, check_trained, factorize_labels, generator
-from jreg._design.frame import Table, listing, to_pandas
+from jreg._design.frame import Table, to_pandas
 from jreg._design.stream import Reduced
+from jreg._design.wording import listing
 from jreg._labels import rows_by_label
 from jreg.errors import InputError
 

@@ -14,7 +14,7 @@ from formulaic.parser.algos import tokenize
 from formulaic.parser.types import Operator, Token
 
 from jreg._design.expression import Expression, plain_column, quote, translate, unescape
-from jreg._design.frame import suggestion
+from jreg._design.wording import suggestion
 from jreg.errors import DataError, FormulaError, InputError
 
 INTERCEPT = "Intercept"

@@ -11,8 +11,7 @@ import pandas as pd
 from pandas.api import types
 
 from jreg._design.text import is_written_date, refuse_mostly_numbers, refuse_stray_spaces
-from jreg._design.wording import listing as listing
-from jreg._design.wording import suggestion as suggestion
+from jreg._design.wording import listing, suggestion
 from jreg._threads import in_threads
 from jreg.errors import DataError, InputError
 
@@ -87,6 +86,11 @@ class Table:
             self._columns[name] = self.frame[self._labels[name]]
         return self._columns[name]
 
+    def cells(self, row: int) -> list[Any]:
+        """A row's label at each level of the index, then its values."""
+        label = self.index[row]
+        return [*(label if self.index.nlevels > 1 else [label]), *self.frame.iloc[row]]
+
     def misreading(self, wanted: Iterable[str]) -> str:
         """If one of these names is missing because a file was read amiss, a sentence on how."""
         absent = {name for name in wanted if name not in self._labels}
@@ -95,9 +99,8 @@ class Table:
                 f"There are spaces round the name {listing(padded)}. "
                 "Remove them with data.rename(columns=str.strip)."
             )
-        top = self.frame[:_MOST_TITLE_ROWS]
-        cells = zip(top.index.to_frame().to_numpy(), top.to_numpy(object), strict=True)
-        for row, line in enumerate([self.names, *(np.append(*each) for each in cells)]):
+        rows = map(self.cells, range(min(len(self.index), _MOST_TITLE_ROWS)))
+        for row, line in enumerate(itertools.chain([self.names], rows)):
             text = [cell for cell in line if isinstance(cell, str)]
             where = f"in row {row - 1} of the data" if row else "in the header"
             if row and absent.intersection(map(str.strip, text)):

@@ -10,7 +10,7 @@ from formulaic import transforms
 from formulaic.transforms import stateful_transform
 from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
 
-from jreg._design.frame import listing
+from jreg._design.wording import listing
 
 # These read a column's own values as labels, so no conversion to numbers comes first.
 TAKE_LABELS = frozenset({"C", "factor", "as.factor", "relevel"})

@@ -12,9 +12,10 @@ import pandas as pd
 from jreg._design.coding import Variables
 from jreg._design.expression import Expression
 from jreg._design.formula import Formula
-from jreg._design.frame import Table, as_numbers, listing
+from jreg._design.frame import Table, as_numbers
 from jreg._design.text import is_written_date, refuse_doubtful_levels, refuse_stray_spaces
 from jreg._design.variable import Variable
+from jreg._design.wording import listing
 from jreg.errors import DataError, TooLargeError
 
 MAX_LEVELS = 10_000

@@ -17,7 +17,7 @@ from jreg._design.coding import Variables
 from jreg._design.exports import Totals, refuse_row_labels
 from jreg._design.expression import Expression
 from jreg._design.formula import Formula
-from jreg._design.frame import Table, listing
+from jreg._design.frame import Table
 from jreg._design.rows import (
     MAX_LEVELS,
     check_factors,
@@ -30,6 +30,7 @@ from jreg._design.rows import (
 from jreg._design.rowwise import require_rowwise
 from jreg._design.span import Span
 from jreg._design.variable import Variable, borrow, evaluate_all
+from jreg._design.wording import listing
 from jreg.errors import DataError, JregError
 
 # Small chunks are gathered into batches. With fewer rows, a factor could pass for an identifier.

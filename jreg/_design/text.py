@@ -69,7 +69,9 @@ def refuse_stray_spaces(name: str, levels: Sequence[Any]) -> None:
 def refuse_doubtful_levels(name: str, levels: Sequence[Any]) -> None:
     """For text that becomes a factor unasked."""
     text = [level for level in levels if isinstance(level, str)]
-    if alike := _alike(text, _plainly_spelt):
+    # Single letters differ by case on purpose, unless they are initials such as m and f.
+    initials = set(map(str.casefold, text)) <= set("mfynt")
+    if alike := _alike((v for v in text if len(v) > 1 or initials), _plainly_spelt):
         raise DataError(
             f"Column {name!r} has {listing(alike)}, which differ only in case or spelling. Make "
             "them one, for example with .replace(), or wrap the column in factor() if they are "

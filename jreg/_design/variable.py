@@ -14,8 +14,9 @@ import pandas as pd
 from formulaic.transforms.contrasts import Contrasts, TreatmentContrasts
 
 from jreg._design.expression import Expression
-from jreg._design.frame import Table, as_numbers, listing, read_values, suggestion
+from jreg._design.frame import Table, as_numbers, read_values
 from jreg._design.functions import FUNCTIONS, Categories, RawPowers, factor
+from jreg._design.wording import listing, suggestion
 from jreg.errors import DataError, FormulaError, JregError
 
 
