@@ -432,6 +432,17 @@ def test_levels_that_were_hardly_meant(clean, level, remedy):
         assert jreg.lm("y ~ factor(g)", frame).rank == 4
 
 
+def test_a_level_named_as_a_column_is_no_sign_of_title_rows(clean):
+    with pytest.raises(jreg.DataError, match=r"no column 'q'\. The choices"):
+        jreg.lm("y ~ q", clean)
+
+
+def test_a_polars_x_is_matched_to_a_shuffled_y_by_position(clean):
+    shuffled = clean.sample(frac=1, random_state=0)
+    fit = jreg.lm(pl.from_pandas(shuffled[["a"]]), shuffled.y)
+    pd.testing.assert_series_equal(fit.residuals, jreg.lm("y ~ a", shuffled).residuals)
+
+
 def test_initials_in_either_case(clean):
     with pytest.raises(jreg.DataError, match="'M', 'm'"):
         jreg.lm("y ~ g", clean.replace({"p": "m", "q": "M", "r": "f"}))

@@ -104,7 +104,7 @@ def _from_arrays(X: Any, y: Any) -> tuple[str, pd.DataFrame]:
     if is_chunked(X):
         raise InputError("Chunks cannot be given as X. Pass (formula, chunks), with y in each.")
     labelled = isinstance(y, pd.Series | pd.DataFrame)
-    by_position = not (labelled and isinstance(X, pd.Series | pd.DataFrame))
+    own_labels = isinstance(X, pd.Series | pd.DataFrame | Mapping)
     X, y = Table(X).frame if isinstance(X, Mapping) else to_pandas(X), to_pandas(y)
     if not isinstance(y, pd.Series | pd.DataFrame):
         y = np.asarray(y)
@@ -121,7 +121,9 @@ def _from_arrays(X: Any, y: Any) -> tuple[str, pd.DataFrame]:
         X = X[:, None] if X.ndim == 1 else X
         names = [f"x{j + 1}" for j in range(X.shape[1])]
         X = pd.DataFrame(X, columns=names, copy=False)
-    if by_position and isinstance(y, pd.Series):
+    # An Arrow table keeps the index of the frame that it was made from.
+    own_labels = own_labels or not X.index.equals(pd.RangeIndex(len(X)))
+    if isinstance(y, pd.Series) and not (labelled and own_labels):
         # At most one of the two came with row labels.
         if len(X) != len(y):
             y = y.to_numpy()

@@ -121,7 +121,7 @@ class Totals:
 
 
 def _numbers(column: pd.Series) -> np.ndarray:
-    if column.dtype.kind not in "fiu":
+    if column.dtype.kind not in "fiub":
         column = pd.to_numeric(column.astype(object), errors="coerce")
     return as_floats(column)
 

@@ -103,7 +103,10 @@ class Table:
         for row, line in enumerate(itertools.chain([self.names], rows)):
             text = [cell for cell in line if isinstance(cell, str)]
             where = f"in row {row - 1} of the data" if row else "in the header"
-            if row and absent.intersection(map(str.strip, text)):
+            # A row that also holds numbers is data, with a level of that name.
+            values = line[self.index.nlevels :]
+            all_text = all(isinstance(cell, str) or pd.isna(cell) is True for cell in values)
+            if row and all_text and absent.intersection(map(str.strip, text)):
                 return (
                     f"That name is {where}, under the header {listing(self.names, 3)}. Skip the "
                     "lines above the names: pandas.read_csv and read_excel take skiprows=."
