@@ -9,6 +9,7 @@ import pandas as pd
 
 from jreg._api import search_limits
 from jreg._api.constraints import Constraints, several
+from jreg._api.devices import read_hardware
 from jreg._api.estimates import read_reducible, reduce
 from jreg._api.search import Search
 from jreg._design.binding import bind, caller_scope, read
@@ -17,8 +18,8 @@ from jreg._design.design import Design
 from jreg._design.folds import DEFAULT_FOLDS, Folds, held_out_rows, read_folds, shuffled
 from jreg._design.stream import Stream
 from jreg._engine import blas, workers
-from jreg._engine.hardware import Hardware
 from jreg._engine.measure import Problem
+from jreg._engine.rounds import Run
 from jreg._engine.sample import row_blocks
 from jreg._engine.workers import Job
 from jreg.errors import DataError, InputError
@@ -56,6 +57,8 @@ def cross_validate(
     hierarchy: bool = True,
     exclusive: Iterable[Iterable[str]] = (),
     max_vif: float | None = None,
+    devices: Any = None,
+    dtype: Any = None,
     progress: bool | None = None,
 ) -> pd.DataFrame:
     """Cross-validate a formula, or a list of them on the same rows and folds.
@@ -76,7 +79,7 @@ def cross_validate(
         raise InputError(
             f"Expected a formula or a list of formulas; found {type(formulas).__name__}."
         )
-    scope = caller_scope()
+    scope, run = caller_scope(), Run(read_hardware(devices, dtype), progress)
     first, table = read_reducible(formulas[0], data, True, weights, folds, seed)
     parsed = [first, *(read(formula, table, True, weights, folds)[0] for formula in formulas[1:])]
     if len(responses := {formula.response.name for formula in parsed}) > 1:
@@ -121,16 +124,14 @@ def cross_validate(
         rows = [
             held_out_summary(design, row_folds)
             if search is None
-            else _summarize(
-                design, _fits_after_selection(search, select, row_folds, seed, progress)
-            )
+            else _summarize(design, _fits_after_selection(search, select, row_folds, seed, run))
             for design, search in models
         ]
     return pd.DataFrame(rows, index=pd.Index(formulas, name="model"))
 
 
 def _fits_after_selection(
-    search: Search, select: Any, folds: Folds, seed: int, progress: bool | None
+    search: Search, select: Any, folds: Folds, seed: int, run: Run
 ) -> list[FoldFit]:
     design = search.design
     counts = [] if select == "stepwise" else search.count(select, DEFAULT_FOLDS)
@@ -147,7 +148,7 @@ def _fits_after_selection(
             problem = search.problem(sample, "aic")
             mask = search.steps(problem, "aic", "both")[-1].mask
         else:
-            best, mask = search.winner(sample, select, counts, Hardware())
+            best, mask = search.winner(sample, select, counts, run.hardware)
             problem = best.problem
         coef = np.zeros(sample.width)
         coef[problem.columns] = problem.coefficients(mask)
@@ -155,7 +156,7 @@ def _fits_after_selection(
         return [], 1 / len(held_out)
 
     jobs = [Job(functools.partial(search_fold, fold)) for fold in range(len(held_out))]
-    workers.run(jobs, len(jobs), "Searching", progress, parallel=False, unit="folds")
+    workers.run(jobs, len(jobs), "Searching", run.progress, parallel=False, unit="folds")
     return list(fits.values())
 
 
