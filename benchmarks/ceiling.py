@@ -2,6 +2,7 @@
 
 import collections
 import functools
+from unittest import mock
 
 import jax
 import jax.extend
@@ -10,7 +11,7 @@ import numpy as np
 from benchmarks.case import Case, timed
 from benchmarks.enumeration import check, search
 from benchmarks.workloads import synthetic
-from jreg._engine.lattice_screen import shape_for
+from jreg._engine import lattice_screen
 from jreg.kernels import lattice
 
 _ORDER = 3072
@@ -33,16 +34,25 @@ def _operations(jaxpr):
     return counts
 
 
-def work_per_model(cross_validated):
-    """The compiled kernel's multiply-adds and divisions for one model, in one fold."""
-    shape = shape_for(np.ones(30, dtype=int), cross_validated, jit=True)
+def _compiled_shape(frame, criterion):
+    """The shape of the largest screen that this search makes."""
+    screen = lattice_screen.LatticeScreen
+    with mock.patch.object(lattice_screen, "LatticeScreen", wraps=screen) as made:
+        search(criterion)(frame)
+    return made.call_args.args[2]
+
+
+def work_per_model(shape, cross_validated):
+    """The kernel's multiply-adds and divisions for one model, in one fold."""
     terms = len(shape.widths)
     gram = np.eye(terms + 1)[None]
     if cross_validated:
-        kernel, arrays = lattice.subset_errors, ((gram[None], gram[None]), 1, 1)
+        traced = jax.make_jaxpr(lattice.subset_errors, 2)((gram[None], gram[None]), 1, shape)
     else:
-        kernel, arrays = lattice.least_slack, (gram, np.ones((1, terms + 1)), 1)
-    counts = _operations(jax.make_jaxpr(functools.partial(kernel, shape=shape))(*arrays).jaxpr)
+        traced = jax.make_jaxpr(lattice.least_slack, (2, 3))(
+            gram, np.ones((1, terms + 1)), shape, 0
+        )
+    counts = _operations(traced.jaxpr)
     # One instruction does a multiplication, an addition or both.
     multiply_adds = max(counts["mul"], counts["add"] + counts["sub"])
     return multiply_adds / 2**terms, counts["div"] / 2**terms
@@ -52,11 +62,12 @@ def against_ceiling(frame, found):
     """The peer is the kernel's multiply-adds at BLAS's rate, so the ratio is the share reached."""
     check(frame, found)
     cross_validated = found.criterion == "cv"
-    multiply_adds, divisions = np.multiply(work_per_model(cross_validated), 10**cross_validated)
+    each_fold = work_per_model(_compiled_shape(frame, found.criterion), cross_validated)
+    multiply_adds, divisions = np.multiply(each_fold, 10 if cross_validated else 1)
     rate = multiply_adds_a_second()
     name = (
         f"{multiply_adds:.1f} multiply-adds a model at {rate / 1e9:.0f} billion a second, "
-        f"and its {divisions:.1f} divisions for nothing"
+        f"with its {divisions:.1f} divisions free"
     )
     return {name: found.n_models * multiply_adds / rate}
 

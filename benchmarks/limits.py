@@ -70,6 +70,8 @@ LIMITS = {
     "degree in a simulation": Limit(
         10, lambda degree: jreg.simulate(np.ones(degree), structure="polynomial", reps=10)
     ),
+    "folds in chunks": Limit(1000, lambda k: jreg.cross_validate("y ~ .", [noise(5, 999)] * 3, k)),
+    "columns plotted in pairs": Limit(150, lambda p: jreg.plot.pairs(noise(p - 1))),
     "draws kept": Limit(10**6, lambda reps: jreg.simulate(np.ones(10), reps=reps, draws=True), 4),
 }
 

@@ -16,6 +16,7 @@ GROUPS = {
     "stepwise": "pruning:STEPWISE",
     "fitting": "fitting:CASES",
     "simulation": "simulation:CASES",
+    "chunks": "chunks:CASES",
     "ceiling": "ceiling:CASES",
     "calls-models": "models:CASES",
     "calls-selection": "selection:CASES",
