@@ -13,7 +13,7 @@ import pandas as pd
 import jreg
 from jreg._api.constraints import several, whole_number
 from jreg._api.degrees import MOST_COLUMNS
-from jreg._design.frame import listing
+from jreg._design.wording import listing
 from jreg._extras import needs_extra
 from jreg.errors import DataError, InputError
 

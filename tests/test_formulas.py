@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
+from scipy import stats  # noqa: F401
 
 import jreg
 
@@ -203,3 +204,64 @@ def test_sums_and_differences_of_thousands_of_terms():
     frame = pd.DataFrame(np.eye(3, 2001), columns=[*names, "y"])
     written = "y ~ " + " + ".join(names) + " - " + " - ".join(names[1:-1]) + " + c7 + c0"
     assert jreg.lm(written, frame).formula == "y ~ c0 + c1999 + c7"
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "I(wt - min(wt))",
+        "I(wt / max(wt, na.rm=TRUE))",
+        "I((wt - wt.mean()) / np.std(wt))",
+        "I(wt > wt.quantile(0.3))",
+        "I(np.digitize(wt, np.quantile(wt, [0.2, 0.7])))",
+        "C(wt.round())",
+    ],
+)
+def test_a_summary_keeps_its_training_value(cars, term):
+    fit = pickle.loads(pickle.dumps(jreg.lm(f"mpg ~ {term}", cars)))
+    for rows in (1, 2, 5):
+        np.testing.assert_allclose(fit.predict(cars.tail(rows)), fit.fitted.tail(rows))
+
+
+@pytest.mark.parametrize(
+    "term", ["wt.rank()", "stats.zscore(wt)", "C(pd.qcut(wt, 3, labels=False))"]
+)
+def test_code_that_needs_the_other_rows_predicts_only_the_training_rows(cars, term):
+    fit = jreg.lm(f"mpg ~ I({term})", cars)
+    np.testing.assert_allclose(fit.predict(cars), fit.fitted)
+    with pytest.raises(jreg.FormulaError, match="depends on the other rows"):
+        fit.predict(cars.head(12))
+
+
+@pytest.mark.parametrize(
+    ("right", "hint"),
+    [
+        ("I(cyl %in% c(4, 6))", "isin"),
+        ("as.character(cyl)", "as.factor"),
+        ("poly(wt, 2L)", "without R's L"),
+        ("cars$wt", "column alone"),
+        ("wt + (1 | cyl)", "random effects"),
+        ("splines::bs(wt, 4)", "R package"),
+        ("ns(wt, 3)", "natural cubic"),
+        ("cut(wt, 3)", "pd.cut"),
+    ],
+)
+def test_r_syntax_that_is_missing_names_its_equivalent(cars, right, hint):
+    with pytest.raises(jreg.InputError, match=hint):
+        jreg.lm(f"mpg ~ {right}", cars)
+
+
+def test_the_equivalents_work(cars):
+    right = "I(cyl.isin(c(4, 6))) + cr(wt, df=4, constraints='center') + pd.cut(hp, [0, 100, 400])"
+    assert jreg.lm(f"mpg ~ {right}", cars).rank == 7
+
+
+def test_arguments_in_the_wrong_place(cars):
+    fit = jreg.lm("mpg ~ wt", cars)
+    assert fit.predict([3, 4]).tolist() == fit.predict({"wt": [3, 4]}).tolist()
+    with pytest.raises(jreg.InputError, match=r"found Fit\. Pass its \.formula"):
+        jreg.stepwise(fit, cars)
+    with pytest.raises(jreg.InputError, match="found Subsets"):
+        jreg.vif(jreg.subsets("mpg ~ wt", cars))
+    with pytest.raises(jreg.InputError, match="X comes first"):
+        jreg.lm(cars.mpg, cars[["wt", "hp"]])

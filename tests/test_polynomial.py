@@ -221,3 +221,13 @@ def test_the_kernel_under_jit_vmap_and_grad():
     assert single.rss.dtype == np.float32
     assert_allclose(single.rss, batched.rss[0], rtol=1e-4)
     assert kernel(np.arange(9) % 3, y[0, :9]).rank.tolist() == [1, 2, 3, 3, 3]
+
+
+def test_a_surface_leaves_out_the_powers_that_a_predictor_lacks(cars):
+    curve = jreg.polynomial("mpg ~ wt + am + one", cars.assign(one=1.0), max_degree=3)
+    expected = jreg.lm("mpg ~ (wt + I(wt^2)) * am + I(wt^3)", cars)
+    np.testing.assert_allclose(curve.table.aic[3], expected.aic)
+    for basis in ("raw", "standardized", "orthogonal"):
+        np.testing.assert_allclose(curve.fit(3, basis).fitted, expected.fitted)
+    with pytest.raises(jreg.DataError, match="'both' is a combination"):
+        jreg.polynomial("mpg ~ wt + hp + both", cars.assign(both=cars.wt + cars.hp), 2)

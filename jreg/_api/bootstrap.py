@@ -109,6 +109,8 @@ def bootstrap(
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Bootstrap(Printable):
+    """The winners of a search on resamples of the rows."""
+
     criterion: str | float
     reps: int
     unranked: int  # resamples in which no model could be ranked; shares are of the others

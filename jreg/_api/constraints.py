@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jreg._design.formula import Formula
-from jreg._design.frame import listing
+from jreg._design.wording import listing
 from jreg._engine.space import Space
 from jreg.errors import InputError
 

@@ -24,7 +24,10 @@ class Candidates:
     index: pd.Index
 
     @classmethod
-    def of(cls, names: list[str], max_degrees: list[int], each: bool) -> "Candidates":
+    def of(
+        cls, names: list[str], max_degrees: list[int], each: bool, supported: list[int]
+    ) -> "Candidates":
+        """A surface leaves out the powers beyond each predictor's ``supported`` degree."""
         count, top = len(names), max(max_degrees)
         columns = sum(max_degrees) + 1 if each else math.comb(count + top, top)
         candidates = math.prod(degree + 1 for degree in max_degrees) if each else top + 1
@@ -50,6 +53,9 @@ class Candidates:
             for choice in itertools.combinations_with_replacement(range(count), total)
         )
         exponents = np.array([[choice.count(j) for j in range(count)] for choice in choices])
+        if count > 1:
+            exponents = exponents[(exponents <= supported).all(axis=1)]
+            top = min(top, sum(supported))
         totals = np.arange(top + 1)[:, None]
         return cls(
             exponents,

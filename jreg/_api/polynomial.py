@@ -7,6 +7,7 @@ import pandas as pd
 
 from jreg._api.constraints import whole_number
 from jreg._api.degrees import Candidates, Groups, choose, rank_degrees
+from jreg._api.estimates import reduce
 from jreg._api.inference import read_level
 from jreg._api.polynomial_result import Polynomial
 from jreg._api.search_limits import check_criterion
@@ -80,23 +81,26 @@ def polynomial(
     X = _predictors(design)
     names = [term.name for term in parsed.terms]
     each = degrees == "each" and len(names) > 1
-    candidates = Candidates.of(names, _max_degrees(max_degree, len(names), degrees == "each"), each)
+    w = design.row_weights
+    supported = [len(pd.unique(x[w > 0])) - 1 for x in X] if len(names) > 1 else []
+    max_degrees = _max_degrees(max_degree, len(names), degrees == "each")
+    candidates = Candidates.of(names, max_degrees, each, supported)
+    lowest = candidates.index.to_frame().min(axis=1).to_numpy() if min_degree else 0
+    high_enough = lowest >= whole_number("min_degree", min_degree, 0)
 
     group, group_index = _groups(labels, design)
     row_folds = _folds(folds, seed, design, table, group if by is not None else None)
     y = design.response - (0 if design.offset is None else design.offset)
-    w = design.row_weights
     with blas.single_threaded():
         figures = _fit(X, y, w, group, row_folds, candidates, progress)
     n, log_weights = np.bincount(group, w > 0), np.bincount(group, np.log(np.where(w > 0, w, 1)))
     found = rank_degrees(
         candidates, figures, Groups(n[:, None], log_weights[:, None], figures.rss[:, :1]), criterion
     )
+    if len(names) > 1 and not each and not figures.supported[:, 1:].any() and any(supported):
+        _refuse_aliased(design, names, supported)
 
-    lowest = candidates.index.to_frame().min(axis=1).to_numpy() if min_degree else 0
-    wanted = np.broadcast_to(
-        lowest >= whole_number("min_degree", min_degree, 0), found.ranked.shape
-    )
+    wanted = np.broadcast_to(high_enough, found.ranked.shape)
     choice = choose(found, found.ranked & wanted, criterion_column(criterion), alpha)
     if (choice < 0).all():
         raise DataError(
@@ -115,6 +119,18 @@ def polynomial(
         group,
         group_index,
     )
+
+
+def _refuse_aliased(design: Design, names: list[str], supported: list[int]) -> None:
+    kept = reduce(design).kept
+    aliased = [
+        name for name, own, top in zip(names, kept, supported, strict=True) if top and not own
+    ]
+    if aliased and design.nobs > len(names):
+        raise DataError(
+            f"{listing(aliased)} is a combination of the other predictors, so no surface has "
+            "coefficients of its own. Leave it out, or use degrees='each'."
+        )
 
 
 def _predictors(design: Design) -> np.ndarray:

@@ -10,8 +10,8 @@ import pandas as pd
 from jreg._api.degrees import Candidates, Ranked
 from jreg._api.fit import Fit
 from jreg._api.statistics import criterion_column, criterion_name
-from jreg._design.frame import listing
 from jreg._design.surface import Source, surface
+from jreg._design.wording import listing
 from jreg._report.page import Part, Printable, counted, rows_used
 from jreg.errors import InputError
 
@@ -21,6 +21,8 @@ _SHOWN_ROWS, _SHOWN_GROUPS = 10, 20
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Polynomial(Printable):
+    """Polynomials of every degree, and the one chosen."""
+
     criterion: str | float
     _table: pd.DataFrame
     _unranked: pd.Series

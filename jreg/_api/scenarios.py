@@ -10,7 +10,7 @@ import numpy as np
 
 from jreg._api.constraints import several, whole_number
 from jreg._design.binding import bind, placeholder_response, read
-from jreg._design.frame import suggestion
+from jreg._design.wording import suggestion
 from jreg._engine.draws import Noise, Scenario
 from jreg._engine.estimators import SELECTIONS, Estimator
 from jreg._engine.tables import MOST_TERMS

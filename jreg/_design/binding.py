@@ -2,7 +2,7 @@
 
 import inspect
 from collections import ChainMap, Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +12,7 @@ import pandas as pd
 from jreg._design.chunks import is_chunked, needs_rows
 from jreg._design.design import Design
 from jreg._design.exports import Totals, blank_columns, refuse_row_labels
-from jreg._design.expression import quote
+from jreg._design.expression import quote, r_only_hint
 from jreg._design.formula import Formula, UnknownColumnError, parse
 from jreg._design.frame import Table, to_pandas
 from jreg._design.rows import (
@@ -52,7 +52,7 @@ def read(model: Any, data: Any, intercept: bool, *reserved: Any) -> tuple[Formul
     try:
         formula = parse(model, table.names, left_out)
     except UnknownColumnError as error:
-        hint = table.misreading([error.column])
+        hint = table.misreading([error.column]) or r_only_hint(model)
         raise DataError(f"The data has no column {error.column!r}. {hint or error.hint}") from None
     return (formula if intercept else replace(formula, intercept=False)), table
 
@@ -92,10 +92,14 @@ def bind(
 
 def placeholder_response(X: Any) -> Any:
     """A y for reading predictors alone."""
-    if isinstance(X, str) or is_chunked(X):
+    if isinstance(X, str) or is_chunked(X) or not _is_table(X):
         return None
     X = Table(X).frame if isinstance(X, Mapping) else to_pandas(X)
     return pd.Series(0.0, X.index) if isinstance(X, pd.DataFrame | pd.Series) else np.zeros(len(X))
+
+
+def _is_table(X: Any) -> bool:
+    return isinstance(X, Sized) or hasattr(X, "__array__") or hasattr(X, "collect")
 
 
 def _from_arrays(X: Any, y: Any) -> tuple[str, pd.DataFrame]:
@@ -103,6 +107,9 @@ def _from_arrays(X: Any, y: Any) -> tuple[str, pd.DataFrame]:
         raise InputError("The formula comes first and the data second: (formula, data).")
     if is_chunked(X):
         raise InputError("Chunks cannot be given as X. Pass (formula, chunks), with y in each.")
+    if not _is_table(X):
+        way_out = " Pass its .formula and the data." * hasattr(X, "formula")
+        raise InputError(f"Expected a formula or a matrix X; found {type(X).__name__}.{way_out}")
     labelled = isinstance(y, pd.Series | pd.DataFrame)
     own_labels = isinstance(X, pd.Series | pd.DataFrame | Mapping)
     X, y = Table(X).frame if isinstance(X, Mapping) else to_pandas(X), to_pandas(y)
@@ -110,6 +117,8 @@ def _from_arrays(X: Any, y: Any) -> tuple[str, pd.DataFrame]:
         y = np.asarray(y)
     if y.ndim == 2 and y.shape[1] == 1:
         y = y.iloc[:, 0] if isinstance(y, pd.DataFrame) else y[:, 0]
+    if y.ndim == 2 and np.ndim(X) == 1:
+        raise InputError(f"X comes first and y second; found a y of shape {y.shape}.")
     if isinstance(X, pd.Series):
         X = X.to_frame(name="x1" if X.name is None else X.name)
     if not isinstance(X, pd.DataFrame):

@@ -176,6 +176,9 @@ class Design:
 
     def _named(self, data: Any) -> pd.DataFrame:
         names = [name for name in self.formula.columns if name in self.formula.implied]
+        used = {name for variable in self.variables for name in variable.columns}
+        if len(used) == 1 and used.isdisjoint(names):
+            names = list(used)
         if np.ndim(data) == 1 and len(names) == 1:
             data = np.reshape(data, (-1, 1))
         if np.ndim(data) != 2 or np.shape(data)[1] != len(names):

@@ -7,6 +7,8 @@ from collections.abc import Container
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 from jreg._design.functions import FILL_GAPS, FUNCTIONS, MAKE_GAPS, TAKE_LABELS
 from jreg.errors import FormulaError
 
@@ -23,6 +25,15 @@ _PIECES = re.compile(
 _OPERATORS = {"^": "**", "%%": "%", "%/%": "//", "!": " not "}
 _OPERATORS |= {"&": " and ", "&&": " and ", "|": " or ", "||": " or "}
 
+_R_ONLY = {
+    r"\(.*%in%": "Inside a call, write x.isin(c(4, 6)) for R's %in%.",
+    r"^[^`]*\w\$\w": "Name the column alone, or put backticks around a name that has $.",
+    r"\bas\.(?!numeric|factor)": "Of R's conversions, there are as.numeric and as.factor.",
+    r"\w::\w": "Name the function alone, without its R package.",
+    r"\b\d+L\b": "Write a whole number without R's L.",
+    r"[(+]\s*[01]\s*\|": "jreg has no random effects; for fixed ones, add factor(group).",
+}
+
 Role = Literal["column", "labels", "function", "value"]
 
 
@@ -36,6 +47,7 @@ class Expression:
     power_of: tuple[str, int] | None = None
     fills_gaps: bool = False
     makes_gaps: bool = False
+    opaque: bool = False  # whether it calls code that is not jreg's
 
     def __hash__(self) -> int:
         # Expressions key every lookup, and a string remembers its hash.
@@ -61,6 +73,14 @@ def quote(column: str) -> str:
 
 def unescape(quoted: str) -> str:
     return re.sub(r"\\([`\\])", r"\1", quoted)
+
+
+def r_only_hint(source: str) -> str:
+    return next((hint for pattern, hint in _R_ONLY.items() if re.search(pattern, source)), "")
+
+
+def syntax_hint(source: str) -> str:
+    return r_only_hint(source) or "Put backticks around a column name that has spaces or symbols."
 
 
 def plain_column(name: str) -> Expression:
@@ -104,8 +124,7 @@ def translate(source: str, columns: Container[str]) -> Expression:
         tree = ast.parse(_PIECES.sub(replace, source).strip(), mode="eval").body
     except SyntaxError as error:
         raise FormulaError(
-            f"Cannot read {source.strip()!r} ({error.msg}). "
-            "Put backticks around a column name that has spaces or symbols."
+            f"Cannot read {source.strip()!r} ({error.msg}). {syntax_hint(source)}"
         ) from None
     if isinstance(tree, ast.Name):
         return plain_column(references[0][1])
@@ -115,6 +134,11 @@ def translate(source: str, columns: Container[str]) -> Expression:
 def _describe(tree: ast.expr, references: list[tuple[Role, str]]) -> Expression:
     def name_of(node: ast.AST) -> str | None:
         return references[int(node.id[1:])][1] if isinstance(node, ast.Name) else None
+
+    def is_known(function: ast.expr) -> bool:
+        if isinstance(function, ast.Attribute) and name_of(function.value) == "np":
+            return isinstance(getattr(np, function.attr, None), np.ufunc)
+        return name_of(function) in FUNCTIONS
 
     def display(node: ast.expr) -> str:
         copy = ast.parse(ast.unparse(node), mode="eval")
@@ -134,6 +158,8 @@ def _describe(tree: ast.expr, references: list[tuple[Role, str]]) -> Expression:
                 references[int(first.id[1:])] = ("labels", str(name_of(first)))
 
     name = display(tree)
+    calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
+    opaque = not all(is_known(call.func) for call in calls)
     if isinstance(tree, ast.Call) and name_of(tree.func) == "I" and len(tree.args) == 1:
         inner = tree.args[0]
     else:
@@ -155,6 +181,7 @@ def _describe(tree: ast.expr, references: list[tuple[Role, str]]) -> Expression:
         power_of,
         fills_gaps=bool(mentioned & FILL_GAPS),
         makes_gaps=bool(mentioned & MAKE_GAPS),
+        opaque=opaque,
     )
 
 

@@ -13,7 +13,14 @@ from formulaic.parser import DefaultFormulaParser, DefaultOperatorResolver
 from formulaic.parser.algos import tokenize
 from formulaic.parser.types import Operator, Token
 
-from jreg._design.expression import Expression, plain_column, quote, translate, unescape
+from jreg._design.expression import (
+    Expression,
+    plain_column,
+    quote,
+    syntax_hint,
+    translate,
+    unescape,
+)
 from jreg._design.wording import suggestion
 from jreg.errors import DataError, FormulaError, InputError
 
@@ -197,8 +204,7 @@ def _tokens(source: str) -> list[Token]:
 def _unreadable(source: str, error: Exception) -> FormulaError:
     reason = str(error).partition("\n")[0].partition(" between `")[0].rstrip(".")
     return FormulaError(
-        f"Cannot read the formula {source.strip()!r}: {reason}. "
-        "Put backticks around a column name that has spaces or symbols."
+        f"Cannot read the formula {source.strip()!r}: {reason}. {syntax_hint(source)}"
     )
 
 

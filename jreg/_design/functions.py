@@ -17,6 +17,13 @@ TAKE_LABELS = frozenset({"C", "factor", "as.factor", "relevel"})
 # These give a value where their input is missing, or a missing value where it is not.
 FILL_GAPS = frozenset({"is.na", "isna", "isnull", "notna", "isnan", "fillna", "nan_to_num"})
 MAKE_GAPS = frozenset({"lag", "shift", "diff", "rolling", "pct_change", "map", "NA", "nan"})
+# R's functions that jreg lacks.
+IN_PLACE_OF = {
+    "ns": "For a natural cubic spline, use cr(x, df=4, constraints='center').",
+    "cut": "Use pandas: pd.cut(x, [0, 10, 20]).",
+    "ordered": "Use factor(g), or C(g, Poly) for R's polynomial contrasts.",
+    "interaction": "Write factor(a):factor(b).",
+}
 
 
 @dataclass(frozen=True)
@@ -90,14 +97,9 @@ def center(x: Any, *, _state: Any) -> Any:
     return scale(x, scale=False, _state=_state)
 
 
-def _training_statistic(statistic: Any) -> Any:
-    """A summary such as ``mean(x)``, which keeps its training value at prediction."""
-
-    @stateful_transform
-    def summary(x: Any, *, _state: Any, **_missing_value_options: Any) -> Any:
-        return _remembered(_state, "value", x, statistic)
-
-    return summary
+def _summary(statistic: Any) -> Any:
+    """R's summary of all its arguments, passing over missing values whatever ``na.rm`` says."""
+    return lambda *values, na_rm=True: statistic(np.hstack(values).astype(np.float64))
 
 
 @stateful_transform
@@ -136,9 +138,13 @@ FUNCTIONS: dict[str, Any] = {
     "scale": scale,
     "center": center,
     "standardize": standardize,
-    "mean": _training_statistic(np.nanmean),
-    "median": _training_statistic(np.nanmedian),
-    "sd": _training_statistic(lambda x: np.nanstd(x, ddof=1)),
+    "mean": _summary(np.nanmean),
+    "median": _summary(np.nanmedian),
+    "sd": _summary(lambda x: np.nanstd(x, ddof=1)),
+    "var": _summary(lambda x: np.nanvar(x, ddof=1)),
+    "min": _summary(np.nanmin),
+    "max": _summary(np.nanmax),
+    "sum": _summary(np.nansum),
     "C": factor,
     "factor": factor,
     "as.factor": factor,

@@ -7,17 +7,31 @@ import importlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from formulaic.transforms.contrasts import Contrasts, TreatmentContrasts
 
+from jreg._design import summaries
 from jreg._design.expression import Expression
 from jreg._design.frame import Table, as_numbers, read_values
-from jreg._design.functions import FUNCTIONS, Categories, RawPowers, factor
+from jreg._design.functions import FUNCTIONS, IN_PLACE_OF, Categories, RawPowers, factor, level_name
 from jreg._design.wording import listing, suggestion
 from jreg.errors import DataError, FormulaError, JregError
+
+# The key in a variable's state of the summaries that it remembers.
+_SUMMARIES = -1
+_PROBED_ROWS = 32
+
+
+class _Probe(NamedTuple):
+    """A few training rows, to learn whether code that jreg cannot see into works row by row."""
+
+    length: int
+    rows: np.ndarray
+    columns: dict[str, Any]
+    values: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -45,6 +59,7 @@ class Variable:
     # What prediction needs, by position among the expression's references.
     borrowed: Mapping[int, Any] = field(default_factory=dict)
     state: Mapping[int, dict[str, Any]] = field(default_factory=dict)
+    probe: _Probe | None = None
 
     def at(self, rows: np.ndarray | slice) -> np.ndarray:
         # take() gathers about twice as fast as an index does.
@@ -68,12 +83,14 @@ class Variable:
             new = _evaluate(expression, table, self.borrowed, copy.deepcopy(self.state))
             if new.levels is not None:
                 new = _as_trained_numbers(new)
+            self._require_same_transform(new)
             return new
         if expression.code is None:
             new = _from_categories(expression, factor(table.column(expression.name)))
         else:
             new = _evaluate(expression, table, self.borrowed, copy.deepcopy(self.state), True)
         assert new.levels is not None
+        self._require_same_transform(new)
         positions = self.levels.astype(object).get_indexer(new.levels.astype(object))
         used = np.isin(np.arange(len(new.levels)), new.values)
         if (unseen := used & (positions < 0)).any():
@@ -83,6 +100,40 @@ class Variable:
             )
         codes = np.append(np.maximum(positions, 0), 0)[new.values]
         return replace(self, values=codes, missing=new.missing)
+
+    def _require_same_transform(self, new: "Variable") -> None:
+        probe = self.probe
+        if probe is None or (
+            new.values.shape[-1] == probe.length and new._matches(probe, probe.rows)
+        ):
+            return
+        table, state = Table(probe.columns), copy.deepcopy(self.state)
+        try:
+            alone = _evaluate(self.expression, table, self.borrowed, state, self.levels is not None)
+            if alone._matches(probe, slice(None)):
+                return
+        except JregError:
+            pass
+        raise FormulaError(
+            f"{self.expression.name} depends on the other rows, so on new data it would not be the "
+            "variable that was fitted. Use scale(), or summaries such as mean(x) and x.std(), "
+            "which keep their training values; or add the column to both tables yourself."
+        )
+
+    def _plain(self, rows: np.ndarray | slice) -> np.ndarray:
+        """Numbers, or the text of labels."""
+        if self.levels is None:
+            return self.values[:, rows].copy()
+        return np.array(
+            [level_name(self.levels[code]) if code >= 0 else "" for code in self.values[rows]]
+        )
+
+    def _matches(self, probe: _Probe, rows: np.ndarray | slice) -> bool:
+        own = self._plain(rows)
+        if self.levels is not None or own.shape != probe.values.shape:
+            return np.array_equal(own, probe.values)
+        rounding = 1e-9 * np.abs(np.nan_to_num(own)).max(initial=0)
+        return np.allclose(own, probe.values, rtol=0, atol=rounding, equal_nan=True)
 
     def require_finite(self, rows: np.ndarray, index: pd.Index) -> None:
         """Refuse infinities and undefined values among the rows marked True."""
@@ -106,7 +157,17 @@ class Variable:
 
 def evaluate(expression: Expression, table: Table, scope: Mapping[str, Any]) -> Variable:
     """Evaluate on training rows. ``scope`` holds the caller's variables."""
-    return _evaluate(expression, table, borrow(expression, table, scope), {})
+    variable = _evaluate(expression, table, borrow(expression, table, scope), {})
+    length = len(table.index)
+    shapes = (getattr(value, "shape", None) for value in variable.borrowed.values())
+    # A lag is meant to draw on the new rows' neighbours, and the caller's arrays have no new rows.
+    if not expression.opaque or expression.makes_gaps or length < 2 or (length,) in shapes:
+        return variable
+    # The higher values alone have other ranks, quantiles and means than the whole.
+    rows = np.arange(0, length, 1 + length // _PROBED_ROWS)
+    rows = rows[np.argsort(np.atleast_2d(variable.at(rows))[0], kind="stable")[len(rows) // 2 :]]
+    columns = {name: table.column(name).array[rows] for name in expression.columns}
+    return replace(variable, probe=_Probe(length, rows, columns, variable._plain(rows)))
 
 
 def evaluate_all(
@@ -140,7 +201,7 @@ def borrow(expression: Expression, table: Table, scope: Mapping[str, Any]) -> di
             known, kind = (FUNCTIONS, "function") if role == "function" else (table.names, "column")
             raise FormulaError(
                 f"{expression.name} uses {name!r}, which is not a {kind}. "
-                + (table.misreading([name]) or suggestion(name, known))
+                + (IN_PLACE_OF.get(name) or table.misreading([name]) or suggestion(name, known))
             )
     return borrowed
 
@@ -178,7 +239,11 @@ def _evaluate(
         namespace[f"_{position}"] = value
     try:
         with np.errstate(all="ignore"):
-            result = eval(expression.code, namespace)
+            training = _SUMMARIES not in state
+            remembered = state.setdefault(_SUMMARIES, {})
+            result = summaries.run(
+                expression.code, namespace, remembered, len(gaps) if training else None
+            )
         variable = _from_result(expression, factor(result) if as_categories else result, table)
     except JregError:
         raise

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from jreg._design.frame import suggestion
+from jreg._design.wording import suggestion
 from jreg.errors import InputError
 
 

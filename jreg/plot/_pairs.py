@@ -8,7 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jreg._design.frame import Table, as_numbers, listing
+from jreg._design.frame import Table, as_numbers
+from jreg._design.wording import listing
 from jreg._engine import blas
 from jreg._engine.sample import row_blocks
 from jreg.errors import DataError, TooLargeError
