@@ -135,3 +135,15 @@ def test_a_simulation_states_its_scenario_and_keeps_small_units():
 
 def test_a_model_without_coefficients(cars):
     assert repr(jreg.lm("mpg ~ 0", cars)).splitlines()[:2] == ["mpg ~ 0", "(none)"]
+
+
+def test_verbs_that_return_a_frame_print_every_column(cars, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    cars = cars.rename(columns={"hp": "$<hp>$"})
+    formulas = ["mpg ~ disp + `$<hp>$`", "mpg ~ disp + `$<hp>$` + am + factor(cyl)"]
+    fits = [jreg.lm(formula, cars) for formula in formulas]
+    held_out = jreg.cross_validate(formulas, cars)
+    for table in (jreg.anova(*fits), jreg.compare(*fits), jreg.vif(fits[1]), held_out):
+        assert set(table.columns) <= set(repr(table).split())
+        assert "<hp>" not in table._repr_html_()
+        assert type(table.round(2)) is pd.DataFrame

@@ -14,7 +14,7 @@ from jreg._design.binding import bind, caller_scope, placeholder_response
 from jreg._design.chunks import is_chunked
 from jreg._design.expression import quote
 from jreg._design.frame import Table
-from jreg._report.page import Part, Printable, number
+from jreg._report.page import Part, Printable, PrintedFrame, number
 from jreg.errors import InputError
 from jreg.kernels import collinearity
 
@@ -43,7 +43,7 @@ def vif(model: Any, data: Any = None, *, weights: Any = None) -> pd.DataFrame:
             columns = recoded @ estimates.sample.uncentred[first:].T
         vifs[term] = np.exp(collinearity.log_generalized_vif(columns, rows))
     figures = {"vif": vifs, "df": design.widths, "adjusted": vifs ** (0.5 / design.widths)}
-    return pd.DataFrame(figures, index=[term.name for term in design.formula.terms])
+    return PrintedFrame(figures, index=[term.name for term in design.formula.terms])
 
 
 def _undone(change: np.ndarray, own: np.ndarray, lower: bool = False) -> np.ndarray:

@@ -20,6 +20,7 @@ from jreg._design.design import Design
 from jreg._design.folds import DEFAULT_FOLDS, read_folds
 from jreg._design.frame import Table
 from jreg._design.stream import Reduced
+from jreg._report.page import PrintedFrame
 from jreg._report.regression_table import RegressionTable
 from jreg.errors import InputError
 from jreg.kernels import criteria
@@ -52,7 +53,7 @@ def anova(*fits: Fit) -> pd.DataFrame:
     with np.errstate(invalid="ignore"):
         lr = np.where(df > 0, np.maximum(2 * np.diff(loglik, prepend=np.nan), 0), np.nan)
     columns = {"df_resid": df_resid, "rss": rss, "df": df, "sum_sq": sum_sq, "f": f, "p": p}
-    return pd.DataFrame(
+    return PrintedFrame(
         {**columns, "lr": lr, "lr_p": special.chdtrc(df, lr)}, index=_formulas(models)
     )
 
@@ -92,7 +93,7 @@ def compare(
     likelihood = np.exp(-delta / 2) * (np.nan if criterion in ("cp", "adj_r2", "rss", "cv") else 1)
     with np.errstate(divide="ignore", over="ignore"):
         weights = {"weight": likelihood / likelihood.sum(), "evidence_ratio": 1 / likelihood}
-    return pd.DataFrame(
+    return PrintedFrame(
         {**columns, "delta": delta, "likelihood": likelihood, **weights}, index=_formulas(models)
     )
 

@@ -22,6 +22,7 @@ from jreg._engine.measure import Problem
 from jreg._engine.rounds import Run
 from jreg._engine.sample import row_blocks
 from jreg._engine.workers import Job
+from jreg._report.page import PrintedFrame
 from jreg.errors import DataError, InputError
 from jreg.kernels.triangle import Triangle
 
@@ -127,7 +128,7 @@ def cross_validate(
             else _summarize(design, _fits_after_selection(search, select, row_folds, seed, run))
             for design, search in models
         ]
-    return pd.DataFrame(rows, index=pd.Index(formulas, name="model"))
+    return PrintedFrame(rows, index=pd.Index(formulas, name="model"))
 
 
 def _fits_after_selection(

@@ -14,6 +14,7 @@ from jreg._api import inference, influence, sums_of_squares
 from jreg._api.estimates import PREDICT_EACH, Estimates
 from jreg._api.statistics import fit_statistics
 from jreg._design.design import Design
+from jreg._engine import blas
 from jreg._report.page import Part, Printable, counted, number, rows_used
 from jreg._report.summary import Summary
 
@@ -103,7 +104,8 @@ class Fit(Printable):
         Their regression through the origin, with the fit's weights, has the column's coefficient
         as its slope and the fit's residuals.
         """
-        return inference.partial(self._estimates, name)
+        with blas.single_threaded():
+            return inference.partial(self._estimates, name)
 
     def anova(self, type: int = 1) -> pd.DataFrame:
         """By term, then for the residuals: df, sum_sq, f and p.
@@ -115,7 +117,8 @@ class Fit(Printable):
 
     def influence(self) -> pd.DataFrame:
         """By row of positive weight: leverage, standardized, studentized, cooks and dffits."""
-        return influence.influence(self._estimates)
+        with blas.single_threaded():
+            return influence.influence(self._estimates)
 
     def summary(self) -> Summary:
         """The fit as R's ``summary`` prints it."""

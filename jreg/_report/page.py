@@ -72,3 +72,13 @@ class Printable:
             for part in self._shown()
             if len(part)
         )
+
+
+class PrintedFrame(Printable, pd.DataFrame):
+    """A verb's whole answer, of which pandas would print only the outer columns.
+
+    Whatever is computed from it is a plain DataFrame.
+    """
+
+    def _parts(self) -> Sequence[Part]:
+        return [pd.DataFrame(self)]

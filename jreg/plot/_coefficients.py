@@ -11,7 +11,6 @@ from scipy import special
 
 from jreg._api.fit import Fit
 from jreg._design.formula import INTERCEPT
-from jreg._engine import blas
 from jreg.errors import InputError
 from jreg.plot._arguments import as_list, require
 from jreg.plot._canvas import ZERO, cloud, label, legend, panel, panels, shortened
@@ -32,8 +31,7 @@ def partial(fit: Fit, name: Any = None, *, ax: Axes | None = None) -> Figure | A
     names = shown.index.tolist() if name is None else as_list(name)
     if not names:
         raise InputError(f"There is no predictor to plot in {fit.formula!r}.")
-    with blas.single_threaded():
-        tables, used = [fit.partial(each) for each in names], used_rows(fit)
+    tables, used = [fit.partial(each) for each in names], used_rows(fit)
     residuals = fit.residuals.to_numpy()[used]
     alone = isinstance(name, str) or (len(names) == 1 and ax is not None)
     figure, axes = (None, [panel(ax)]) if alone else panels(len(names), ax, "name=")

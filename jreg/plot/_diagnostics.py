@@ -7,7 +7,6 @@ from matplotlib.figure import Figure
 from scipy import special
 
 from jreg._api.fit import Fit
-from jreg._engine import blas
 from jreg.plot._arguments import one_of, require
 from jreg.plot._canvas import GUIDE, LITERAL, MOST_POINTS, cloud, label, panel, panels, shortened
 
@@ -22,8 +21,7 @@ def diagnostics(fit: Fit, which: str | None = None, *, ax: Axes | None = None) -
     require("diagnostics", fit, Fit)
     drawers = {"residuals": _residuals, "qq": _qq, "scale": _scale, "leverage": _leverage}
     chosen = list(drawers) if which is None else [one_of("which", which, drawers)]
-    with blas.single_threaded():
-        rows, used = fit.influence(), used_rows(fit)
+    rows, used = fit.influence(), used_rows(fit)
     rows = rows.assign(fitted=fit.fitted.to_numpy()[used], residual=fit.residuals.to_numpy()[used])
     figure, axes = panels(4, ax, "which=") if which is None else (None, [panel(ax)])
     for name, each in zip(chosen, axes, strict=True):
