@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from formulaic.transforms.contrasts import SumContrasts
 from jreg._compensated import Compensated
 from jreg._design.basis import Basis, choose_basis
 from jreg._design.chunks import is_chunked, needs_rows
-from jreg._design.coding import CodedTerm, Variables, code_for_search, code_in_order
+from jreg._design.coding import CodedTerm, ContrastMatrix, Variables, code_for_search, code_in_order
 from jreg._design.formula import INTERCEPT, Formula
 from jreg._design.frame import Table
 from jreg._design.rows import Rows, complete_rows, predictors, total_offset
@@ -51,6 +51,18 @@ class Design:
         known = source.span.recurrences if isinstance(source, Reduced) else None
         basis = choose_basis(coded, variables, formula.intercept, assured, known)
         return cls(formula, variables, coded, basis, source)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Pickles from release 0.1.0 have the rows' fields in the design, and bare codings."""
+        if "source" not in state:
+            state["source"] = Rows(*(state.pop(field.name) for field in fields(Rows)))
+            state["coded"] = [
+                replace(
+                    term, codings=tuple(c if c is None else ContrastMatrix(c) for c in term.codings)
+                )
+                for term in state["coded"]
+            ]
+        vars(self).update(state)
 
     @property
     def has_rows(self) -> bool:

@@ -97,9 +97,14 @@ def center(x: Any, *, _state: Any) -> Any:
     return scale(x, scale=False, _state=_state)
 
 
-def _summary(statistic: Any) -> Any:
+def _training_statistic(statistic: Any) -> Any:
     """R's summary of all its arguments, passing over missing values whatever ``na.rm`` says."""
-    return lambda *values, na_rm=True: statistic(np.hstack(values).astype(np.float64))
+
+    @stateful_transform
+    def summary(x: Any, *more: Any, _state: Any, **_missing_value_options: Any) -> Any:
+        return _remembered(_state, "value", np.hstack([x, *more]), statistic)
+
+    return summary
 
 
 @stateful_transform
@@ -138,13 +143,13 @@ FUNCTIONS: dict[str, Any] = {
     "scale": scale,
     "center": center,
     "standardize": standardize,
-    "mean": _summary(np.nanmean),
-    "median": _summary(np.nanmedian),
-    "sd": _summary(lambda x: np.nanstd(x, ddof=1)),
-    "var": _summary(lambda x: np.nanvar(x, ddof=1)),
-    "min": _summary(np.nanmin),
-    "max": _summary(np.nanmax),
-    "sum": _summary(np.nansum),
+    "mean": _training_statistic(np.nanmean),
+    "median": _training_statistic(np.nanmedian),
+    "sd": _training_statistic(lambda x: np.nanstd(x, ddof=1)),
+    "var": _training_statistic(lambda x: np.nanvar(x, ddof=1)),
+    "min": _training_statistic(np.nanmin),
+    "max": _training_statistic(np.nanmax),
+    "sum": _training_statistic(np.nansum),
     "C": factor,
     "factor": factor,
     "as.factor": factor,
