@@ -60,7 +60,7 @@ LIMITS = {
     "columns of all_subsets": Limit(28, every_rss, 5),
     "degree": Limit(100, lambda degree: jreg.polynomial("y ~ .", noise(1), degree)),
     "degree of a surface": Limit(61, lambda top: jreg.polynomial("y ~ .", noise(2, 2500), top), 4),
-    "predictors of a plane": Limit(1999, lambda p: jreg.polynomial("y ~ .", noise(p, 2500), 1), 4),
+    "predictors of a plane": Limit(1999, lambda p: jreg.polynomial("y ~ .", noise(p, 2500), 1), 3),
     "candidate degrees": Limit(
         19, lambda top: jreg.polynomial("y ~ .", noise(5), [top, 9, 9, 9, 9], degrees="each")
     ),
@@ -72,13 +72,15 @@ LIMITS = {
     ),
     "folds in chunks": Limit(1000, lambda k: jreg.cross_validate("y ~ .", [noise(5, 999)] * 3, k)),
     "columns plotted in pairs": Limit(150, lambda p: jreg.plot.pairs(noise(p - 1))),
-    "draws kept": Limit(10**6, lambda reps: jreg.simulate(np.ones(10), reps=reps, draws=True), 4),
+    "draws kept": Limit(10**6, lambda reps: jreg.simulate(np.ones(10), reps=reps, draws=True), 2),
 }
 
 
 def outcome(name, past):
     """Run one side of a limit in this process, under its cap, and say how the call ended."""
     limit = LIMITS[name]
+    # At the first frame, Arrow's allocator reserves a gigabyte that it does not use.
+    noise(1)
     cap = status_bytes("VmData") + int(limit.gigabytes * 1e9)
     resource.setrlimit(resource.RLIMIT_DATA, (cap, resource.getrlimit(resource.RLIMIT_DATA)[1]))
     try:
