@@ -66,11 +66,13 @@ class LatticeScreen:
     def __init__(
         self, tree: Tree, best: Best, shape: Shape, below: int, hardware: Hardware | None
     ) -> None:
-        """Branches end at the next screen, which has ``below`` terms."""
+        """The next screen has ``below`` terms, and an accelerator reduces its branches to there."""
         self.tree, self.best, self.shape, self.hardware = tree, best, shape, hardware
         self.terms = len(shape.widths)
         self.level = tree.depth - self.terms
-        self.branching = min(self.terms - below, self.terms - len(shape.unrolled))
+        self.branching = self.terms - len(shape.unrolled)
+        if hardware and _is_wide(hardware):
+            self.branching = min(self.branching, self.terms - below)
         self.columns = np.arange(tree.starts[self.level], tree.starts[-1])
         self.cross_validated = tree.k_fold or tree.leave_one_out
         # Taking fewer columns than all can only improve on the root's conditioning.
@@ -154,7 +156,8 @@ class LatticeScreen:
             narrowed = narrow(prepared.products, limits, norms, self._least_rss)
             slack = self._call(hardware.single, narrowed.state, narrowed.limits, poisoned)
             if self.precision.trusts(slack, narrowed.margin):
-                return slack * narrowed.unit[:, None]
+                # Only the sign must survive; the size just puts the nodes in order.
+                return slack * narrowed.unit[:, None].clip(1e-20, 1).astype(np.float32)
         runner = hardware.double if hardware else NUMPY
         return self._call(runner, prepared.products.state, limits, poisoned)
 
@@ -169,9 +172,11 @@ class LatticeScreen:
         nodes, folds = state[0].shape[:2]
         static, buffer = (self.shape, self.branching), self._buffer(runner)
         if not self.cross_validated:
-            return runner.map(lattice.least_slack, (state[0][:, 0], limits), (), static, buffer)
-        state = tuple(padded(matrix, nodes, self._folds) for matrix in state)
-        return runner.map(lattice.held_out_slack, (state, limits), (folds,), static, buffer)
+            slack = runner.map(lattice.least_slack, (state[0][:, 0], limits), (), static, buffer)
+        else:
+            state = tuple(padded(matrix, nodes, self._folds) for matrix in state)
+            slack = runner.map(lattice.held_out_slack, (state, limits), (folds,), static, buffer)
+        return slack.reshape(nodes, -1)
 
     def _summed_on_host(
         self, chunks: Iterator[_Prepared], limits: np.ndarray, poisoned: np.ndarray
@@ -182,7 +187,9 @@ class LatticeScreen:
             poison(products.gram, poisoned)
             errors, margins = errors + self._errors(products), margins + margin.sum(axis=1)
         limits = limits + np.reshape(margins, (-1, 1))
-        return lattice.slack_of_errors(errors, limits, self.shape, self.branching)
+        return lattice.slack_of_errors(errors, limits, self.shape, self.branching).reshape(
+            len(limits), -1
+        )
 
     def _errors(self, products: Products) -> np.ndarray:
         nodes, folds, *square = products.gram.shape

@@ -79,6 +79,7 @@ def least_slack(gram: Array, limits: Array, shape: Shape, branching: int) -> Arr
     """For each branch of each node, a number that is positive if every RSS is over its limit.
 
     A branch is a choice of the first ``branching`` terms: bit j says whether it takes term j.
+    Branches may span two axes of the result.
     ``gram`` is (nodes, m, m), and its last pivot is positive. ``limits`` is (nodes, groups), laid
     out as `Shape.step` says.
     """
@@ -152,6 +153,9 @@ def _smaller(a: Array, b: Array) -> Array:
 
 
 def _by_branch(lanes: Array, branching: int) -> Array:
+    # On a CPU, a reshape would be fused into the loop over lanes and keep it from being vectorised.
+    if lanes.shape[0] * lanes.shape[1] == 2**branching:
+        return lanes
     return lanes.reshape(-1, 2**branching, lanes.shape[-1]).min(axis=0)
 
 
