@@ -17,6 +17,7 @@ from jreg._design.frame import Table
 from jreg._report.page import Part, Printable, PrintedFrame, number
 from jreg.errors import InputError
 from jreg.kernels import collinearity
+from jreg.kernels.solve import regularized_inverse
 
 
 def vif(model: Any, data: Any = None, *, weights: Any = None) -> pd.DataFrame:
@@ -31,9 +32,12 @@ def vif(model: Any, data: Any = None, *, weights: Any = None) -> pd.DataFrame:
     estimates = _estimates(model, data, weights, caller_scope())
     design, kept, first = estimates.design, estimates.kept, int(estimates.sample.intercept)
     vifs = np.full(len(design.coded), np.inf)
+    suspect = _near_a_dependency(estimates)
     for term, width in enumerate(design.widths):
         own = estimates.term_of == term
-        if not kept.all() and estimates.submodel(~own)[1] + width > estimates.rank:
+        if not kept[own].all() or (
+            suspect[own].any() and estimates.submodel(~own)[1] + width > estimates.rank
+        ):
             continue
         columns, rows = estimates.raw_factor[first:, own].T, estimates.root[own[kept]]
         if design.basis:
@@ -44,6 +48,19 @@ def vif(model: Any, data: Any = None, *, weights: Any = None) -> pd.DataFrame:
         vifs[term] = np.exp(collinearity.log_generalized_vif(columns, rows))
     figures = {"vif": vifs, "df": design.widths, "adjusted": vifs ** (0.5 / design.widths)}
     return PrintedFrame(figures, index=[term.name for term in design.formula.terms])
+
+
+def _near_a_dependency(estimates: Estimates) -> np.ndarray:
+    """Mark every coefficient whose column may help to explain an aliased one."""
+    sample, kept = estimates.sample, estimates.kept
+    if kept.all() or estimates.design.basis:
+        return np.full(len(kept), not kept.all())
+    # A ridge at the alias tolerance barely moves the VIF of a column outside every dependency.
+    ridged = regularized_inverse(sample.triangle.rows[:, :-1], sample.triangle.noise[:-1])
+    vifs, suspect = collinearity.column_vifs(sample.full_model), ~kept
+    moved = (ridged[sample.kept] ** 2).sum(axis=1) > 1.001 * vifs
+    suspect[int(sample.intercept) :][sample.kept] = moved
+    return suspect
 
 
 def _undone(change: np.ndarray, own: np.ndarray, lower: bool = False) -> np.ndarray:

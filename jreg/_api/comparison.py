@@ -202,11 +202,26 @@ def _has_terms_of(small: Estimates, big: Estimates) -> bool:
     )
 
 
+def _has_columns_of(small: Design, big: Design) -> bool:
+    return (
+        small.formula.offsets == big.formula.offsets == ()
+        and set(small.coefficient_names) <= set(big.coefficient_names)
+        and all(
+            name in big.variables
+            and np.array_equal(own.values, big.variables[name].values)
+            and not own.borrowed
+            for name, own in small.variables.items()
+        )
+    )
+
+
 def _is_nested(small: Estimates, big: Estimates) -> bool:
     """Whether the big model can reproduce a random member of the small one, and its offset."""
     design = big.design
     if not design.has_rows:
         return _has_terms_of(small, big)
+    if _has_columns_of(small.design, design):
+        return True
     weights = design.row_weights
     offsets = [0 if model.design.offset is None else model.design.offset for model in (small, big)]
     member = small.combination(np.random.default_rng(0).normal(size=small.rank))

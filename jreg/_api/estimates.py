@@ -26,6 +26,8 @@ from jreg.kernels.triangle import Triangle
 # Coefficients are refined when rounding may reach this share of one. Refinement costs ten times
 # the fit, so past so many entries, rounding must also reach a share of the standard error.
 _OF_COEFFICIENT, _OF_STD_ERROR, _QUICKLY_REFINED = 1e-12, 1e-8, 20_000
+# A design of up to this many entries is built whole, and not again for each fold.
+_BUILT_ONCE = 2**20
 PREDICT_EACH = "Read the chunks again, and call predict(chunk) on each."
 
 
@@ -48,27 +50,40 @@ def reduce(design: Design, folds: Folds | None = None, rows: np.ndarray | None =
     if isinstance(source, Reduced):
         columns = source.span.express(design.formula, design.coded, design.basis, source.codes)
         return source.triangles.sample(columns, intercept, folds is not None, rows)
-    if rows is None:
-        return reduce_rows(design.block, design.weights, len(design.response), intercept, folds)
-    weights = None if design.weights is None else design.weights[rows]
-    return reduce_rows(lambda part: design.block(rows[part]), weights, len(rows), intercept, folds)
+    weights, length = design.weights, len(design.response)
+    if rows is not None:
+        weights, length = None if weights is None else weights[rows], len(rows)
+    if length * (design.widths.sum() + 1) <= _BUILT_ONCE:
+        whole = design.block(slice(None) if rows is None else rows)
+        return reduce_rows(lambda part: whole[:, part], weights, length, intercept, folds)
+    block = design.block if rows is None else lambda part: design.block(rows[part])
+    return reduce_rows(block, weights, length, intercept, folds)
 
 
-def _standardized(
-    design: Design, triangle: Triangle, used: np.ndarray | slice
-) -> Iterator[np.ndarray]:
-    """Blocks of the triangle's columns, the response last, with shape (columns, rows)."""
-    _, shift, centre, scale, _ = (field[..., None] for field in triangle)
-    for rows in row_blocks(max(len(design.response), 1), len(scale)):
-        yield (design.block(rows)[used] - shift - centre) / scale
+def _shifted(design: Design, triangle: Triangle, used: np.ndarray | slice) -> Iterator[np.ndarray]:
+    """Blocks of the triangle's columns less its shift, the response last, as (columns, rows)."""
+    every = isinstance(used, slice) or used.all()
+    for rows in row_blocks(max(len(design.response), 1), len(triangle.scale)):
+        block = design.block(rows) if every else design.block(rows)[used]
+        block -= triangle.shift[:, None]
+        yield block
+
+
+def _combined(
+    design: Design, triangle: Triangle, used: np.ndarray | slice, coef: np.ndarray
+) -> np.ndarray:
+    """A combination of standardized columns, the response last, in the response's units."""
+    coef = coef / triangle.scale * triangle.scale[-1]
+    blocks = _shifted(design, triangle, used)
+    return np.concatenate([coef @ block for block in blocks]) - coef @ triangle.centre
 
 
 def predict_rows(
     design: Design, triangle: Triangle, used: np.ndarray | slice, coef: np.ndarray
 ) -> np.ndarray:
     """From standardized coefficients on the ``used`` columns."""
-    values = np.concatenate([coef @ block[:-1] for block in _standardized(design, triangle, used)])
-    values = values * triangle.scale[-1] + triangle.centre[-1] + triangle.shift[-1]
+    values = _combined(design, triangle, used, np.append(coef, 0))
+    values = values + triangle.centre[-1] + triangle.shift[-1]
     return values + (0 if design.offset is None else design.offset)
 
 
@@ -190,13 +205,13 @@ class Estimates:
                 None if design.weights is None else design.weights[rows],
             )
 
-    def standardized(self, design: Design) -> Iterator[np.ndarray]:
-        return _standardized(design, self.triangle, np.append(self.sample.kept, True))
-
     def whitened(self, design: Design) -> Iterator[np.ndarray]:
         """Blocks of rows of an orthonormal basis of the model, before weights."""
-        for block in self.standardized(design):
-            rows = block[:-1].T @ self.sample.full_model.inverse
+        triangle = self.triangle
+        inverse = self.sample.full_model.inverse / triangle.scale[:-1, None]
+        for block in _shifted(design, triangle, np.append(self.sample.kept, True)):
+            block -= triangle.centre[:, None]
+            rows = block[:-1].T @ inverse
             if self.sample.intercept:
                 rows = np.column_stack([np.full(len(rows), self.sample.weight**-0.5), rows])
             yield rows
@@ -214,9 +229,8 @@ class Estimates:
         return predict_rows(design, self.triangle, used, self.sample.full_model.coef)
 
     def residuals(self) -> np.ndarray:
-        coef = self.sample.full_model.coef
-        parts = [block[-1] - coef @ block[:-1] for block in self.standardized(self.design)]
-        return np.concatenate(parts) * self.triangle.scale[-1]
+        signed, used = np.append(-self.sample.full_model.coef, 1), np.append(self.sample.kept, True)
+        return _combined(self.design, self.triangle, used, signed)
 
     @functools.cached_property
     def raw_factor(self) -> np.ndarray:

@@ -17,6 +17,7 @@ from jreg._design.formula import INTERCEPT, Formula
 from jreg._design.frame import Table
 from jreg._design.rows import Rows, complete_rows, predictors, total_offset
 from jreg._design.stream import Reduced
+from jreg._design.variable import evaluate_again
 from jreg.errors import InputError
 
 
@@ -111,7 +112,7 @@ class Design:
     def row_weights(self) -> np.ndarray:
         return np.ones(len(self.response)) if self.weights is None else self.weights
 
-    @property
+    @functools.cached_property
     def widths(self) -> np.ndarray:
         return np.array([len(term.columns) for term in self.coded], dtype=np.intp)
 
@@ -176,12 +177,12 @@ class Design:
 
     def on_new(self, table: Table) -> "Design":
         """The same columns on new rows, with a zero response."""
-        variables = {name: variable.on_new(table) for name, variable in self.variables.items()}
+        variables = evaluate_again(self.variables, table)
         complete, _ = complete_rows(variables, table)
-        variables = {
-            name: replace(variable, values=variable.values[..., complete], missing=None)
-            for name, variable in variables.items()
-        }
+        if not complete.all():
+            variables = {
+                name: replace(v, values=v.values[..., complete]) for name, v in variables.items()
+            }
         offset = total_offset(self.formula, variables)
         rows = Rows(np.zeros(complete.sum()), offset, None, complete, table.index)
         return replace(self, variables=variables, source=rows)

@@ -3,7 +3,7 @@
 import itertools
 import sys
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from jreg._design.wording import listing, suggestion
 from jreg._threads import in_threads
 from jreg.errors import DataError, InputError
 
-_LONG, _BY_ROW_STEP = 2**16, 2**13
+_LONG, _BY_ROW_STEP, _MANY_COLUMNS = 2**16, 2**13, 6
 _DATE_KINDS = ("date", "datetime", "datetime64", "time", "timedelta", "timedelta64", "period")
 _SEPARATORS = ";\t|, "
 _MOST_TITLE_ROWS = 20
@@ -129,13 +129,25 @@ class Table:
     def with_zeros(self, name: str) -> "Table":
         return Table(self.frame.assign(**{name: 0.0}))
 
-    def float_columns(self, names: Iterable[str]) -> dict[str, np.ndarray]:
-        """Copy those of these columns that are long, float64 and finite.
-
-        They are read together, a few rows at a time, since the frame may be stored by row.
-        """
-        if len(self.index) < _LONG:
+    def float_columns(self, names: Sequence[str]) -> dict[str, np.ndarray]:
+        """Copy these columns together where that is quicker, if they are numeric and finite."""
+        if len(self.index) >= _LONG:
+            return self._long_columns(names)
+        if len(names) < _MANY_COLUMNS or self._counts:
             return {}
+        places = {name: place for place, name in enumerate(self.names)}
+        plain = [
+            isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in self.frame.dtypes
+        ]
+        names = [name for name in names if name in places and plain[places[name]]]
+        chosen = self.frame.take([places[name] for name in names], axis=1)
+        copies = np.array(chosen.to_numpy(np.float64).T, order="C")
+        return dict(
+            itertools.compress(zip(names, copies, strict=True), np.isfinite(copies).all(axis=1))
+        )
+
+    def _long_columns(self, names: Sequence[str]) -> dict[str, np.ndarray]:
+        """A few rows at a time, since the frame may be stored by row."""
         columns = {name: self.column(name) for name in names}
         views = {
             name: c.to_numpy() for name, c in columns.items() if c.dtype == np.dtype(np.float64)

@@ -173,15 +173,22 @@ def evaluate(expression: Expression, table: Table, scope: Mapping[str, Any]) -> 
 def evaluate_all(
     expressions: Sequence[Expression], table: Table, scope: Mapping[str, Any]
 ) -> dict[Expression, Variable]:
-    plain = table.float_columns(
-        [expression.name for expression in expressions if expression.code is None]
-    )
-    return {
-        expression: Variable(expression, plain[expression.name][None], None)
-        if expression.code is None and expression.name in plain
-        else evaluate(expression, table, scope)
-        for expression in expressions
-    }
+    plain = _plain_columns(expressions, table)
+    return {name: plain.get(name) or evaluate(name, table, scope) for name in expressions}
+
+
+def evaluate_again(
+    variables: Mapping[Expression, Variable], table: Table
+) -> dict[Expression, Variable]:
+    """Evaluate on new rows."""
+    plain = _plain_columns([name for name, v in variables.items() if v.levels is None], table)
+    return {name: plain.get(name) or variable.on_new(table) for name, variable in variables.items()}
+
+
+def _plain_columns(expressions: Sequence[Expression], table: Table) -> dict[Expression, Variable]:
+    named = {expression.name: expression for expression in expressions if expression.code is None}
+    columns = table.float_columns(list(named))
+    return {named[name]: Variable(named[name], own[None], None) for name, own in columns.items()}
 
 
 def borrow(expression: Expression, table: Table, scope: Mapping[str, Any]) -> dict[int, Any]:

@@ -66,17 +66,16 @@ class Applied:
         terms = np.arange(p)
         lengths = centred[terms, terms]
         ridge = lengths * (penalty / n)
-
-        # Bordering each pivot with a unit vector leaves minus the coefficients and the inverse.
-        state = centred
-        state[terms, terms] += ridge
-        bordered = np.zeros((p + 2, p + 2, count))
-        bordered[0, -1] = bordered[-1, 0] = 1
-        for chosen in selected:
-            bordered[:-1, :-1] = state
-            [state] = crossproducts.take((bordered,), 1, chosen)
-        coef, inverse = -state[0, 1:], -state[1:, 1:]
-        spread, rss, rank = inverse[terms, terms], state[0, 0], 1.0 + selected.sum(axis=0)
+        centred[terms, terms] += ridge
+        if self.scenario.kind == "fixed" and not self.estimator.selection:
+            # Every replicate has the same inverse.
+            _, inverse, _ = _eliminate(centred[..., :1], selected[:, :1])
+            coef = inverse[..., 0] @ centred[:-1, -1]
+            rss = centred[-1, -1] - (coef * centred[:-1, -1]).sum(axis=0)
+            lengths, ridge = lengths[:, :1], ridge[:, :1]
+        else:
+            coef, inverse, rss = _eliminate(centred, selected)
+        spread, rank = inverse[terms, terms], 1.0 + selected.sum(axis=0)
         if penalty:
             # The residuals of a smoother S have n - tr(2S - S²) degrees of freedom.
             shrunk = (inverse**2 * ridge).sum(axis=1)
@@ -88,7 +87,12 @@ class Applied:
         intercept = (gram[0, -1] - (gram[0, 1:-1] * coef).sum(axis=0)) / n
         std_error = np.sqrt(spread * np.maximum(rss, 0) / (n - rank))
         return Fits(
-            coef + absorbed - beta[:, None], std_error, spread * lengths, selected, intercept, rank
+            coef + absorbed - beta[:, None],
+            std_error,
+            np.broadcast_to(spread * lengths, coef.shape),
+            selected,
+            intercept,
+            rank,
         )
 
     def _select(self, parts: np.ndarray, whole: np.ndarray) -> np.ndarray:
@@ -105,6 +109,17 @@ class Applied:
         return self.tables.masks(
             self.tables.by_errors(state, self.factors, selection == "stepwise")
         ).T
+
+
+def _eliminate(state: np.ndarray, selected: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The selected terms' coefficients and inverse cross-products, and the RSS."""
+    # Bordering each pivot with a unit vector leaves minus the coefficients and the inverse.
+    bordered = np.zeros((len(state) + 1, len(state) + 1, state.shape[-1]))
+    bordered[0, -1] = bordered[-1, 0] = 1
+    for chosen in selected:
+        bordered[:-1, :-1] = state
+        [state] = crossproducts.take((bordered,), 1, chosen)
+    return -state[0, 1:], -state[1:, 1:], state[0, 0]
 
 
 def _with_response(gram: np.ndarray, beta: np.ndarray, sigma: float) -> np.ndarray:

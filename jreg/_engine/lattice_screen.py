@@ -41,9 +41,10 @@ def screens_for(tree: Tree, best: Best, hardware: Hardware | None) -> dict[int, 
         deep = fitting(unrolled, flagged, (doubled + _DEEPER, 36 + 2 * _DEEPER))
         if len(deep.widths) + 4 <= tree.depth and _is_wide(hardware) and tree.folds <= _LEAST_FOLDS:
             shapes.append((deep, hardware))  # type: ignore[arg-type]
-    screens, below = {}, 0
+    # Leaving one of many rows out, the walk is quicker than any but a full compiled screen.
+    screens, below, fewest = {}, 0, 12 if tree.leave_one_out and tree.folds > 100 else 0
     for shape, where in shapes:
-        if len(shape.widths) >= max(below + 1, 9 if where else 2):
+        if len(shape.widths) >= max(below + 1, fewest, 9 if where else 2):
             screen = LatticeScreen(tree, best, shape, below, where)
             screens[screen.level], below = screen, screen.terms
     return screens

@@ -17,8 +17,8 @@ from jreg.kernels import crossproducts
 
 # Each block of resamples has its own stream, so the draws depend on the seed and n alone.
 _BLOCK_ROWS, _MOST_IN_BLOCK = 2**20, 256
-# The share of an RSS by which cross-products may be off, or the resample is searched on its own.
-_MOST_ERROR = 1e-8
+# The shares of an RSS by which cross-products may be off: to be trusted, and to be of any use.
+_MOST_ERROR, _MOST_CHECKED = 1e-8, 1e-3
 _MOST_COLUMNS, _PRODUCT_ENTRIES = 64, 2**18
 
 
@@ -106,10 +106,22 @@ class _Batched:
         with np.errstate(all="ignore"):
             [gram] = crossproducts.take((gram,), int(self.intercept))
             rss = crossproducts.take((gram,), len(gram) - 1)[0][0, 0]
-            sure = (
-                crossproducts.margin(crossproducts.inverse_trace(gram[:-1, :-1]), gram[-1, -1])
-                < _MOST_ERROR * rss
+            margin = crossproducts.margin(crossproducts.inverse_trace(gram[:-1, :-1]), gram[-1, -1])
+        gram, variance = np.moveaxis(gram, -1, 0), None if self.logarithmic else rss / self.spare
+        sure = margin < _MOST_ERROR * rss
+        places = np.zeros(count, dtype=np.intp)
+        places[sure] = self.tables.best(
+            gram[sure], self.cost, None if variance is None else variance[sure]
+        )
+        # With a wider margin, a winner still stands if no other model comes within it.
+        for resample in np.flatnonzero(~sure & (margin < _MOST_CHECKED * rss)):
+            errors = self.tables.errors(gram[resample])
+            low, high = (
+                (errors + error) * self.cost
+                if variance is None
+                else errors + error + self.cost * (variance[resample] + error / self.spare)
+                for error in (-margin[resample], margin[resample])
             )
-        variance = None if self.logarithmic else rss[sure] / self.spare
-        places = self.tables.best(np.moveaxis(gram[..., sure], -1, 0), self.cost, variance)
-        return self._masks(places), draws[~sure]
+            places[resample] = high.argmin()
+            sure[resample] = np.count_nonzero(low <= high.min()) == 1
+        return self._masks(places[sure]), draws[~sure]

@@ -13,7 +13,7 @@ from jreg._engine import blas
 from jreg._labels import rows_by_label
 from jreg._threads import in_threads
 from jreg.kernels.solve import Solution, independent, solve
-from jreg.kernels.triangle import Triangle, compress, split, standardize
+from jreg.kernels.triangle import Triangle, compress, shrink, split, standardize
 
 # Gives the predictors and then the response on some rows, with shape (columns, rows).
 Block = Callable[[slice | np.ndarray], np.ndarray]
@@ -58,10 +58,10 @@ class Sample:
         triangle = Triangle(*(field[..., columns] for field in self.triangle))
         return replace(
             self,
-            triangle=triangle._replace(rows=_shrink(triangle.rows)),
+            triangle=triangle._replace(rows=shrink(triangle.rows)),
             rows=None if self.rows is None else self.rows[:, with_one],
-            parts=tuple(_shrink(part[:, with_one]) for part in self.parts),
-            pairs=tuple((_shrink(a[:, with_one]), _shrink(b[:, with_one])) for a, b in self.pairs),
+            parts=tuple(shrink(part[:, with_one]) for part in self.parts),
+            pairs=tuple((shrink(a[:, with_one]), shrink(b[:, with_one])) for a, b in self.pairs),
         )
 
     def _with_intercept(self, columns: np.ndarray) -> np.ndarray:
@@ -213,13 +213,13 @@ def _factor(shifted: ShiftedRows, blocks: Sequence[Any]) -> np.ndarray:
             return block.T @ block
 
     if len(blocks) == 1:
-        return _shrink(shifted(blocks[0]))
+        return shrink(shifted(blocks[0]))
     with blas.single_threaded():
         if _cholesky(first := products(blocks[0])) is not None:
             factor = _cholesky(functools.reduce(np.add, in_threads(products, blocks[1:]), first))
             if factor is not None:
                 return factor
-        return merge(in_threads(lambda rows: _shrink(shifted(rows)), blocks))
+        return merge(in_threads(lambda rows: shrink(shifted(rows)), blocks))
 
 
 def _cholesky(gram: np.ndarray) -> np.ndarray | None:
@@ -232,18 +232,14 @@ def _cholesky(gram: np.ndarray) -> np.ndarray | None:
     return factor * lengths
 
 
-def _shrink(rows: np.ndarray) -> np.ndarray:
-    return compress(rows) if len(rows) > rows.shape[1] else rows
-
-
 def merge(blocks: Iterable[np.ndarray]) -> np.ndarray:
     """Few rows with the cross-products of all the blocks."""
     pending: list[np.ndarray] = []
     for block in blocks:
-        pending.append(_shrink(block))
+        pending.append(shrink(block))
         if len(pending) == 16:
-            pending = [_shrink(np.concatenate(pending))]
-    return pending[0] if len(pending) == 1 else _shrink(np.concatenate(pending))
+            pending = [shrink(np.concatenate(pending))]
+    return pending[0] if len(pending) == 1 else shrink(np.concatenate(pending))
 
 
 def _complements(parts: tuple[np.ndarray, ...]) -> Iterator[np.ndarray]:

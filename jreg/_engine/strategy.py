@@ -81,7 +81,9 @@ def _bound_may_win(best: Best, models: int) -> bool:
         and best.problem.widths.max(initial=1) == 1
     ):
         return False
-    # Each model kept costs the bound several nodes, and a node costs thousands of models.
+    # Each model kept costs the bound dozens of nodes. While they are few it compiles nothing,
+    # which beats enumeration's compilation; after that a node costs 100,000 models.
     kept = best.top * (space.max_size + 1 if best.per_size else 1)
     invertible = best.problem.sample.width <= best.ranking.max_rank
-    return invertible and models > max(_QUICKLY_ENUMERATED, kept * 2**13)
+    even = kept * (2**13 if kept < 64 or cost_per_model(space) > 1 else 2**21)
+    return invertible and models > max(_QUICKLY_ENUMERATED, even)

@@ -45,6 +45,10 @@ class Tables:
             max(1, min(8, 512 // self.shape.lane_groups.size)),
         )
 
+    def errors(self, gram: np.ndarray) -> np.ndarray:
+        """One problem's RSS at every place."""
+        return lattice.subset_errors((gram[None, None],), 1, self.shape).ravel()
+
     def by_errors(
         self, state: tuple[np.ndarray, ...], costs: np.ndarray, stepwise: bool
     ) -> np.ndarray:

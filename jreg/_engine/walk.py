@@ -44,7 +44,11 @@ def search(best: Best, models: int, bounding: bool, run: Run) -> bool:
     fits = models * tree.folds
     walk = _Walk(tree, best, run.hardware, fits > _WORTH_COMPILING, bounding)
     # A compiled screen does so much in a call that it should have good limits from the first.
-    if bounding or run.deadline < math.inf or (len(walk.screens) > 1 and budget > MOST_TERMS):
+    if (
+        bounding
+        or run.deadline < math.inf
+        or (any(s.hardware for s in walk.screens.values()) and budget > MOST_TERMS)
+    ):
         offer_incumbents(best, run.deadline)
     parallel = fits > _WORTH_THREADS or (best.top is None and models > 2**12)
     counted = None if bounding or models > 10**20 else models
@@ -65,9 +69,9 @@ class _Walk:
         # their RSS. Held-out errors are at least the RSS, if each row is held out once.
         self.rss_bounds_error = not (tree.k_fold and best.problem.sample.pairs)
         self.bounded_levels = range(tree.depth if bounding else 0)
-        if self.screens and self.rss_bounds_error and not bounding:
-            last = min(self.screens)
-            if best.ranking.cross_validated or tree.widths[last:].max() > 1:
+        if best.top and self.rss_bounds_error and not bounding:
+            last = min(self.screens, default=tree.depth - 4)
+            if best.ranking.cross_validated or (self.screens and tree.widths[last:].max() > 1):
                 self.bounded_levels = range(last, 0, -2)
         # Combinations of wide terms are dear enough that the bound is quicker, where it applies.
         invertible = tree.starts[-1] <= tree.max_rank
