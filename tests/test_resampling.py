@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import jreg
+from jreg._api.search import Search
 from jreg._engine import tables
 from jreg._engine.resampling import draw_rows
 from tests.problems import awkward, plain
@@ -52,6 +53,14 @@ def test_bootstrap_equals_a_loop(seed, criterion):
 def test_the_compiled_bootstrap_across_blocks(monkeypatch):
     monkeypatch.setattr(tables, "_WORTH_COMPILING", 0)
     assert_equals_a_loop("y ~ .", awkward(np.random.default_rng(0), 60, 9, 2), 270, criterion="bic")
+
+
+@pytest.mark.parametrize("criterion", ["bic", "cp"])
+def test_nearly_aliased_columns_stay_in_the_batch(monkeypatch, criterion):
+    frame, alone, winner = awkward(np.random.default_rng(1), 80, 6, near=1e-4), [], Search.winner
+    monkeypatch.setattr(Search, "winner", lambda *given: alone.append(1) or winner(*given))
+    assert_equals_a_loop("y ~ .", frame, 60, criterion=criterion)
+    assert len(alone) < 50
 
 
 def test_more_terms_than_a_table_holds():
