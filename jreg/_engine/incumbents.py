@@ -7,6 +7,7 @@ import numpy as np
 
 from jreg._engine.best import Best
 from jreg._engine.moves import Model
+from jreg._engine.ranking import Ranking
 from jreg._engine.workers import check_cancelled
 
 # A forward pass ends after this many steps that do not improve the criterion.
@@ -20,6 +21,10 @@ def offer_incumbents(best: Best, deadline: float) -> None:
     passes = _Passes(best, deadline)
     found = [*passes.forward(), *passes.backward()]
     masks, rss, rank = map(np.concatenate, zip(*found, strict=True))
+    if best.ranking.cross_validated and best.top and not best.per_size:
+        # An RSS rules none of them out, and each costs a fit for every fold.
+        likely = np.argsort(passes.keys(rss, rank))[: 4 * best.top]
+        masks, rss, rank = masks[likely], rss[likely], rank[likely]
     best.offer(rss * (1 - 1e-6), masks.sum(axis=1), rank, masks.__getitem__)
     best.remember_seeds()
 
@@ -27,6 +32,10 @@ def offer_incumbents(best: Best, deadline: float) -> None:
 class _Passes:
     def __init__(self, best: Best, deadline: float) -> None:
         self.best, self.space, self.deadline = best, best.space, deadline
+        # AIC is nearly leave-one-out.
+        self.ranking = (
+            Ranking.of("aic", best.problem.sample) if best.ranking.cross_validated else best.ranking
+        )
         self.nearly_best = np.inf
         self.narrow = best.problem.widths[: len(best.space)] == 1
 
@@ -48,7 +57,7 @@ class _Passes:
     def backward(self) -> Iterator[_Found]:
         space, sample = self.space, self.best.problem.sample
         if (
-            sample.width > self.best.ranking.max_rank
+            sample.width > self.ranking.max_rank
             or space.exclusive
             or 2 * space.max_size < len(space)
         ):
@@ -65,10 +74,10 @@ class _Passes:
             yield _own(model)
 
     def _key(self, model: Model) -> float:
-        return float(self._keys(np.array(model.rss), np.array(model.rank)))
+        return float(self.keys(np.array(model.rss), np.array(model.rank)))
 
-    def _keys(self, rss: np.ndarray, rank: np.ndarray) -> np.ndarray:
-        return self.best.ranking.key(rss, np.minimum(rank, self.best.ranking.max_rank))
+    def keys(self, rss: np.ndarray, rank: np.ndarray) -> np.ndarray:
+        return self.ranking.key(rss, np.minimum(rank, self.ranking.max_rank))
 
     def _step(self, model: Model, movable: np.ndarray) -> _Found | None:
         """Make the best move, and return it with the next best."""
@@ -78,9 +87,9 @@ class _Passes:
         check_cancelled()
         rss, rank = model.moves(terms)
         useful = np.flatnonzero(
-            model.mask[terms] | ((rank > model.rank) & (rank <= self.best.ranking.max_rank))
+            model.mask[terms] | ((rank > model.rank) & (rank <= self.ranking.max_rank))
         )
-        order = useful[np.argsort(self._keys(rss[useful], rank[useful]))]
+        order = useful[np.argsort(self.keys(rss[useful], rank[useful]))]
         order = order[: _MOST_NEIGHBOURS if self.best.max_vif else self.best.top]
         masks = np.tile(model.mask, (len(order), 1))
         masks[np.arange(len(order)), terms[order]] ^= True

@@ -17,7 +17,7 @@ from jreg.kernels.lattice import Shape
 from jreg.kernels.triangle import compress
 
 # The compiled kernels' buffers on a CPU, which hold tens of milliseconds of work.
-_NODES, _CV_FITS = 1024, 512
+_NODES, _CV_FITS = 1024, 1024
 _LEAST_FOLDS, _MOST_FOLDS = 16, 4096
 _NUMPY_MODELS = 2**16
 # An accelerator's first screen has this many more terms, or the host could not keep it fed.
@@ -30,24 +30,26 @@ def screens_for(tree: Tree, best: Best, hardware: Hardware | None) -> dict[int, 
     Each takes as many of the last terms as keep its lanes in the cache and compilation short.
     """
     fitting = functools.partial(Shape.fitting, tree.widths.tolist())
-    shapes = [(fitting((3, 3), (0, 0), (5, 16)), None)]
+    # Leaving one of many rows out, the walk is quicker than any but a full compiled screen.
+    fewest = 12 if tree.leave_one_out and tree.folds > 100 else 2
+    small, screens = fitting((3, 3), (0, 0), (5, 16)), []
+    if len(small.widths) >= fewest:
+        screens.append(LatticeScreen(tree, best, small, None))
     if hardware:
-        unrolled, flagged, doubled = (5, 6), (0, 0), 9
+        unrolled, flagged, doubled = (5, 8), (0, 0), 9
         if not best.ranking.cross_validated:
             unrolled = (7, 11)
             flagged = (4, 11 - sum(fitting(unrolled, (0, 0), (0, 0)).unrolled))
             doubled = 9 - len(fitting(unrolled, flagged, (0, 0)).flagged)
-        shapes.append((fitting(unrolled, flagged, (doubled, 36)), hardware))  # type: ignore[arg-type]
+        usual = fitting(unrolled, flagged, (doubled, 36))
         deep = fitting(unrolled, flagged, (doubled + _DEEPER, 36 + 2 * _DEEPER))
-        if len(deep.widths) + 4 <= tree.depth and _is_wide(hardware) and tree.folds <= _LEAST_FOLDS:
-            shapes.append((deep, hardware))  # type: ignore[arg-type]
-    # Leaving one of many rows out, the walk is quicker than any but a full compiled screen.
-    screens, below, fewest = {}, 0, 12 if tree.leave_one_out and tree.folds > 100 else 0
-    for shape, where in shapes:
-        if len(shape.widths) >= max(below + 1, fewest, 9 if where else 2):
-            screen = LatticeScreen(tree, best, shape, below, where)
-            screens[screen.level], below = screen, screen.terms
-    return screens
+        if len(usual.widths) >= max(fewest, 9):
+            screens.append(LatticeScreen(tree, best, usual, hardware))
+            more = len(deep.widths) - len(usual.widths)
+            roomy = len(deep.widths) + 4 <= tree.depth and tree.folds <= _LEAST_FOLDS
+            if more and roomy and _is_wide(hardware):
+                screens.append(LatticeScreen(tree, best, deep, hardware, more))
+    return {screen.level: screen for screen in screens}
 
 
 def _is_wide(hardware: Hardware) -> bool:
@@ -65,15 +67,13 @@ class _Prepared(NamedTuple):
 
 class LatticeScreen:
     def __init__(
-        self, tree: Tree, best: Best, shape: Shape, below: int, hardware: Hardware | None
+        self, tree: Tree, best: Best, shape: Shape, hardware: Hardware | None, branching: int = 0
     ) -> None:
-        """The next screen has ``below`` terms, and an accelerator reduces its branches to there."""
+        """Results are for each choice of the first ``branching`` terms; by default, each lane."""
         self.tree, self.best, self.shape, self.hardware = tree, best, shape, hardware
         self.terms = len(shape.widths)
         self.level = tree.depth - self.terms
-        self.branching = self.terms - len(shape.unrolled)
-        if hardware and _is_wide(hardware):
-            self.branching = min(self.branching, self.terms - below)
+        self.branching = branching or self.terms - len(shape.unrolled)
         self.columns = np.arange(tree.starts[self.level], tree.starts[-1])
         self.cross_validated = tree.k_fold or tree.leave_one_out
         # Taking fewer columns than all can only improve on the root's conditioning.

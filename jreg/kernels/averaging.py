@@ -5,6 +5,7 @@ its subsets of weight times (v vᵀ + the coefficients' covariance). Taking a co
 c = G[0, 1:] / G[0, 0] gives it the entry -cᵀv, and adds the error variance over G[0, 0] to its own.
 """
 
+import functools
 import itertools
 from typing import Any, NamedTuple
 
@@ -52,7 +53,7 @@ def weighted_sums(gram: Array, tables: Array, power: Array, shape: Shape) -> Sum
             if not widths:
                 offset, unit = tables[:, shape.lane_groups[0] + group].reshape(2, -1)
                 rss = corner(state[0])
-                weights.append(xp.exp(offset - power * xp.log(rss)))
+                weights.append(xp.exp(offset - power * _log(rss)))
                 return [[weights[-1]]], weights[-1] * rss * unit
             width, rest = widths[0], widths[1:]
             skipped, skipped_variance = below(skip(state, width), rest, group)
@@ -78,6 +79,19 @@ def weighted_sums(gram: Array, tables: Array, power: Array, shape: Shape) -> Sum
         return Sums(moments, variance, xp.moveaxis(times(times(left.T, by_node), right), 0, -1))
 
     return over_nodes(block, gram, tables)
+
+
+def _log(x: Array) -> Array:
+    """Of positive normal numbers. XLA's own float64 logarithm is not vectorised on a CPU."""
+    if namespace(x) is np:
+        return np.log(x)
+    bits = x.view(np.int64)
+    exponent = (bits - np.sqrt(0.5).view(np.int64)) >> 52
+    mantissa = (bits - (exponent << 52)).view(np.float64)
+    # The series of 2 atanh(s), with |s| under 0.172.
+    s = (mantissa - 1) / (mantissa + 1)
+    series = functools.reduce(lambda total, k: total * (s * s) + 2 / k, range(19, 0, -2), 2 / 21)
+    return exponent.astype(x.dtype) * np.log(2) + s * series
 
 
 def _descend(state: State, width: int) -> tuple[State, list[Array]]:
