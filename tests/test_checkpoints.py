@@ -1,5 +1,6 @@
 """A search that is killed, or dealt among hosts, ends where an uninterrupted one does."""
 
+import contextlib
 import itertools
 import pickle
 import shutil
@@ -21,7 +22,7 @@ from jreg._engine import checkpoint, combination_screen, hardware, listed, round
 from jreg._engine.hosts import Hosts
 from tests.data import ROOT
 from tests.problems import awkward, plain
-from tests.test_bound import random_search
+from tests.test_bound import Clock, random_search
 
 
 def in_tiny_steps(patch):
@@ -81,6 +82,23 @@ def test_resuming_after_any_step(tmp_path_factory, seed):
                 pass
     assert life > 0
     assert_same_models(found, expected)
+
+
+@settings(max_examples=40)
+@given(st.integers(0, 2**32))
+def test_resuming_after_a_time_limit_that_cuts_a_step_short(tmp_path_factory, seed):
+    formula, frame, options = any_search(seed)
+    expected = jreg.subsets(formula, frame, **options)
+    options["checkpoint"] = tmp_path_factory.mktemp("search") / "saved"
+    with pytest.MonkeyPatch.context() as patch:
+        in_tiny_steps(patch)
+        patch.setattr(rounds, "_LONGEST", 3.0)
+        Clock(patch)
+        for ticks in (8, 13, 21, 34, 55, 89):
+            # It raises if the limit comes before any model.
+            with contextlib.suppress(jreg.InputError):
+                jreg.subsets(formula, frame, time_limit=ticks / 1000, **options)
+    assert_same_models(jreg.subsets(formula, frame, **options), expected)
 
 
 def on_hosts(patch, count, call):
