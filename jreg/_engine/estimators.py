@@ -35,6 +35,7 @@ class Applied:
         self, estimator: Estimator, scenario: Scenario, reps: int, hardware: Hardware
     ) -> None:
         self.estimator, self.scenario = estimator, scenario
+        self._inverse: np.ndarray | None = None
         if not estimator.selection:
             return
         p, n, selection = len(scenario.beta), scenario.n, estimator.selection
@@ -69,7 +70,9 @@ class Applied:
         centred[terms, terms] += ridge
         if self.scenario.kind == "fixed" and not self.estimator.selection:
             # Every replicate has the same inverse.
-            _, inverse, _ = _eliminate(centred[..., :1], selected[:, :1])
+            if self._inverse is None:
+                self._inverse = _eliminate(centred[..., :1], selected[:, :1])[1]
+            inverse = self._inverse
             coef = inverse[..., 0] @ centred[:-1, -1]
             rss = centred[-1, -1] - (coef * centred[:-1, -1]).sum(axis=0)
             lengths, ridge = lengths[:, :1], ridge[:, :1]

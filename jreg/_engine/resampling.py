@@ -114,14 +114,21 @@ class _Batched:
             gram[sure], self.cost, None if variance is None else variance[sure]
         )
         # With a wider margin, a winner still stands if no other model comes within it.
-        for resample in np.flatnonzero(~sure & (margin < _MOST_CHECKED * rss)):
-            errors = self.tables.errors(gram[resample])
-            low, high = (
-                (errors + error) * self.cost
-                if variance is None
-                else errors + error + self.cost * (variance[resample] + error / self.spare)
-                for error in (-margin[resample], margin[resample])
-            )
-            places[resample] = high.argmin()
-            sure[resample] = np.count_nonzero(low <= high.min()) == 1
+        doubtful = np.flatnonzero(~sure & (margin < _MOST_CHECKED * rss))
+        for some in np.array_split(doubtful, len(doubtful) * len(self.cost) // 2**16 + 1):
+            if len(some):
+                own = None if variance is None else variance[some, None]
+                places[some], sure[some] = self._clear_winners(gram[some], margin[some, None], own)
         return self._masks(places[sure]), draws[~sure]
+
+    def _clear_winners(
+        self, gram: np.ndarray, margin: np.ndarray, variance: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        errors = self.tables.errors(gram)
+        low, high = (
+            (errors + error) * self.cost
+            if variance is None
+            else errors + error + self.cost * (variance + error / self.spare)
+            for error in (-margin, margin)
+        )
+        return high.argmin(axis=1), (low <= high.min(axis=1, keepdims=True)).sum(axis=1) == 1

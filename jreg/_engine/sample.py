@@ -19,7 +19,7 @@ from jreg.kernels.triangle import Triangle, compress, shrink, split, standardize
 Block = Callable[[slice | np.ndarray], np.ndarray]
 Folds = Literal["loo"] | np.ndarray | list[tuple[np.ndarray, np.ndarray]] | None
 
-_BLOCK_ENTRIES = 2**17
+_BLOCK_ENTRIES, _WORTH_PRODUCTS = 2**17, 2**15
 # Cross-products lose as many digits as the largest VIF has, counting the response's.
 _MOST_INFLATION = 1e3
 
@@ -189,7 +189,7 @@ def reduce_rows(
     pieces: dict = {}
     if isinstance(folds, np.ndarray):
         pieces["parts"] = tuple(shifted.factors(r for r in rows_by_label(folds) if len(r)))
-        factor = merge(pieces["parts"])
+        factor = _factor(np.concatenate, [pieces["parts"]])
     else:
         (factor,) = shifted.factors([slice(0, length)])
     if isinstance(folds, str):
@@ -204,22 +204,24 @@ def reduce_rows(
     return Sample(triangle, intercept, n, float(weights.sum()), log_weights, held_out, **pieces)
 
 
-def _factor(shifted: ShiftedRows, blocks: Sequence[Any]) -> np.ndarray:
-    """Reduce many blocks by cross-products, which beat QR, if they lose few digits."""
+def _factor(read: Callable[[Any], np.ndarray], blocks: Sequence[Any]) -> np.ndarray:
+    """Reduce many rows by cross-products, which beat QR, if they lose few digits."""
 
-    def products(rows: Any) -> np.ndarray:
-        block = shifted(rows)
+    def products(block: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore", invalid="ignore"):
             return block.T @ block
 
-    if len(blocks) == 1:
-        return shrink(shifted(blocks[0]))
+    first, others = read(blocks[0]), blocks[1:]
+    if not others and (first.size < _WORTH_PRODUCTS or len(first) < 4 * first.shape[1]):
+        return shrink(first)
     with blas.single_threaded():
-        if _cholesky(first := products(blocks[0])) is not None:
-            factor = _cholesky(functools.reduce(np.add, in_threads(products, blocks[1:]), first))
-            if factor is not None:
-                return factor
-        return merge(in_threads(lambda rows: shrink(shifted(rows)), blocks))
+        factor = _cholesky(gram := products(first))
+        if factor is not None and others:
+            later = in_threads(lambda rows: products(read(rows)), others)
+            factor = _cholesky(functools.reduce(np.add, later, gram))
+        if factor is not None:
+            return factor
+        return merge(itertools.chain([first], in_threads(lambda rows: shrink(read(rows)), others)))
 
 
 def _cholesky(gram: np.ndarray) -> np.ndarray | None:

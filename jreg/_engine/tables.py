@@ -46,8 +46,8 @@ class Tables:
         )
 
     def errors(self, gram: np.ndarray) -> np.ndarray:
-        """One problem's RSS at every place."""
-        return lattice.subset_errors((gram[None, None],), 1, self.shape).ravel()
+        """Each problem's RSS at every place, on NumPy."""
+        return lattice.subset_errors((gram[:, None],), 1, self.shape).reshape(len(gram), -1)
 
     def by_errors(
         self, state: tuple[np.ndarray, ...], costs: np.ndarray, stepwise: bool
