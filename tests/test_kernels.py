@@ -1,5 +1,9 @@
 """The public kernels, on NumPy and under JAX's transformations."""
 
+import os
+import subprocess
+import sys
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -14,6 +18,7 @@ from numpy.testing import assert_allclose
 import jreg
 from benchmarks.batched import refitted
 from jreg import kernels
+from jreg.kernels import _lapack
 from jreg.kernels.solve import back_substitute
 from tests.brute import Oracle
 from tests.problems import awkward
@@ -231,3 +236,29 @@ def test_folds_keep_their_digits_whether_solved_by_cross_products_or_by_qr(n, p,
     design = np.column_stack([np.ones(n), values[:, :-1]])
     found = jreg.cross_validate(f"x{p} ~ .", frame, fold)
     assert_allclose(found.cv, refitted(design, values[:, -1], fold), rtol=1e-12)
+
+
+def test_batches_of_factorisations_at_once_do_not_hang():
+    script = (
+        "import jax, numpy as np; from jreg import kernels;"
+        "X = np.random.default_rng(0).normal(size=(4, 3000, 30, 12));"
+        "each = jax.vmap(lambda X: kernels.least_squares(X[:, 1:], X[:, 0]).rss);"
+        "jax.block_until_ready(jax.jit(lambda X: [each(part) for part in X])(X))"
+    )
+    # The pool has a thread for each of two cores, whatever the machine.
+    two = os.environ | {"PJRT_NPROC": "2", "JAX_PLATFORMS": "cpu"}
+    assert subprocess.run([sys.executable, "-c", script], env=two, timeout=120).returncode == 0
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a: _lapack.qr(a),
+        lambda a: _lapack.upper_factor(a),
+        lambda a: _lapack.solve_upper(a[..., :3, :] + 3 * np.eye(3)[None], a[..., 2:, :]),
+        lambda a: _lapack.eigh(a.mT @ a)[0],
+    ],
+)
+def test_the_factorisations_derivatives_against_differences(function):
+    matrices = jax.numpy.asarray(np.random.default_rng(0).normal(size=(2, 5, 3)))
+    check_grads(jax.jit(function), (matrices,), order=2)

@@ -1,5 +1,8 @@
 """Variance inflation and conditioning of a solved model."""
 
+import numpy as np
+
+from jreg.kernels import _lapack
 from jreg.kernels._namespace import Array, namespace, times
 from jreg.kernels.solve import Solution
 
@@ -35,5 +38,7 @@ def _spectral_norm(matrix: Array) -> Array:
     largest = xp.abs(matrix).max(axis=(-2, -1), keepdims=True)
     finite = xp.isfinite(largest) & (largest > 0)
     unit = xp.where(finite, matrix / xp.where(finite, largest, 1), 0)
-    norm = largest[..., 0, 0] * xp.sqrt(xp.linalg.eigvalsh(times(unit.mT, unit))[..., -1])
+    gram = times(unit.mT, unit)
+    squares = np.linalg.eigvalsh(gram) if xp is np else _lapack.eigh(gram)[0]
+    norm = largest[..., 0, 0] * xp.sqrt(squares[..., -1])
     return xp.where(finite[..., 0, 0], norm, xp.inf)

@@ -3,9 +3,9 @@
 import math
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
+from jreg.kernels import _lapack
 from jreg.kernels._namespace import Array, diagonal_matrix, namespace, times
 from jreg.kernels.triangle import alias_tolerance
 
@@ -24,10 +24,14 @@ class Solution(NamedTuple):
     inverse: Array
 
 
+def _upper_factor(rows: Array) -> Array:
+    return np.linalg.qr(rows, mode="r") if namespace(rows) is np else _lapack.upper_factor(rows)
+
+
 def back_substitute(upper: Array, right: Array) -> Array:
     """Solve with upper triangles, for which NumPy has no routine of its own."""
     if namespace(upper, right) is not np:
-        return jax.lax.linalg.triangular_solve(upper, right, left_side=True)
+        return _lapack.solve_upper(upper, right)
     step = 1 if math.prod(upper.shape[:-2]) >= _MANY_TRIANGLES else _BLOCK_ROWS
     if upper.shape[-1] <= step:
         return np.linalg.solve(upper, right)
@@ -50,7 +54,7 @@ def regularized_inverse(columns: Array, noise: Array) -> Array:
     """R⁻¹ of the columns with a ridge at their alias tolerance, so finite whatever their rank."""
     xp = namespace(columns)
     padded = xp.concatenate([columns, diagonal_matrix(alias_tolerance(noise))], axis=-2)
-    return invert(xp.linalg.qr(padded, mode="r"))
+    return invert(_upper_factor(padded))
 
 
 def independent(columns: Array, noise: Array) -> Array:
@@ -85,7 +89,7 @@ def solve(
         used = xp.where(xp.concatenate([kept, one], axis=-1)[..., None, :], rows, 0)
         units = diagonal_matrix(xp.concatenate([~kept, one], axis=-1).astype(rows.dtype))
         padded = xp.concatenate([used, units], axis=-2)
-    upper = xp.linalg.qr(padded, mode="r")[..., :width, :]
+    upper = _upper_factor(padded)[..., :width, :]
     factor = upper[..., :width]
     identity = xp.eye(width, width * inverted, dtype=rows.dtype)
     identity = xp.broadcast_to(identity, (*factor.shape[:-1], width * inverted))

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
+from jreg.kernels import _lapack
 from jreg.kernels._namespace import Array, namespace, times
 
 
@@ -35,14 +35,14 @@ def shrink(rows: Array) -> Array:
 
 @jax.custom_jvp
 def _compress_jax(rows: Array) -> Array:
-    return jnp.linalg.qr(rows, mode="r")
+    return _lapack.r_alone(rows)
 
 
 @_compress_jax.defjvp
 def _compress_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     # Callers depend on RᵀR alone, so the tangent may leave the triangle. QR's own derivative
     # inverts R, and would be NaN whenever a column is aliased.
-    q, r = jnp.linalg.qr(primals[0])
+    q, r = _lapack.qr(primals[0])
     return r, times(q.mT, tangents[0])
 
 
