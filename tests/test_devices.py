@@ -14,6 +14,7 @@ import pytest
 from jax.sharding import Mesh
 
 import jreg
+from benchmarks.workloads import synthetic
 from jreg import kernels
 from jreg._engine import compiled, hardware, lattice_screen
 from tests import everywhere
@@ -158,6 +159,8 @@ def test_a_small_job_looks_for_no_device(monkeypatch):
     frame = plain(10)
     assert jreg.subsets("y ~ .", frame).device == "cpu"
     assert jreg.average("y ~ .", frame).n_models == 1024
+    monkeypatch.setattr("jreg._engine.branch._compiled_shapes", set())
+    assert jreg.subsets("y ~ .", synthetic("half", 40, 0), "bic", top=1).method == "bound"
 
 
 @pytest.mark.parametrize(

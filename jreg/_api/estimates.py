@@ -26,8 +26,8 @@ from jreg.kernels.triangle import Triangle
 # Coefficients are refined when rounding may reach this share of one. Refinement costs ten times
 # the fit, so past so many entries, rounding must also reach a share of the standard error.
 _OF_COEFFICIENT, _OF_STD_ERROR, _QUICKLY_REFINED = 1e-12, 1e-8, 20_000
-# A design of up to this many entries is built whole, and not again for each fold.
-_BUILT_ONCE = 2**20
+# A design of up to this many rows and entries is built whole, and not again for each fold.
+_SHORT, _BUILT_ONCE = 2**12, 2**20
 PREDICT_EACH = "Read the chunks again, and call predict(chunk) on each."
 
 
@@ -53,7 +53,7 @@ def reduce(design: Design, folds: Folds | None = None, rows: np.ndarray | None =
     weights, length = design.weights, len(design.response)
     if rows is not None:
         weights, length = None if weights is None else weights[rows], len(rows)
-    if length * (design.widths.sum() + 1) <= _BUILT_ONCE:
+    if length <= _SHORT and length * (design.widths.sum() + 1) <= _BUILT_ONCE:
         whole = design.block(slice(None) if rows is None else rows)
         return reduce_rows(lambda part: whole[:, part], weights, length, intercept, folds)
     block = design.block if rows is None else lambda part: design.block(rows[part])

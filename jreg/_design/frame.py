@@ -15,7 +15,7 @@ from jreg._design.wording import listing, suggestion
 from jreg._threads import in_threads
 from jreg.errors import DataError, InputError
 
-_LONG, _BY_ROW_STEP, _MANY_COLUMNS = 2**16, 2**13, 6
+_SHORT, _LONG, _BY_ROW_STEP, _MANY_COLUMNS = 2**12, 2**16, 2**13, 6
 _DATE_KINDS = ("date", "datetime", "datetime64", "time", "timedelta", "timedelta64", "period")
 _SEPARATORS = ";\t|, "
 _MOST_TITLE_ROWS = 20
@@ -133,7 +133,7 @@ class Table:
         """Copy these columns together where that is quicker, if they are numeric and finite."""
         if len(self.index) >= _LONG:
             return self._long_columns(names)
-        if len(names) < _MANY_COLUMNS or self._counts:
+        if len(names) < _MANY_COLUMNS or len(self.index) > _SHORT or self._counts:
             return {}
         places = {name: place for place, name in enumerate(self.names)}
         plain = [

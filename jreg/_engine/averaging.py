@@ -44,17 +44,12 @@ def average(
     """``best`` holds the best model, and ``reference`` its standardized coefficients."""
     hosts = run.hardware.hosts
     # The hosts must cut up one tree, though each might round its way to another order.
-    order = hosts.from_first(
-        lambda: choose_order(
-            best.problem, best.space, folds=False, worth_studying=True, as_written=True
-        )
-    )
+    own = choose_order(best.problem, best.space, folds=False, worth_studying=True, as_written=True)
+    order = hosts.gather(own)[0]
     # Measuring from the best model keeps a mean square from cancelling against a squared mean.
     passengers = np.column_stack([combinations, combinations @ reference])
-    tree, runner = (
-        Tree(best, order, passengers),
-        run.hardware.double if models > _WORTH_COMPILING else NUMPY,
-    )
+    tree = Tree(best, order, passengers)
+    runner = run.hardware.double if models > _WORTH_COMPILING else NUMPY
     summing = _Summing(tree, best, runner, hosts)
     jobs = summing.jobs(tree.root, 0, hosts.count > 1)
     workers.run(jobs, models, "Averaging", run.progress, models > _WORTH_THREADS)

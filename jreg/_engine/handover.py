@@ -14,6 +14,11 @@ from jreg.kernels.solve import Solution, fit
 _WORST_CONDITIONING = 1e8
 
 
+def takes_root(tree: Tree) -> bool:
+    fits = tree.starts[-1] <= min(tree.max_rank, MOST_COLUMNS)
+    return bool(fits and tree.inflation.sum() < _WORST_CONDITIONING)
+
+
 def hand_over(
     search: BranchAndBound, nodes: Nodes, level: int
 ) -> tuple[np.ndarray, list[Job], float]:

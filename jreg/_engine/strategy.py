@@ -6,7 +6,6 @@ from dataclasses import replace
 from jreg._engine import walk
 from jreg._engine.best import Best
 from jreg._engine.combination_screen import MOST_TERMS
-from jreg._engine.hardware import Hardware
 from jreg._engine.listed import score_listed
 from jreg._engine.rounds import Run
 from jreg._engine.space import Space
@@ -15,7 +14,6 @@ from jreg._threads import core_count
 # Enumeration's pace on one core, and its compilation, which branch and bound rarely needs
 # on problems small enough for both.
 _MODELS_A_SECOND, _SPARSE_COST, _COMPILATION_SECONDS = 2e9, 16, 0.7
-_WIDE_MODELS_A_SECOND = 10**11  # an estimate, for one accelerator
 _QUICKLY_ENUMERATED = 2**18
 _MOST_WALKED_TERMS, _MOST_LISTED_BITS = 100, 2**31
 
@@ -37,8 +35,13 @@ def search(best: Best, models: int, method: str, run: Run) -> str:
         _enumerate(best, models, run)
         return method
     # The bound's time cannot be foreseen, so it gets as long as enumeration would take.
-    seconds = _enumeration_seconds(best, models, run.hardware)
-    allowed = time.monotonic() + seconds - (run.resumed.seconds if run.resumed else 0)
+    seconds = _enumeration_seconds(best, models) / run.hardware.hosts.count
+    allowed = (
+        time.monotonic()
+        + _COMPILATION_SECONDS
+        + seconds
+        - (run.resumed.seconds if run.resumed else 0)
+    )
     if walk.search(best, models, True, replace(run, deadline=min(run.deadline, allowed))):
         return "bound"
     if any(run.hardware.hosts.gather(time.monotonic() > run.deadline)):
@@ -48,15 +51,12 @@ def search(best: Best, models: int, method: str, run: Run) -> str:
     return "enumerate"
 
 
-def _enumeration_seconds(best: Best, models: int, hardware: Hardware) -> float:
+def _enumeration_seconds(best: Best, models: int) -> float:
+    """On this host's CPU: asking after an accelerator would start it, which takes seconds."""
     # The lattice screen gets the narrowest terms, but listed combinations draw on them all.
     widths, sparse = best.problem.widths, cost_per_model(best.space)
     width = float(widths.min() if sparse == 1 else 3 * widths.mean() - 2)
-    work = min(models, 10**30) * sparse * width**2 / hardware.hosts.count
-    seconds = work / (_MODELS_A_SECOND * core_count())
-    if seconds > _COMPILATION_SECONDS and sparse == 1 and hardware.single.wide:
-        seconds = work / hardware.single.total(_WIDE_MODELS_A_SECOND)
-    return _COMPILATION_SECONDS + seconds
+    return min(models, 10**30) * sparse * width**2 / (_MODELS_A_SECOND * core_count())
 
 
 def _enumerate(best: Best, models: int, run: Run) -> None:

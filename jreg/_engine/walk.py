@@ -15,7 +15,7 @@ from jreg._engine.best import Best
 from jreg._engine.branch import BranchAndBound
 from jreg._engine.combination_screen import MOST_TERMS, CombinationScreen
 from jreg._engine.compiled import NUMPY
-from jreg._engine.handover import hand_over
+from jreg._engine.handover import hand_over, takes_root
 from jreg._engine.hardware import Hardware
 from jreg._engine.incumbents import offer_incumbents
 from jreg._engine.lattice_screen import screens_for
@@ -42,13 +42,13 @@ def search(best: Best, models: int, bounding: bool, run: Run) -> bool:
     order = choose_order(best.problem, space, folds, budget > MOST_TERMS or any(space.parents))
     tree = Tree(best, order)
     fits = models * tree.folds
-    walk = _Walk(tree, best, run.hardware, fits > _WORTH_COMPILING, bounding)
+    # If the bound takes the root itself, the walk needs no compiled screen, nor any device.
+    at_root = bounding and budget > MOST_TERMS and takes_root(tree)
+    jit = fits > _WORTH_COMPILING and not at_root
+    walk = _Walk(tree, best, run.hardware, jit, bounding)
     # A compiled screen does so much in a call that it should have good limits from the first.
-    if (
-        bounding
-        or run.deadline < math.inf
-        or (any(s.hardware for s in walk.screens.values()) and budget > MOST_TERMS)
-    ):
+    screened = budget > MOST_TERMS and any(screen.hardware for screen in walk.screens.values())
+    if bounding or screened or run.deadline < math.inf:
         offer_incumbents(best, run.deadline)
     parallel = fits > _WORTH_THREADS or (best.top is None and models > 2**12)
     counted = None if bounding or models > 10**20 else models
@@ -99,10 +99,8 @@ class _Walk:
 
     def _take_up(self, status: np.ndarray, level: int, share: float) -> tuple[list[Job], float]:
         nodes = parts.reach(self.tree, status, level, share)
-        marked, budgets = (
-            np.flatnonzero(status[0] == parts.SOME),
-            self.tree.space.max_size - nodes.size,
-        )
+        marked = np.flatnonzero(status[0] == parts.SOME)
+        budgets = self.tree.space.max_size - nodes.size
         if len(marked) and nodes.number and 0 < budgets[0] <= MOST_TERMS:
             jobs = self._listing(nodes, level, int(budgets[0]), marked[-1] + 1)
         else:
@@ -198,11 +196,12 @@ class _Walk:
         """
         screen = self.screens[level]
         dense = self.tree.models_below(nodes, level) * 4 * _WALK_COST >= 2**screen.terms
-        by_branch = np.full((nodes.number, 2**screen.branching), -np.inf)
         if dense.all():
             by_branch = screen.slack(nodes)
-        elif dense.any():
-            by_branch[dense] = screen.slack(nodes.pick(dense))
+        else:
+            by_branch = np.full((nodes.number, 2**screen.branching), -np.inf)
+            if dense.any():
+                by_branch[dense] = screen.slack(nodes.pick(dense))
         slack, nodes = by_branch.min(axis=1), nodes._replace(branches=~(by_branch > 0))
         passing = np.flatnonzero(~(slack > 0))
         if len(passing) <= quota or not dense[passing].any():
