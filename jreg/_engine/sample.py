@@ -216,12 +216,13 @@ def _factor(read: Callable[[Any], np.ndarray], blocks: Sequence[Any]) -> np.ndar
         return shrink(first)
     with blas.single_threaded():
         factor = _cholesky(gram := products(first))
+        del first  # so that later blocks reuse its pages
         if factor is not None and others:
             later = in_threads(lambda rows: products(read(rows)), others)
             factor = _cholesky(functools.reduce(np.add, later, gram))
         if factor is not None:
             return factor
-        return merge(itertools.chain([first], in_threads(lambda rows: shrink(read(rows)), others)))
+        return merge(in_threads(lambda rows: shrink(read(rows)), blocks))
 
 
 def _cholesky(gram: np.ndarray) -> np.ndarray | None:
