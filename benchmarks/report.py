@@ -56,7 +56,11 @@ def gaps(results):
 
 def _geometric_mean(results):
     ratios = [r["peers"]["lmSubsets"] / r["warm"] for r in results if "lmSubsets" in r["peers"]]
-    return f"Geometric mean: {_figure(statistics.geometric_mean(ratios))}×. " if ratios else ""
+    return (
+        f"Geometric mean against lmSubsets: {_figure(statistics.geometric_mean(ratios))}×. "
+        if ratios
+        else ""
+    )
 
 
 def write(group, results):
