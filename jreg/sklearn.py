@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 import jreg
-from jreg._api.constraints import several, whole_number
+from jreg._api.arguments import several, whole_number
 from jreg._api.degrees import MOST_COLUMNS
 from jreg._design.wording import listing
 from jreg._extras import needs_extra

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from jreg._api import search_limits
-from jreg._api.constraints import Constraints, whole_number
+from jreg._api.arguments import whole_number
+from jreg._api.constraints import Constraints
 from jreg._api.devices import read_hardware
 from jreg._api.estimates import reduce
 from jreg._api.search import Search

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from jreg._api.constraints import whole_number
+from jreg._api.arguments import whole_number
 from jreg._api.cross_validation import held_out_summary
 from jreg._api.estimates import Estimates
 from jreg._api.fit import Fit

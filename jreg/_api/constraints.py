@@ -3,27 +3,15 @@
 import functools
 from collections.abc import Iterable
 from dataclasses import replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from jreg._api.arguments import several, whole_number
 from jreg._design.formula import Formula
 from jreg._design.wording import listing
 from jreg._engine.space import Space
 from jreg.errors import InputError
-
-
-def whole_number(argument: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
-        raise InputError(f"{argument} must be a whole number, {least} or more; found {value!r}.")
-    return int(value)
-
-
-def several(given: Any) -> list[Any]:
-    if given is None:
-        return []
-    return [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
 
 
 def _find(formula: Formula, argument: str, names: Any) -> set[int]:

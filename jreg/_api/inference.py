@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from jreg._api.constraints import whole_number
+from jreg._api.arguments import whole_number
 from jreg._api.estimates import PREDICT_EACH, Estimates
 from jreg._design.frame import Table
 from jreg._design.rows import read_weights

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jreg._api.constraints import whole_number
+from jreg._api.arguments import whole_number
 from jreg._api.degrees import Candidates, Groups, choose, rank_degrees
 from jreg._api.estimates import reduce
 from jreg._api.inference import read_level

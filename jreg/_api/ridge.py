@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jreg._api.arguments import read_numbers
 from jreg._api.estimates import predict_labelled, read_reducible, reduce
 from jreg._design.binding import bind, caller_scope
 from jreg._design.design import Design
@@ -55,15 +56,10 @@ def ridge(
 
 
 def _read(penalties: Any) -> np.ndarray:
-    values = np.atleast_1d(np.array(penalties))
-    if (
-        values.dtype.kind not in "fiu"
-        or values.ndim != 1
-        or not len(values)
-        or not ((values >= 0) & (values < np.inf)).all()
-    ):
+    values = read_numbers("A penalty", penalties)
+    if values.min() < 0:
         raise InputError(f"A penalty must be a finite number, 0 or more; found {penalties!r}.")
-    return values.astype(np.float64)
+    return values
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jreg._api.constraints import several, whole_number
+from jreg._api.arguments import read_numbers, several, whole_number
 from jreg._design.binding import bind, placeholder_response, read
 from jreg._design.wording import suggestion
 from jreg._engine.draws import Noise, Scenario
@@ -19,18 +19,6 @@ from jreg.errors import DataError, InputError, TooLargeError
 MOST_DEGREE = 10
 # Replicates are solved from cross-products, which keep about six digits at these limits.
 _LEAST_EIGENVALUE, _MOST_SIGNAL = 1e-9, 1e9
-
-
-def read_numbers(argument: str, given: Any) -> np.ndarray:
-    values = np.atleast_1d(np.array(given))
-    if (
-        values.dtype.kind not in "fiu"
-        or values.ndim != 1
-        or not len(values)
-        or not np.isfinite(values).all()
-    ):
-        raise InputError(f"{argument} must be a finite number or a list of them; found {given!r}.")
-    return values.astype(np.float64)
 
 
 def read_fixed(X: Any, terms: int) -> tuple[np.ndarray, list[str]]:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jreg._api import scenarios
-from jreg._api.constraints import whole_number
+from jreg._api.arguments import read_numbers, whole_number
 from jreg._api.devices import read_hardware
 from jreg._api.inference import read_level
 from jreg._engine import blas, simulation
@@ -67,7 +67,7 @@ def simulate(
     >>> simulate([1, 0.5], n=50, rho=[0, 0.9]).table.mean_vif.round().tolist()
     [1.0, 1.0, 6.0, 6.0]
     """
-    beta = scenarios.read_numbers("beta", beta)
+    beta = read_numbers("beta", beta)
     reps, seed, level = (
         whole_number("reps", reps, 2),
         whole_number("seed", seed, 0),

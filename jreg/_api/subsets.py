@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from jreg._api import search_limits
-from jreg._api.constraints import Constraints, whole_number
+from jreg._api.arguments import whole_number
+from jreg._api.constraints import Constraints
 from jreg._api.devices import read_hardware
 from jreg._api.estimates import read_reducible, reduce
 from jreg._api.search import Search

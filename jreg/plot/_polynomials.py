@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from jreg._api.constraints import whole_number
+from jreg._api.arguments import whole_number
 from jreg._api.lm import lm
 from jreg._api.polynomial_result import Polynomial
 from jreg.errors import InputError

@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.ticker import MaxNLocator
 
+from jreg._api.arguments import whole_number
 from jreg._api.average import Average
 from jreg._api.bootstrap import Bootstrap
-from jreg._api.constraints import whole_number
 from jreg._api.polynomial_result import Polynomial
 from jreg._api.statistics import criterion_column, criterion_name
 from jreg._api.stepwise import Stepwise

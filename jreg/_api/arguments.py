@@ -1,0 +1,33 @@
+"""Read the numbers and lists that many verbs take."""
+
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from jreg.errors import InputError
+
+
+def whole_number(argument: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
+        raise InputError(f"{argument} must be a whole number, {least} or more; found {value!r}.")
+    return int(value)
+
+
+def read_numbers(argument: str, given: Any) -> np.ndarray:
+    values = np.atleast_1d(np.array(given))
+    if (
+        values.dtype.kind not in "fiu"
+        or values.ndim != 1
+        or not len(values)
+        or not np.isfinite(values).all()
+    ):
+        raise InputError(f"{argument} must be a finite number or a list of them; found {given!r}.")
+    return values.astype(np.float64)
+
+
+def several(given: Any) -> list[Any]:
+    if given is None:
+        return []
+    return [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
