@@ -1,7 +1,7 @@
 """Share values among the processes of a ``jax.distributed`` job, which all make the same call."""
 
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TypeVar
 
 import jax
@@ -13,6 +13,7 @@ from jreg._engine.identity import Identity
 from jreg.errors import InputError, JregError
 
 Value = TypeVar("Value")
+Items = TypeVar("Items", list, range, np.ndarray)
 
 
 class Hosts:
@@ -41,7 +42,7 @@ class Hosts:
             raise outcome
         return outcome  # type: ignore[return-value]
 
-    def own(self, items: Sequence[Value]) -> Sequence[Value]:
+    def own(self, items: Items) -> Items:
         return items[self.index :: self.count]
 
     def require_same(self, identity: Callable[[], Identity]) -> None:

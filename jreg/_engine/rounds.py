@@ -56,27 +56,27 @@ def in_rounds(
     If not, ``best`` is told what might be left.
     """
     hosts = run.hardware.hosts
-    start = Progress(work.stage, 0.0, 0.0, work.whole, best.kept.packed)
+    parts, earlier, settled = work.whole, 0.0, 0.0
     if run.resumed and run.resumed.stage == work.stage:
-        start = run.resumed
-    began, settled = time.monotonic(), start.settled
+        parts, earlier, settled = run.resumed.parts, run.resumed.seconds, run.resumed.settled
+    began = time.monotonic()
 
     def dealt(parts: np.ndarray) -> list[Job]:
-        own = parts[hosts.index :: hosts.count]
+        own = hosts.own(parts)
         return work.jobs(own, (1 - settled) * len(own) / max(len(parts), 1))
 
     def save(parts: np.ndarray) -> None:
         if checkpoint := run.checkpoint:
-            seconds = start.seconds + time.monotonic() - began
+            seconds = earlier + time.monotonic() - began
             progress = Progress(work.stage, seconds, settled, parts, best.kept.packed)
             hosts.from_first(lambda: checkpoint.save(progress))
 
-    jobs = dealt(start.parts)
+    jobs = dealt(parts)
     if hosts.count == 1 and not run.checkpoint:
         jobs = workers.run(jobs, models, label, run.progress, parallel, run.deadline)
         _give_up(jobs)
         return not jobs
-    save(start.parts)
+    save(parts)
     with workers.bar(models, label, "models", run.progress, settled) as report:
         while True:
             length = min(_LONGEST, max(_SHORTEST, _GROWTH * (time.monotonic() - began)))
