@@ -107,6 +107,8 @@ def test_an_accelerators_programs_agree_and_lower(programs, on_one_device, monke
     expected = jreg.subsets("y ~ .", plain(10), "cv", top=None, folds=20).table[:10]
     assert jreg.subsets("y ~ .", plain(10), "cv", folds=20).table.terms.equals(expected.terms)
     for kernel, static, chunk, devices, tree, shapes in programs:
+        if kernel.__module__.endswith("pallas"):
+            continue  # It has just run on the one kind of device that it is for.
         arguments = jax.tree.unflatten(tree, [jax.ShapeDtypeStruct(*each) for each in shapes])
         with jax.enable_x64():
             function = compiled.sharded(kernel, static, chunk, Mesh(np.array(devices), "items"))
@@ -116,7 +118,7 @@ def test_an_accelerators_programs_agree_and_lower(programs, on_one_device, monke
     assert names >= {"by_errors", "lower_bounds", "subset_errors"}
     assert max(key[2] for key in programs if key[0].__name__ == "relax") > 256
     # The deep screen, which gives an accelerator millions of models for each node.
-    assert max(len(key[1][0].widths) for key in programs if key[0].__name__ == "least_slack") == 24
+    assert max(len(key[1][0].widths) for key in programs if key[0].__name__ == "least_slack") == 26
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -152,6 +154,30 @@ def test_a_device_without_float64_gets_only_float32(monkeypatch):
     tpu = hardware.Hardware()
     jreg.average("y ~ .", plain(18))
     assert set(calls) == {(tpu.single, np.dtype("float32")), (tpu.host, np.dtype("float64"))}
+
+
+def test_without_a_cpu_backend_the_hosts_share_runs_on_numpy(monkeypatch, on_one_device):
+    devices = jax.local_devices
+
+    def all_but_cpu(backend=None):
+        assert backend != "cpu"
+        return devices(backend=backend)
+
+    platforms, frame = jax.config.jax_platforms, synthetic("collinear", 70, 3, n=200)
+    everywhere.compile_early(monkeypatch)
+    monkeypatch.setattr(jax, "local_devices", all_but_cpu)
+    jax.config.update("jax_platforms", "cuda")
+    try:
+        triples = jreg.subsets("y ~ .", frame, max_size=3)
+        # Nor has a TPU float64, so all of this is the host's.
+        monkeypatch.setattr(hardware, "has_float64", lambda device: False)
+        frame = synthetic("collinear", 20, 3, n=200)
+        cv = jreg.subsets("y ~ .", frame, "cv", folds=3, dtype="float64")
+        bound = jreg.subsets("y ~ .", synthetic("collinear", 24, 3, 200), top=400, method="bound")
+    finally:
+        jax.config.update("jax_platforms", platforms)
+    for name, found in {"triples": triples, "cv": cv, "bound": bound}.items():
+        pd.testing.assert_frame_equal(found.table, on_one_device[name], check_exact=True)
 
 
 def test_a_small_job_looks_for_no_device(monkeypatch):

@@ -1,5 +1,6 @@
 """Screening in float32 loses no model, and gives way to float64 where it cannot help."""
 
+import jax
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -76,9 +77,14 @@ def test_float64_takes_over_when_the_margin_lets_too_much_through(dtypes):
     assert (dtypes[0], dtypes[-1]) == ("float32", "float64")
 
 
+# On a GPU, a float32 division may be off by two units in the last place.
+compiled_errors = jax.jit(lattice.subset_errors, static_argnums=2)
+
+
+@pytest.mark.parametrize("kernel", [lattice.subset_errors, compiled_errors], ids=["numpy", "jax"])
 @settings(max_examples=200)
 @given(st.integers(0, 2**32), st.booleans())
-def test_the_margin_is_far_above_the_error(seed, cross_validated):
+def test_the_margin_is_far_above_the_error(kernel, seed, cross_validated):
     rng = np.random.default_rng(seed)
     near = rng.choice([0, 0.1, 0.02])
     rows = awkward(rng, 60, 9, near=near).to_numpy(copy=True)
@@ -92,7 +98,8 @@ def test_the_margin_is_far_above_the_error(seed, cross_validated):
     bound = 1 / np.linalg.eigvalsh(gram[..., :-1, :-1])[..., 0]
 
     def errors(state):
-        return lattice.subset_errors(state, 1, lattice.Shape((1,) * 6, (), (1,) * 3))
+        with jax.enable_x64():
+            return np.asarray(kernel(state, 1, lattice.Shape((1,) * 6, (), (1,) * 3)))
 
     exact = errors(products.state)
     limit = np.quantile(exact, rng.choice([0.01, 1])).reshape(1, 1)

@@ -80,8 +80,7 @@ class _Summing:
         self.inclusion, self.sizes = np.zeros(tree.depth), np.zeros(space.max_size + 1)
         self.first, self.second, self.variance = np.zeros(passengers), np.zeros(passengers), 0.0
         self._lock = threading.Lock()
-        on_cpu = _NODES if runner.compiled else _NUMPY_MODELS >> len(self.shape.widths)
-        self.buffer = runner.buffer(on_cpu, 4 * self.shape.item_bytes(True), _NODES)
+        self.buffer = _NODES if runner.compiled else _NUMPY_MODELS >> len(self.shape.widths)
         tree.devices = runner.total(1)
 
     @property
@@ -191,7 +190,12 @@ class _Summing:
         ]
         tables = tables.reshape(2, nodes.number, -1).swapaxes(0, 1)
         moments, variance, tallies = self.runner.map(
-            averaging.weighted_sums, (gram, tables), (self.power,), (shape,), self.buffer
+            averaging.weighted_sums,
+            (gram, tables),
+            (self.power,),
+            (shape,),
+            self.buffer,
+            item_bytes=4 * shape.item_bytes(True),
         )
         self._add(nodes, nodes.vectors[:, 0], moments, variance, *_read_tallies(tallies, shape))
         return others

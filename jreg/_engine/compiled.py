@@ -34,15 +34,13 @@ class Runner:
         self.compiled = bool(devices)
         # A CPU wants a few items at a time in its cache, and an accelerator all at once.
         self.wide = self.compiled and is_accelerator(devices[0])
+        self.has_pallas = self.wide and has_pallas(devices[0])
         self.used = False
 
-    def buffer(self, on_cpu: int, item_bytes: int, most: int) -> int:
-        """How many items each device takes in a call."""
-        if not self.wide:
-            return on_cpu
+    def _fitting(self, item_bytes: int) -> int:
+        """How many items an accelerator works on at once."""
         memory = min((d.memory_stats() or {}).get("bytes_limit", 2**33) for d in self.devices)
-        fitting = min(_MOST_BYTES, memory // _MEMORY_SHARE) // item_bytes
-        return min(most, 1 << max(fitting.bit_length() - 1, 0))
+        return round_down(min(_MOST_BYTES, memory // _MEMORY_SHARE) // item_bytes)
 
     def total(self, buffer: int) -> int:
         return buffer * max(len(self.devices), 1)
@@ -55,11 +53,13 @@ class Runner:
         static: tuple,
         buffer: int,
         chunk: int = 1,
+        item_bytes: int = 1,
     ) -> Any:
         """Return ``kernel(*batch, *shared, *static)``, whose results lead with the batch's axis.
 
-        Batches are padded to ``buffer`` items a device, so that one compilation serves all. A CPU
-        goes through them ``chunk`` at a time, and stops at the padding.
+        Batches are padded to ``buffer`` items a device, so that one compilation serves all. A
+        device goes through a few items at a time, and stops at the padding. A CPU takes ``chunk``
+        of them, and an accelerator as many as fit in memory if each needs ``item_bytes``.
         """
         count, step, parts = len(jax.tree.leaves(batch)[0]), self.total(buffer), []
         for start in range(0, count, step):
@@ -68,8 +68,9 @@ class Runner:
             if count > step:
                 part = jax.tree.map(lambda array, at=start: array[at : at + step], batch)
             if self.wide:
+                chunk = min(buffer, self._fitting(item_bytes))
                 with _in_flight:
-                    parts.append(self._call(kernel, part, shared, static, buffer, buffer))
+                    parts.append(self._call(kernel, part, shared, static, buffer, chunk))
             elif self.compiled:
                 parts.append(self._call(kernel, part, shared, static, buffer, chunk))
             else:
@@ -113,6 +114,11 @@ def is_accelerator(device: jax.Device) -> bool:
     return device.platform != "cpu"
 
 
+def has_pallas(device: jax.Device) -> bool:
+    """Whether this is a Hopper GPU, the one kind on which the Pallas kernels have been checked."""
+    return device.platform == "gpu" and device.compute_capability == "9.0"
+
+
 def sharded(kernel: Kernel, static: tuple, chunk: int, mesh: Mesh) -> Any:
     """The jitted function of (each device's count, batch, shared arrays)."""
 
@@ -148,6 +154,11 @@ def padded(array: np.ndarray, *lengths: int) -> np.ndarray:
     out = np.zeros(lengths + array.shape[len(lengths) :], dtype=array.dtype)
     out[tuple(map(slice, array.shape))] = array
     return out
+
+
+def round_down(count: int) -> int:
+    """The largest power of two within the count, or 1."""
+    return 1 << max(count.bit_length() - 1, 0)
 
 
 def round_up(count: int, least: int, factor: int) -> int:

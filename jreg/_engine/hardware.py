@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jreg._engine import compiled
-from jreg._engine.compiled import Runner
+from jreg._engine.compiled import NUMPY, Runner
 from jreg._engine.hosts import Hosts
 
 
@@ -40,6 +40,9 @@ class Hardware:
         """For kernels too short to repay a transfer."""
         if self._given and not compiled.is_accelerator(self._given[0]):
             return self.single
+        # JAX_PLATFORMS=cuda leaves JAX without a CPU.
+        if "cpu" not in (jax.config.jax_platforms or "cpu"):  # type: ignore[attr-defined]
+            return NUMPY
         return Runner(jax.local_devices(backend="cpu")[:1])
 
     def alone(self) -> "Hardware":

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jreg._engine.best import Best
-from jreg._engine.compiled import NUMPY, Runner, padded, round_up
+from jreg._engine.compiled import NUMPY, Runner, padded, round_down, round_up
 from jreg._engine.hardware import Hardware
 from jreg._engine.precision import Precision, narrow
 from jreg._engine.products import Products, cross_products, diagonal, isolate, poison
@@ -20,8 +20,29 @@ from jreg.kernels.triangle import compress
 _NODES, _CV_FITS = 1024, 1024
 _LEAST_FOLDS, _MOST_FOLDS = 16, 4096
 _NUMPY_MODELS = 2**16
-# An accelerator's first screen has this many more terms, or the host could not keep it fed.
-_DEEPER = 8
+# A call on an accelerator holds a few milliseconds of work, and at most this many folds of nodes.
+_WIDE_FITS, _WIDE_FOLDS = 2**33, 2048
+# An accelerator's first screen has one of these numbers of further terms, or the host could not
+# keep it fed. Each doubles the memory of a node, so a search with many folds takes fewer.
+_DEEPER, _MOST_DEEP_FOLDS = (10, 6), 2**14
+
+
+class _Split(NamedTuple):
+    """The most terms of each kind that keep a kernel's inner levels in one loop, in registers."""
+
+    unrolled: int
+    unrolled_columns: int
+    flagged: int
+    inner_columns: int  # of the unrolled and flagged terms together
+    outer: int  # flagged and doubled terms together
+
+
+# For each kind of device: without cross-validation, and with it.
+_SPLITS = {
+    "cpu": (_Split(7, 11, 4, 11, 9), _Split(5, 8, 0, 8, 9)),
+    "accelerator": (_Split(6, 11, 5, 11, 10), _Split(5, 8, 0, 8, 9)),
+    "pallas": (_Split(7, 11, 4, 11, 9), _Split(5, 8, 4, 9, 9)),
+}
 
 
 def screens_for(tree: Tree, best: Best, hardware: Hardware | None) -> dict[int, "LatticeScreen"]:
@@ -36,24 +57,24 @@ def screens_for(tree: Tree, best: Best, hardware: Hardware | None) -> dict[int, 
     if len(small.widths) >= fewest:
         screens.append(LatticeScreen(tree, best, small, None))
     if hardware:
-        unrolled, flagged, doubled = (5, 8), (0, 0), 9
-        if not best.ranking.cross_validated:
-            unrolled = (7, 11)
-            flagged = (4, 11 - sum(fitting(unrolled, (0, 0), (0, 0)).unrolled))
-            doubled = 9 - len(fitting(unrolled, flagged, (0, 0)).flagged)
+        runner = hardware.double if hardware.dtype == np.float64 else hardware.single
+        kind = "pallas" if runner.has_pallas else "accelerator" if runner.wide else "cpu"
+        split = _SPLITS[kind][best.ranking.cross_validated]
+        unrolled = split.unrolled, split.unrolled_columns
+        spare = split.inner_columns - sum(fitting(unrolled, (0, 0), (0, 0)).unrolled)
+        flagged = split.flagged, spare
+        doubled = split.outer - len(fitting(unrolled, flagged, (0, 0)).flagged)
         usual = fitting(unrolled, flagged, (doubled, 36))
-        deep = fitting(unrolled, flagged, (doubled + _DEEPER, 36 + 2 * _DEEPER))
         if len(usual.widths) >= max(fewest, 9):
             screens.append(LatticeScreen(tree, best, usual, hardware))
-            more = len(deep.widths) - len(usual.widths)
-            roomy = len(deep.widths) + 4 <= tree.depth and tree.folds <= _LEAST_FOLDS
-            if more and roomy and _is_wide(hardware):
-                screens.append(LatticeScreen(tree, best, deep, hardware, more))
+            for deeper in _DEEPER if runner.wide else ():
+                deep = fitting(unrolled, flagged, (doubled + deeper, 36 + 2 * deeper))
+                more = len(deep.widths) - len(usual.widths)
+                roomy = len(deep.widths) + 2 <= tree.depth
+                if more and roomy and tree.folds << more <= _MOST_DEEP_FOLDS:
+                    screens.append(LatticeScreen(tree, best, deep, hardware, more))
+                    break
     return {screen.level: screen for screen in screens}
-
-
-def _is_wide(hardware: Hardware) -> bool:
-    return (hardware.double if hardware.dtype == np.float64 else hardware.single).wide
 
 
 class _Prepared(NamedTuple):
@@ -81,8 +102,10 @@ class LatticeScreen:
         if hardware:
             self._least_rss, self._inverse_norm = self._study_root()
             self.precision = Precision(hardware, self._inverse_norm, self.cross_validated)
-            self._folds = min(round_up(tree.folds, _LEAST_FOLDS, 4), _MOST_FOLDS)
             runner = hardware.single if self.precision.single else hardware.double
+            # Pallas works on padded folds too, so it gets a closer fit: 5, 10, 20 and so on.
+            steps = (5, 2) if runner.has_pallas else (_LEAST_FOLDS, 4)
+            self._folds = min(round_up(tree.folds, *steps), _MOST_FOLDS)
             self.capacity = runner.total(self._buffer(runner))
         else:
             self._folds = _NUMPY_MODELS >> self.terms
@@ -101,11 +124,15 @@ class LatticeScreen:
         return least_rss, np.linalg.svd(upper[:, :-1, :-1], compute_uv=False).min() ** -2
 
     def _buffer(self, runner: Runner) -> int:
-        item_bytes = self.shape.item_bytes(self.cross_validated)
-        if not self.cross_validated:
-            return runner.buffer(_NODES, item_bytes, _NODES)
-        nodes = max(1, _CV_FITS // self._folds)
-        return runner.buffer(nodes, item_bytes, 2 * nodes)
+        """How many nodes a device takes in a call."""
+        folds = self._folds if self.cross_validated else 1
+        if runner.wide:
+            # A fold carries two matrices, and has no shortcut at the last term.
+            fits = 3 * folds if self.cross_validated else 1
+            return round_down(min((_WIDE_FITS >> self.terms) // fits, _WIDE_FOLDS // folds))
+        if not runner.compiled:
+            return max(1, (_NUMPY_MODELS >> self.terms) * 16 // folds)
+        return max(1, _CV_FITS // folds) if self.cross_validated else _NODES
 
     def slack(self, nodes: Nodes) -> np.ndarray:
         """By node and branch: positive if no model matters, and otherwise lower if promising."""
@@ -171,13 +198,24 @@ class LatticeScreen:
     ) -> np.ndarray:
         poison(state[0], poisoned)
         nodes, folds = state[0].shape[:2]
-        static, buffer = (self.shape, self.branching), self._buffer(runner)
-        if not self.cross_validated:
-            slack = runner.map(lattice.least_slack, (state[0][:, 0], limits), (), static, buffer)
-        else:
+        if self.cross_validated:
             state = tuple(padded(matrix, nodes, self._folds) for matrix in state)
-            slack = runner.map(lattice.held_out_slack, (state, limits), (folds,), static, buffer)
-        return slack.reshape(nodes, -1)
+        kernels, item_bytes = lattice, self.shape.item_bytes(self.cross_validated)
+        if runner.has_pallas:
+            # Imported here, because Pallas takes a while to load.
+            from jreg.kernels import lattice_pallas
+
+            kernels, matrices = lattice_pallas, len(state) * state[0].shape[1]
+            item_bytes = lattice_pallas.item_bytes(self.shape, matrices, limits.itemsize)
+        run = functools.partial(
+            runner.map,
+            static=(self.shape, self.branching),
+            buffer=self._buffer(runner),
+            item_bytes=item_bytes,
+        )
+        if self.cross_validated:
+            return run(kernels.held_out_slack, (state, limits), (folds,)).reshape(nodes, -1)
+        return run(kernels.least_slack, (state[0][:, 0], limits), ()).reshape(nodes, -1)
 
     def _summed_on_host(
         self, chunks: Iterator[_Prepared], limits: np.ndarray, poisoned: np.ndarray
@@ -198,7 +236,12 @@ class LatticeScreen:
             runner = self.hardware.double
             state = tuple(padded(matrix, nodes, self._folds) for matrix in products.state)
             return runner.map(
-                lattice.subset_errors, (state,), (folds,), (self.shape,), self._buffer(runner)
+                lattice.subset_errors,
+                (state,),
+                (folds,),
+                (self.shape,),
+                self._buffer(runner),
+                item_bytes=self.shape.item_bytes(True),
             )
         # NumPy needs long arrays, so the folds pose as nodes.
         state = tuple(matrix.reshape(-1, 1, *square) for matrix in products.state)

@@ -9,6 +9,7 @@ from jreg.kernels import choice, lattice
 MOST_TERMS = 20
 _WORTH_COMPILING, _LEAST_COMPILED_TERMS = 2**24, 9
 _NUMPY_FITS, _COMPILED_FITS = 2**16, 2**18
+_WIDE_PROBLEMS = 256
 
 
 class Tables:
@@ -41,8 +42,9 @@ class Tables:
             (gram, variance),
             (costs.reshape(self.shape.groups.shape),),
             (self.shape,),
-            self.runner.buffer(step, self.shape.item_bytes(False), 256),
+            _WIDE_PROBLEMS if self.runner.wide else step,
             max(1, min(8, 512 // self.shape.lane_groups.size)),
+            self.shape.item_bytes(False),
         )
 
     def errors(self, gram: np.ndarray) -> np.ndarray:
@@ -58,5 +60,6 @@ class Tables:
             (state,),
             (state[0].shape[1], costs.reshape(self.shape.groups.shape)),
             (self.shape, stepwise),
-            self.runner.buffer(self._step, self.shape.item_bytes(True), 256),
+            _WIDE_PROBLEMS if self.runner.wide else self._step,
+            item_bytes=self.shape.item_bytes(True),
         )

@@ -28,6 +28,17 @@ def diagonal_matrix(values: Array) -> Array:
     return xp.where(xp.broadcast_to(identity, (*values.shape, len(identity))), values[..., None], 0)
 
 
+def stored(array: Array) -> Array:
+    """Have XLA write the array to memory, rather than compute it again wherever it is read.
+
+    Its GPU compiler otherwise takes time that is exponential in a chain of such steps. Storing the
+    array flat keeps its last axis adjacent in memory, which is where a GPU's threads read together.
+    """
+    if namespace(array) is np:
+        return array
+    return jax.lax.optimization_barrier(array.ravel()).reshape(array.shape)
+
+
 def in_batches(function: Callable[[Array], Any], items: Array, size: int, xp: Any) -> Any:
     """Apply a function that accepts leading batch axes, ``size`` items at a time."""
     if len(items) <= size:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jreg.kernels._namespace import Array, namespace, times
+from jreg.kernels._namespace import Array, namespace, stored, times
 from jreg.kernels.crossproducts import State, corner, skip, take, unroll
 from jreg.kernels.lattice import Shape, over_nodes
 
@@ -46,7 +46,7 @@ def weighted_sums(gram: Array, tables: Array, power: Array, shape: Shape) -> Sum
         for width in shape.doubled:
             taken, steps = _descend(state, width)
             path.append(steps)
-            state = (xp.concatenate([skip(state, width)[0], taken[0]], axis=-1),)
+            state = (stored(xp.concatenate([skip(state, width)[0], taken[0]], axis=-1)),)
         weights = []
 
         def below(state: State, widths: tuple[int, ...], group: int) -> tuple[Array, Array]:
@@ -73,7 +73,7 @@ def weighted_sums(gram: Array, tables: Array, power: Array, shape: Shape) -> Sum
             for row in steps:
                 moments = _lift_stacked(moments, variances[1], row)
             moments = moments + xp.pad(skipped, ((len(steps), 0), (len(steps), 0), (0, 0)))
-            variance = variances[0] + variances[1]
+            moments, variance = stored(moments), variances[0] + variances[1]
 
         by_node = xp.moveaxis(xp.stack(weights).reshape(len(weights), -1, nodes), -1, 0)
         return Sums(moments, variance, xp.moveaxis(times(times(left.T, by_node), right), 0, -1))
