@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator
+from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
@@ -200,7 +201,8 @@ class LatticeScreen:
         nodes, folds = state[0].shape[:2]
         if self.cross_validated:
             state = tuple(padded(matrix, nodes, self._folds) for matrix in state)
-        kernels, item_bytes = lattice, self.shape.item_bytes(self.cross_validated)
+        kernels: ModuleType = lattice
+        item_bytes = self.shape.item_bytes(self.cross_validated)
         if runner.has_pallas:
             # Imported here, because Pallas takes a while to load.
             from jreg.kernels import lattice_pallas
