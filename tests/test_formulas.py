@@ -236,12 +236,9 @@ def test_code_that_needs_the_other_rows_predicts_only_the_training_rows(cars, te
 @pytest.mark.parametrize(
     ("right", "hint"),
     [
-        ("I(cyl %in% c(4, 6))", "isin"),
         ("as.character(cyl)", "as.factor"),
-        ("poly(wt, 2L)", "without R's L"),
         ("cars$wt", "column alone"),
         ("wt + (1 | cyl)", "random effects"),
-        ("splines::bs(wt, 4)", "R package"),
         ("ns(wt, 3)", "natural cubic"),
         ("cut(wt, 3)", "pd.cut"),
     ],
@@ -265,3 +262,10 @@ def test_arguments_in_the_wrong_place(cars):
         jreg.vif(jreg.subsets("mpg ~ wt", cars))
     with pytest.raises(jreg.InputError, match="X comes first"):
         jreg.lm(cars.mpg, cars[["wt", "hp"]])
+
+
+def test_high_orders_of_interaction_expand_or_are_refused():
+    frame = pd.DataFrame(np.eye(3, 41), columns=[*(f"c{j}" for j in range(40)), "y"])
+    assert len(jreg.lm("y ~ .^99", frame.iloc[:, -4:]).coef) == 2**3
+    with pytest.raises(jreg.TooLargeError, match="100,000 terms"):
+        jreg.lm("y ~ .^4", frame)

@@ -1,6 +1,8 @@
-"""Translate one variable of a formula, such as ``log(Solar.R + 1)``, from R or Python to code."""
+"""Describe one variable of a formula, such as ``log(Solar.R + 1)``: its name and what it reads."""
 
 import ast
+import copy
+import functools
 import keyword
 import re
 from collections.abc import Container
@@ -10,36 +12,19 @@ from typing import Literal
 import numpy as np
 
 from jreg._design.functions import FILL_GAPS, FUNCTIONS, MAKE_GAPS, TAKE_LABELS
+from jreg._design.syntax import BACKTICKS, RANGE, WITHIN, Quoted, is_call_of
 from jreg.errors import FormulaError
 
-_NAME = r"[^\W\d][\w.]*"
-_PIECES = re.compile(
-    rf"""(?P<string>"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')
-    |`(?P<quoted>(?:\\.|[^`\\])*)`
-    |\bQ\(\s*(?P<mark>["'])(?P<patsy>.*?)(?P=mark)\s*\)
-    |(?<![\w.])(?P<name>{_NAME})(?P<after>\s*(?:\(|=(?!=)))?
-    |(?P<operator>\^|%%|%/%|&&?|\|\|?|!(?!=))""",
-    re.VERBOSE | re.DOTALL,
-)
-# The keywords have R's precedence, which Python's ^, & and | do not.
-_OPERATORS = {"^": "**", "%%": "%", "%/%": "//", "!": " not "}
-_OPERATORS |= {"&": " and ", "&&": " and ", "|": " or ", "||": " or "}
-
-_R_ONLY = {
-    r"\(.*%in%": "Inside a call, write x.isin(c(4, 6)) for R's %in%.",
-    r"^[^`]*\w\$\w": "Name the column alone, or put backticks around a name that has $.",
-    r"\bas\.(?!numeric|factor)": "Of R's conversions, there are as.numeric and as.factor.",
-    r"\w::\w": "Name the function alone, without its R package.",
-    r"\b\d+L\b": "Write a whole number without R's L.",
-    r"[(+]\s*[01]\s*\|": "jreg has no random effects; for fixed ones, add factor(group).",
-}
-
+# A column with the role "labels" is read as it is, even if its text could be read as numbers.
 Role = Literal["column", "labels", "function", "value"]
 
 
 @dataclass(frozen=True)
 class Expression:
-    """A column, or code over columns. ``code`` calls its i-th reference ``_i``."""
+    """A column, or code over columns.
+
+    ``code`` is written in Python's syntax, and calls its i-th reference ``_i``.
+    """
 
     name: str
     references: tuple[tuple[Role, str], ...]
@@ -64,125 +49,182 @@ class Expression:
             return quote(self.columns[0])
         return self.name
 
+    @property
+    def is_offset(self) -> bool:
+        return self.references[:1] == (("function", "offset"),)
+
 
 def quote(column: str) -> str:
-    if re.fullmatch(_NAME, column) and not keyword.iskeyword(column):
+    if re.fullmatch(r"[^\W\d][\w.]*", column) and not keyword.iskeyword(column):
         return column
     return "`" + re.sub(r"([`\\])", r"\\\1", column) + "`"
 
 
-def unescape(quoted: str) -> str:
-    return re.sub(r"\\([`\\])", r"\1", quoted)
-
-
 def r_only_hint(source: str) -> str:
-    return next((hint for pattern, hint in _R_ONLY.items() if re.search(pattern, source)), "")
-
-
-def syntax_hint(source: str) -> str:
-    return r_only_hint(source) or "Put backticks around a column name that has spaces or symbols."
+    return ""
 
 
 def plain_column(name: str) -> Expression:
     return Expression(name, (("column", name),))
 
 
-def translate(source: str, columns: Container[str]) -> Expression:
-    references: list[tuple[Role, str]] = []
+@functools.lru_cache(maxsize=256)
+def tree_of(code: str) -> ast.expr:
+    """The parsed code, which is shared and must not be changed."""
+    return ast.parse(code, mode="eval").body
 
-    def refer(role: Role, name: str) -> str:
-        references.append((role, name))
-        return f"_{len(references) - 1}"
 
-    def replace(piece: re.Match[str]) -> str:
-        if piece["operator"]:
-            return _OPERATORS[piece["operator"]]
-        if piece["quoted"] is not None:
-            return refer("column", unescape(piece["quoted"]))
-        if piece["patsy"] is not None:
-            return refer("column", piece["patsy"])
-        if piece["string"]:
-            return piece[0]
-        name, after = piece["name"], piece["after"] or ""
-        called = after.endswith("(")
-        if after and not called:
-            return name.replace(".", "_") + after
-        if called and name in FUNCTIONS:
-            return refer("function", name) + after
-        # The longest dotted prefix that names a column is one; the rest are attributes.
-        head = name.rpartition(".")[0] if called else name
-        while head and head not in columns:
-            head = head.rpartition(".")[0]
-        if head:
-            return refer("column", head) + name[len(head) :] + after
-        head, dot, attributes = name.partition(".")
-        if keyword.iskeyword(head):
-            return piece[0]
-        return refer("function" if called else "value", head) + dot + attributes + after
-
+def describe(node: ast.expr, columns: Container[str]) -> Expression:
+    """The variable that a parsed node stands for. A bare name is taken to be a column."""
+    if isinstance(node, Quoted) or (
+        isinstance(node, ast.Name) and _column_prefix(node.id, columns) in ("", node.id)
+    ):
+        return plain_column(node.id)
+    resolver = _Resolver(columns)
+    tree = resolver.visit(node)
+    references = tuple(resolver.references)
+    name, code = _display(tree, references), ast.unparse(tree)
     try:
-        tree = ast.parse(_PIECES.sub(replace, source).strip(), mode="eval").body
+        tree_of(code)
     except SyntaxError as error:
-        raise FormulaError(
-            f"Cannot read {source.strip()!r} ({error.msg}). {syntax_hint(source)}"
-        ) from None
-    if isinstance(tree, ast.Name):
-        return plain_column(references[0][1])
-    return _describe(tree, references)
-
-
-def _describe(tree: ast.expr, references: list[tuple[Role, str]]) -> Expression:
-    def name_of(node: ast.AST) -> str | None:
-        return references[int(node.id[1:])][1] if isinstance(node, ast.Name) else None
+        raise FormulaError(f"Cannot read {name!r} ({error.msg}). {BACKTICKS}") from None
 
     def is_known(function: ast.expr) -> bool:
-        if isinstance(function, ast.Attribute) and name_of(function.value) == "np":
+        if isinstance(function, ast.Attribute) and _display(function.value, references) == "np":
             return isinstance(getattr(np, function.attr, None), np.ufunc)
-        return name_of(function) in FUNCTIONS
+        return _display(function, references) in FUNCTIONS
 
-    def display(node: ast.expr) -> str:
-        copy = ast.parse(ast.unparse(node), mode="eval")
-        for part in ast.walk(copy):
-            if isinstance(part, ast.Name):
-                role, name = references[int(part.id[1:])]
-                part.id = quote(name) if role in ("column", "labels") else name
-        return ast.unparse(copy)
-
-    mentioned = {name for role, name in references if role != "column"}
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Attribute):
-            mentioned.add(node.attr)
-        if isinstance(node, ast.Call) and node.args and name_of(node.func) in TAKE_LABELS:
-            first = node.args[0]
-            if isinstance(first, ast.Name) and references[int(first.id[1:])][0] == "column":
-                references[int(first.id[1:])] = ("labels", str(name_of(first)))
-
-    name = display(tree)
-    calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
+    mentioned = {name for role, name in references if role in ("function", "value")}
+    mentioned |= {part.attr for part in ast.walk(tree) if isinstance(part, ast.Attribute)}
+    calls = (part for part in ast.walk(tree) if isinstance(part, ast.Call))
     opaque = not all(is_known(call.func) for call in calls)
-    if isinstance(tree, ast.Call) and name_of(tree.func) == "I" and len(tree.args) == 1:
-        inner = tree.args[0]
-    else:
-        inner = tree
-    power_of = None
-    match inner:
-        case ast.BinOp(base, ast.Pow(), ast.Constant(int() | float() as k)) if (
-            k >= 2 and k % 1 == 0
-        ):
-            compound = not isinstance(base, ast.Call)
-            power_of = (
-                name_of(base) or (f"I({display(base)})" if compound else display(base)),
-                int(k),
-            )
+    power_of = _power_of(tree, references)
     return Expression(
         name,
-        tuple(references),
+        references,
         ast.unparse(_ElementwiseLogic().visit(tree)),
         power_of,
         fills_gaps=bool(mentioned & FILL_GAPS),
         makes_gaps=bool(mentioned & MAKE_GAPS),
         opaque=opaque,
     )
+
+
+def _column_prefix(dotted: str, columns: Container[str]) -> str:
+    """The longest start of a dotted name that is a column. The rest are its attributes."""
+    while dotted and dotted not in columns:
+        dotted = dotted.rpartition(".")[0]
+    return dotted
+
+
+class _Resolver(ast.NodeTransformer):
+    """Replaces each name by a numbered reference."""
+
+    def __init__(self, columns: Container[str]) -> None:
+        self._columns = columns
+        self._parameters: list[str] = []
+        self.references: list[tuple[Role, str]] = []
+
+    def _refer(self, role: Role, name: str, dotted: str = "") -> ast.expr:
+        node: ast.expr = ast.Name(f"_{len(self.references)}")
+        self.references.append((role, name))
+        return functools.reduce(ast.Attribute, dotted[len(name) :].split(".")[1:], node)
+
+    def visit_Quoted(self, node: Quoted) -> ast.expr:
+        return self._refer("column", node.id)
+
+    def visit_Name(self, node: ast.Name, called: bool = False) -> ast.expr:
+        name = node.id
+        head, *attributes = name.split(".")
+        if head in self._parameters:
+            parameter: ast.expr = ast.Name(head)
+            return functools.reduce(ast.Attribute, attributes, parameter)
+        if called and (name in FUNCTIONS or name in (WITHIN, RANGE)):
+            return self._refer("function", name)
+        if column := _column_prefix(name.rpartition(".")[0] if called else name, self._columns):
+            return self._refer("column", column, name)
+        # No Python name is a keyword, so this one is R's, such as as.matrix.
+        head = name if keyword.iskeyword(head) or not head else head
+        return self._refer("function" if called else "value", head, name)
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        named = type(node.func) is ast.Name
+        function = self.visit_Name(node.func, True) if named else self.visit(node.func)  # type: ignore[arg-type]
+        labelled = named and node.func.id in TAKE_LABELS  # type: ignore[attr-defined]
+        arguments = [self.visit(argument) for argument in node.args]
+        if labelled and arguments and (place := position(arguments[0])) is not None:
+            role, name = self.references[place]
+            self.references[place] = ("labels" if role == "column" else role, name)
+        return ast.Call(function, arguments, [self.visit(each) for each in node.keywords])
+
+    def visit_keyword(self, node: ast.keyword) -> ast.keyword:
+        name = node.arg and node.arg.replace(".", "_") + "_" * keyword.iskeyword(node.arg)
+        return ast.keyword(name, self.visit(node.value))
+
+    def visit_Lambda(self, node: ast.Lambda) -> ast.expr:
+        self._parameters.append(node.args.args[0].arg)
+        body = self.visit(node.body)
+        self._parameters.pop()
+        return ast.Lambda(node.args, body)
+
+
+def position(node: ast.AST) -> int | None:
+    """Which of an expression's references a node of its code is, if it is one."""
+    if isinstance(node, ast.Name) and node.id[0] == "_" and node.id[1:].isdigit():
+        return int(node.id[1:])
+    return None
+
+
+def _display(tree: ast.expr, references: tuple[tuple[Role, str], ...]) -> str:
+    """Text that parses to the same tree."""
+
+    def named(node: ast.AST, tight: bool) -> ast.AST:
+        if (place := position(node)) is not None:
+            role, name = references[place]
+            return ast.Name(quote(name) if role in ("column", "labels") else name)
+        shown = copy.copy(node)
+        binds = isinstance(node, ast.BinOp | ast.UnaryOp | ast.Attribute | ast.Subscript | ast.Dict)
+        for field, value in ast.iter_fields(node):
+            if isinstance(value, ast.AST):
+                setattr(shown, field, named(value, binds))
+            elif isinstance(value, list):
+                setattr(shown, field, [named(each, binds) for each in value])
+        for symbol, spaced in ((WITHIN, f" {WITHIN} "), (RANGE, RANGE)):
+            if isinstance(shown, ast.Call) and is_call_of(shown, symbol):
+                text = spaced.join(map(_as_operand, shown.args))
+                return Quoted(f"({text})") if tight else Quoted(text)
+        return shown
+
+    return ast.unparse(_Unquoted().visit(named(tree, False)))
+
+
+class _Unquoted(ast.NodeTransformer):
+    def visit_Quoted(self, node: Quoted) -> ast.Name:
+        return ast.Name(node.id)
+
+
+def _as_operand(node: ast.expr) -> str:
+    text = ast.unparse(_Unquoted().visit(node))
+    loose = isinstance(
+        node, ast.BinOp | ast.UnaryOp | ast.BoolOp | ast.Compare | ast.IfExp | Quoted
+    )
+    return f"({text})" if loose else text
+
+
+def _power_of(tree: ast.expr, references: tuple[tuple[Role, str], ...]) -> tuple[str, int] | None:
+    """The name of x, and k, if the variable is x to a whole power k."""
+    match tree:
+        case ast.Call(ast.Name(), [inner]) if references[0] == ("function", "I"):
+            tree = inner
+    match tree:
+        case ast.BinOp(base, ast.Pow(), ast.Constant(int() | float() as k)) if (
+            k >= 2 and k % 1 == 0
+        ):
+            if (place := position(base)) is not None:
+                return references[place][1], int(k)
+            text = _display(base, references)
+            return text if isinstance(base, ast.Call) else f"I({text})", int(k)
+    return None
 
 
 class _ElementwiseLogic(ast.NodeTransformer):

@@ -1,26 +1,17 @@
-"""Parse a formula into terms. formulaic does the term algebra, over placeholders."""
+"""A formula's response, terms and offsets."""
 
+import ast
 import functools
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-from formulaic.errors import FormulaicError
-from formulaic.parser import DefaultFormulaParser, DefaultOperatorResolver
-from formulaic.parser.algos import tokenize
-from formulaic.parser.types import Operator, Token
 
-from jreg._design.expression import (
-    Expression,
-    plain_column,
-    quote,
-    syntax_hint,
-    translate,
-    unescape,
-)
+from jreg._design.expression import Expression, describe, quote
+from jreg._design.syntax import is_call_of, parse_sides, parse_terms
+from jreg._design.terms import Expansion
 from jreg._design.wording import suggestion
 from jreg.errors import DataError, FormulaError, InputError
 
@@ -33,42 +24,6 @@ class UnknownColumnError(DataError):
     def __init__(self, column: str, hint: str) -> None:
         super().__init__(f"The data has no column {column!r}. {hint}")
         self.column, self.hint = column, hint
-
-
-def _add(terms: Any, more: Any) -> Any:
-    terms.values.update(more.values)
-    return terms
-
-
-def _remove(terms: Any, unwanted: Any) -> Any:
-    for term in unwanted:
-        terms.values.pop(term, None)
-    return terms
-
-
-class _Operators(DefaultOperatorResolver):
-    """formulaic's own + and - copy their left side, so a long sum would take quadratic time."""
-
-    @property
-    def operators(self) -> list[Operator]:
-        in_place = {"+": _add, "-": _remove}
-        return [
-            Operator(
-                each.symbol,
-                arity=2,
-                precedence=each.precedence,
-                associativity=each.associativity,
-                to_terms=in_place[each.symbol],
-            )
-            if each.symbol in in_place and each.arity == 2
-            else each
-            for each in super().operators
-        ]
-
-
-_PARSER = DefaultFormulaParser(
-    _Operators(), feature_flags=DefaultFormulaParser.FeatureFlags.TWOSIDED
-)
 
 
 @dataclass(frozen=True)
@@ -127,7 +82,7 @@ class Formula:
         if name in self._positions:
             return self._positions[name]
         try:
-            products, _, _ = _expand(name, self.columns, ())
+            products = _expand(parse_terms(name, self.columns), self.columns, ()).products
         except InputError:
             products = []
         if len(products) == 1 and _key(products[0]) in self._positions:
@@ -163,24 +118,38 @@ def _divisors(monomial: frozenset[tuple[str, int]]) -> Iterator[frozenset[tuple[
 @functools.lru_cache(maxsize=128)
 def parse(source: str, columns: tuple[str, ...], reserved: tuple[str, ...] = ()) -> Formula:
     """Parse ``response ~ terms``. `.` leaves out the response's and the ``reserved`` columns."""
-    left, right = _split(source)
-    response = translate(left.strip().removeprefix("{").removesuffix("}"), set(columns))
-    unavailable = {*response.columns, *reserved}
-    available = [name for name in columns if name not in unavailable]
-    products, intercept, written = _expand(right, columns, available)
+    try:
+        left, right = parse_sides(source, known := set(columns))
+        if is_call_of(left, "cbind"):
+            raise FormulaError(
+                "jreg fits one response at a time, so cbind() cannot be on the left. Make a call "
+                "for each response; the coefficients are the same as in R's joint fit."
+            )
+        response = describe(left, known)
+        unavailable = {*response.columns, *reserved}
+        available = [name for name in columns if name not in unavailable]
+        expansion = _expand(right, columns, available)
+    except RecursionError:
+        raise FormulaError(
+            "The formula nests too many operations in one term. Compute it as a column of the data."
+        ) from None
 
+    # Only a variable that is spelt out can be the response or an offset.
+    special = {each for each in expansion.written if each == response or each.is_offset}
     offsets, terms = [], []
-    for product in products:
-        if response in product:
+    for product in expansion.products:
+        if not special or special.isdisjoint(product):
+            terms.append(Term(":".join([variable.name for variable in product]), product))
+        elif response in product:
             raise FormulaError(f"{response.name!r} is the response, so it cannot be a predictor.")
-        if not any(variable.references[:1] == (("function", "offset"),) for variable in product):
-            terms.append(Term(":".join(variable.name for variable in product), product))
         elif len(product) == 1:
             offsets.append(product[0])
         else:
             raise FormulaError("An offset cannot be part of an interaction; add it with `+`.")
-    implied = frozenset(available) - {variable.name for variable in written}
-    return Formula(response, _distinct_names(terms), intercept, tuple(offsets), implied, columns)
+    implied = frozenset(available) - {variable.name for variable in expansion.written}
+    return Formula(
+        response, _distinct_names(terms), expansion.intercept, tuple(offsets), implied, columns
+    )
 
 
 def _distinct_names(terms: list[Term]) -> tuple[Term, ...]:
@@ -194,77 +163,15 @@ def _distinct_names(terms: list[Term]) -> tuple[Term, ...]:
     )
 
 
-def _tokens(source: str) -> list[Token]:
-    try:
-        return list(tokenize(source))
-    except FormulaicError as error:
-        raise _unreadable(source, error) from None
+def _expand(tree: ast.expr, columns: Sequence[str], available: Sequence[str]) -> Expansion:
+    return Expansion(tree, functools.partial(_variable, columns=set(columns)), available)
 
 
-def _unreadable(source: str, error: Exception) -> FormulaError:
-    reason = str(error).partition("\n")[0].partition(" between `")[0].rstrip(".")
-    return FormulaError(
-        f"Cannot read the formula {source.strip()!r}: {reason}. {syntax_hint(source)}"
-    )
-
-
-def _split(source: str) -> tuple[str, str]:
-    tildes = [
-        source.index("~", token.source_start)
-        for token in _tokens(source)
-        if token.kind is Token.Kind.OPERATOR and "~" in token.token
-    ]
-    if len(tildes) != 1 or not source[: tildes[0]].strip():
-        raise FormulaError(f"A formula has the form 'response ~ terms'; found {source!r}.")
-    return source[: tildes[0]], source[tildes[0] + 1 :]
-
-
-def _expand(
-    source: str, columns: Sequence[str], available: Sequence[str]
-) -> tuple[list[tuple[Expression, ...]], bool, list[Expression]]:
-    """Return a right-hand side's products, whether it has an intercept, and what it spells out."""
-    known = set(columns)
-    placeholders: dict[Expression, str] = {}
-
-    def placeholder(variable: Expression) -> str:
-        return placeholders.setdefault(variable, f"v{len(placeholders)}")
-
-    pieces: list[str] = []
-    last: Expression | None = None
-    for token in _tokens(source):
-        if last and token.kind is Token.Kind.OPERATOR and token.token.startswith(("^", "**")):
-            raise FormulaError(
-                f"Outside I(), a power crosses terms, so {last.text}{token.token}2 is just "
-                f"{last.text}. For a square, write I({last.text}^2)."
-            )
-        last = _variable(token, known)
-        pieces.append(placeholder(last) if last else {"in": "%in%"}.get(token.token, token.token))
-    written = list(placeholders)
-
-    dotted = [placeholder(plain_column(name)) for name in available] if "." in pieces else []
-    try:
-        parsed = _PARSER.get_terms(
-            " ".join(pieces), context={"__formulaic_variables_available__": dotted}
-        ).root
-    except (FormulaicError, TypeError, StopIteration) as error:
-        raise _unreadable(source, error) from None
-    variables = {name: variable for variable, name in placeholders.items()}
-    names = [[factor.expr for factor in term.factors if factor.expr != "1"] for term in parsed]
-    if any(name not in variables for product in names for name in product):
-        raise FormulaError(f"A number cannot multiply a term in {source.strip()!r}. Use I(2 * x).")
-    products = [tuple(variables[name] for name in product) for product in names if product]
-    return sorted(products, key=len), [] in names, written
-
-
-def _variable(token: Token, columns: set[str]) -> Expression | None:
-    """The variable that a token stands for, if it is one."""
-    if token.kind is Token.Kind.PYTHON:
-        braced = str(token.source)[token.source_start or 0] == "{"
-        variable = translate(f"I({token.token})" if braced else token.token, columns)
-    elif token.kind is Token.Kind.NAME:
-        variable = plain_column(unescape(token.token))
-    else:
-        return None
+def _variable(node: ast.expr, columns: set[str]) -> Expression:
+    if isinstance(node, ast.Compare | ast.BoolOp | ast.UnaryOp | ast.BinOp | ast.IfExp):
+        # R takes (x > 2) as a variable. With I(), its name can be written among other terms.
+        node = ast.Call(ast.Name("I"), [node], [])
+    variable = describe(node, columns)
     # Checked here because a misspelt column after `-` is never evaluated.
     for name in variable.columns:
         if name not in columns:

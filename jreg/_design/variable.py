@@ -60,6 +60,8 @@ class Variable:
     borrowed: Mapping[int, Any] = field(default_factory=dict)
     state: Mapping[int, dict[str, Any]] = field(default_factory=dict)
     probe: _Probe | None = None
+    # A logical is held as 0 and 1, and coded as a factor with those two levels.
+    logical: bool = False
 
     def at(self, rows: np.ndarray | slice) -> np.ndarray:
         # take() gathers about twice as fast as an index does.
