@@ -13,6 +13,7 @@ import pandas as pd
 import jreg
 from jreg._api.arguments import several, whole_number
 from jreg._api.degrees import MOST_COLUMNS
+from jreg._design.conversion import unmasked
 from jreg._design.wording import listing
 from jreg._extras import needs_extra
 from jreg.errors import DataError, InputError
@@ -30,6 +31,12 @@ __all__ = ["BestSubsetRegressor", "BestSubsetSelector", "PolynomialRegressor"]
 _USUAL_DEGREE = 10
 
 
+def _with_nan(values: Any) -> Any:
+    """scikit-learn would read the numbers under a mask."""
+    masked = isinstance(values, np.ma.MaskedArray)
+    return unmasked(values.astype(np.float64)) if masked else values
+
+
 class _Estimator(BaseEstimator):
     """Reads scikit-learn's arguments into the verbs'. Rows are always matched by position."""
 
@@ -41,7 +48,7 @@ class _Estimator(BaseEstimator):
             if len(lacking := X.columns[X.isna().any()]):
                 raise DataError(f"X has NaN in {listing(lacking)}. Impute or drop those rows.")
             return X.set_axis(self._names(), axis=1)
-        values = validate_data(self, X, reset=reset)
+        values = validate_data(self, _with_nan(X), reset=reset)
         return pd.DataFrame(values, columns=self._names(), copy=False)
 
     def _keeps_columns(self, X: Any) -> bool:
@@ -55,13 +62,13 @@ class _Estimator(BaseEstimator):
 
     def _training(self, X: Any, y: Any, sample_weight: Any) -> tuple[pd.DataFrame, Any, Any]:
         # First, because validating y alone forgets the feature names.
-        y = validate_data(self, y=y, y_numeric=True)
+        y = validate_data(self, y=_with_nan(y), y_numeric=True)
         X = self._features(X, reset=True)
         if len(y) == 1:
             raise DataError("X has 1 sample, which leaves nothing to compare models on.")
         if sample_weight is not None:
             sample_weight = column_or_1d(
-                check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
+                check_array(_with_nan(sample_weight), ensure_2d=False, input_name="sample_weight")
             )
         check_consistent_length(X, y, sample_weight)
         return X, y, sample_weight

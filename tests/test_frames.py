@@ -423,13 +423,11 @@ def test_levels_that_were_hardly_meant(clean, level, remedy):
             VERBS[verb]("y ~ .", frame)
         assert repr(level) in str(error.value)
     if remedy == "str.strip":
-        for formula in ("y ~ factor(g)", "y ~ I(g == 'ré')"):
-            with pytest.raises(jreg.DataError, match=remedy):
-                jreg.lm(formula, frame)
+        with pytest.raises(jreg.DataError, match=remedy):
+            jreg.lm("y ~ I(g == 'ré')", frame)
         with pytest.raises(jreg.DataError, match=remedy):
             jreg.polynomial("y ~ a", frame, 1, by="g")
-    else:
-        assert jreg.lm("y ~ factor(g)", frame).rank == 4
+    assert jreg.lm("y ~ factor(g)", frame).rank == 4
 
 
 def test_a_level_named_as_a_column_is_no_sign_of_title_rows(clean):

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jreg._design.conversion import unmasked
 from jreg.errors import InputError
 
 
@@ -16,7 +17,7 @@ def whole_number(argument: str, value: Any, least: int) -> int:
 
 
 def read_numbers(argument: str, given: Any) -> np.ndarray:
-    values = np.atleast_1d(np.array(given))
+    values = np.atleast_1d(np.array(unmasked(given)))
     if (
         values.dtype.kind not in "fiu"
         or values.ndim != 1

@@ -12,6 +12,7 @@ from jreg._api.arguments import whole_number
 from jreg._api.cross_validation import held_out_summary
 from jreg._api.estimates import Estimates
 from jreg._api.fit import Fit
+from jreg._api.same_rows import in_one_order
 from jreg._api.search_limits import check_criterion
 from jreg._api.statistics import criterion_column, distances
 from jreg._api.sums_of_squares import f_test
@@ -19,7 +20,6 @@ from jreg._design.chunks import needs_rows
 from jreg._design.design import Design
 from jreg._design.folds import DEFAULT_FOLDS, read_folds
 from jreg._design.frame import Table
-from jreg._design.stream import Reduced
 from jreg._report.page import PrintedFrame
 from jreg._report.regression_table import RegressionTable
 from jreg.errors import InputError
@@ -37,13 +37,12 @@ def anova(*fits: Fit) -> pd.DataFrame:
     models = _read_fits(fits)
     if len(models) == 1:
         return models[0].anova()
-    _require_same_data(models)
     models.sort(key=lambda fit: fit.rank)
-    for small, big in itertools.pairwise(models):
-        if not _is_nested(small._estimates, big._estimates):
+    for small, big in itertools.pairwise(in_one_order([fit._estimates for fit in models])):
+        if not _is_nested(small, big):
             raise InputError(
-                f"{small.formula!r} is not nested in {big.formula!r}, so neither test applies. "
-                "Use jreg.compare for models that are not nested."
+                f"{str(small.design.formula)!r} is not nested in {str(big.design.formula)!r}, so "
+                "neither test applies. Use jreg.compare for models that are not nested."
             )
     df_resid, rss, loglik = (
         np.array([getattr(fit, name) for fit in models]) for name in ("df_resid", "rss", "loglik")
@@ -66,22 +65,24 @@ def compare(
     ``delta`` is each model's distance from the best. For a criterion built on the likelihood,
     ``likelihood`` is exp(-delta / 2), ``weight`` is its share of the total, and ``evidence_ratio``
     is how many times more weight the best model has. Cp uses the largest model's variance.
+    Every R² is against one total, even if only some models have an intercept or an offset.
     """
     check_criterion(criterion)
     models = _read_fits(fits)
-    _require_same_data(models)
+    estimates = in_one_order([fit._estimates for fit in models], paired=criterion == "cv")
     names = ("rank", "rss", "r2", "adj_r2", "loglik", "aic", "aicc", "bic")
     columns = {name: np.array([getattr(fit, name) for fit in models]) for name in names}
+    columns |= _on_one_baseline(models)
     n, largest = models[0].nobs, max(models, key=lambda fit: fit.rank)
     columns["cp"] = criteria.mallows_cp(
         columns["rss"], columns["rank"], n, largest.sigma**2 or np.nan
     )
     if criterion == "cv":
-        design = largest._estimates.design
+        design = estimates[0].design
         design.require_rows("compare by 'cv'", "Pass the formulas to cross_validate.")
         row_folds = read_folds(folds, seed, design, Table(pd.DataFrame(index=design.table_index)))
         columns["cv"] = np.array(
-            [held_out_summary(fit._estimates.design, row_folds)["cv"] for fit in models]
+            [held_out_summary(each.design, row_folds)["cv"] for each in estimates]
         )
     elif not isinstance(criterion, str):
         columns["criterion"] = criteria.information(
@@ -158,34 +159,20 @@ def _formulas(models: list[Fit]) -> pd.Index:
     return pd.Index([fit.formula for fit in models], name="model")
 
 
-def _require_same_data(models: list[Fit]) -> None:
-    first = models[0]._estimates.design
-    for fit in models[1:]:
-        other, pair = fit._estimates.design, f"{models[0].formula!r} and {fit.formula!r}"
-        if not (first.has_rows and other.has_rows):
-            _require_same_chunks(first, other, pair)
-            continue
-        if not first.index.equals(other.index):
-            raise InputError(
-                f"{pair} are fitted to different rows ({len(first.index):,} and "
-                f"{len(other.index):,}). Fit both to the rows complete in every variable, for "
-                f"example after data.dropna()."
-            )
-        if not np.array_equal(first.response, other.response):
-            raise InputError(
-                f"{pair} have different responses, so their errors cannot be compared."
-            )
-        if not np.array_equal(first.row_weights, other.row_weights):
-            raise InputError(f"{pair} have different weights, so their errors cannot be compared.")
-
-
-def _require_same_chunks(first: Design, other: Design, pair: str) -> None:
-    if not (isinstance(first.source, Reduced) and isinstance(other.source, Reduced)):
-        raise InputError(f"Only one of {pair} was fitted to chunks. Fit both in the same way.")
-    sums = zip(first.source.checksums, other.source.checksums, strict=True)
-    for what, (one, two) in zip(("rows", "responses", "weights"), sums, strict=True):
-        if one != two:
-            raise InputError(f"{pair} have different {what}, so their errors cannot be compared.")
+def _on_one_baseline(models: list[Fit]) -> dict[str, np.ndarray]:
+    """R² and its adjusted form against one total, if the fits' own are against different ones."""
+    formulas = [fit._estimates.design.formula for fit in models]
+    if len({(formula.intercept, formula.offsets) for formula in formulas}) == 1:
+        return {}
+    usual = [(not formula.intercept, len(formula.offsets)) for formula in formulas]
+    sample = models[usual.index(min(usual))]._estimates.sample
+    total = sample.total or np.nan
+    return {
+        "r2": np.array([1 - fit.rss / total for fit in models]),
+        "adj_r2": np.array(
+            [1 - fit.sigma**2 * (sample.n - sample.intercept) / total for fit in models]
+        ),
+    }
 
 
 def _has_terms_of(small: Estimates, big: Estimates) -> bool:

@@ -21,10 +21,11 @@ MOST_DEGREE = 10
 _LEAST_EIGENVALUE, _MOST_SIGNAL = 1e-9, 1e9
 
 
-def read_fixed(X: Any, terms: int) -> tuple[np.ndarray, list[str]]:
+def read_fixed(X: Any, terms: int, sigma: Any) -> tuple[np.ndarray, list[str]]:
     """The centred design and its columns' names."""
     formula, table = read(X, placeholder_response(X), True)
     design = bind(formula, table, None, {})
+    refuse_sigma_per_row(sigma, design.nobs, len(table.index))
     matrix = design.block(slice(None))[:-1].T
     if matrix.shape[1] != terms:
         raise InputError(f"X gives {matrix.shape[1]} columns, but beta has {terms} coefficients.")
@@ -37,6 +38,16 @@ def read_fixed(X: Any, terms: int) -> tuple[np.ndarray, list[str]]:
             "jreg.vif(X) shows which."
         )
     return matrix, design.columns
+
+
+def refuse_sigma_per_row(sigma: Any, *rows: int) -> None:
+    if np.size(sigma) > 1 and np.size(sigma) in rows:
+        raise InputError(
+            f"sigma has {np.size(sigma):,} values, as many as there are rows, so it could be a "
+            "noise level for each row or a grid of scenarios. For one per row, leave sigma out and "
+            "pass noise=lambda key, shape: levels * jax.random.normal(key, shape), with the levels "
+            "in a NumPy array. For a grid, split the values between two calls."
+        )
 
 
 def correlation_factor(structure: Any, rho: float, terms: int) -> np.ndarray:
@@ -159,6 +170,8 @@ def read_grid(
     sigmas = read_numbers("sigma", sigma)
     if sigmas.min() <= 0:
         raise InputError(f"sigma must be positive; found {sigma!r}.")
+    if len(sizes) == 1 and fixed is None:
+        refuse_sigma_per_row(sigma, sizes[0])
     rhos = read_numbers("rho", 0 if rho is None else rho).tolist() if uses_rho else [np.nan]
 
     scenarios = {}

@@ -76,7 +76,7 @@ def simulate(
     fixed, names = (
         (None, [f"x{j + 1}" for j in range(len(beta))])
         if X is None
-        else scenarios.read_fixed(X, len(beta))
+        else scenarios.read_fixed(X, len(beta), sigma)
     )
     chosen = scenarios.read_estimators(estimators, names)
     parts = whole_number("folds", folds, 2) if any(each.selection == "cv" for each in chosen) else 1

@@ -69,7 +69,8 @@ def subsets(
         exclusive: Groups of terms. A model has at most one of each group.
         max_vif: Rank only models whose every VIF, or GVIF^(1/df), is at most this.
         candidates: Score just these lists of terms.
-        folds: A count, "loo", a column's name, a label per row or a scikit-learn splitter.
+        folds: A count, "loo", a column's name, a label per row, a scikit-learn splitter or a list
+            of (train, test) pairs.
         seed: Shuffles the rows into a count of folds.
         weights: A column's name, or a weight per row.
         intercept: False leaves the intercept out.

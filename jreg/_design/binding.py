@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 
 from jreg._design.chunks import is_chunked, needs_rows
+from jreg._design.conversion import to_pandas, unmasked
 from jreg._design.design import Design
 from jreg._design.exports import Totals, blank_columns, refuse_row_labels
 from jreg._design.expression import quote, r_only_hint
 from jreg._design.formula import Formula, UnknownColumnError, parse
-from jreg._design.frame import Table, to_pandas
+from jreg._design.frame import Table
 from jreg._design.rows import (
     Rows,
     check_factors,
@@ -85,7 +86,7 @@ def bind(
     totals.add(table, complete)
     totals.check()
     refuse_row_labels(formula, variables)
-    check_factors(formula, levels, len(response))
+    check_factors(formula, levels, len(response), table)
     rows = Rows(response, total_offset(formula, variables), weights, complete, table.index)
     return Design.of(formula, variables, rows, assured)
 
@@ -114,7 +115,7 @@ def _from_arrays(X: Any, y: Any) -> tuple[str, pd.DataFrame]:
     own_labels = isinstance(X, pd.Series | pd.DataFrame | Mapping)
     X, y = Table(X).frame if isinstance(X, Mapping) else to_pandas(X), to_pandas(y)
     if not isinstance(y, pd.Series | pd.DataFrame):
-        y = np.asarray(y)
+        y = np.asarray(unmasked(y))
     if y.ndim == 2 and y.shape[1] == 1:
         y = y.iloc[:, 0] if isinstance(y, pd.DataFrame) else y[:, 0]
     if y.ndim == 2 and np.ndim(X) == 1:
@@ -122,7 +123,7 @@ def _from_arrays(X: Any, y: Any) -> tuple[str, pd.DataFrame]:
     if isinstance(X, pd.Series):
         X = X.to_frame(name="x1" if X.name is None else X.name)
     if not isinstance(X, pd.DataFrame):
-        X = np.asarray(X)
+        X = np.asarray(unmasked(X))
         if X.ndim not in (1, 2):
             raise InputError(
                 f"Expected a formula or a matrix X; found an array of shape {X.shape}."

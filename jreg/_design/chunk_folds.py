@@ -81,5 +81,9 @@ def chunk_folds(folds: Any, seed: Any) -> NoFolds:
         return _Dealt(int(folds), seed)
     if isinstance(folds, str) and folds != "loo":
         return _Labelled(folds)
-    what = "folds='loo'" if isinstance(folds, str) else "A splitter, or a fold label per row,"
+    what = (
+        "folds='loo'"
+        if isinstance(folds, str)
+        else "A splitter, a list of splits or a fold label per row"
+    )
     raise needs_rows(what, "Give folds as a count or as the name of a column.")

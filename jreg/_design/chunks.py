@@ -5,7 +5,8 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from jreg._design.frame import Table, is_frame
+from jreg._design.conversion import is_frame
+from jreg._design.frame import Table
 from jreg.errors import DataError, InputError
 
 # Readers that a failed call left half read. Reading on from there would lose rows in silence.

@@ -46,8 +46,9 @@ def refuse_row_labels(formula: Formula, variables: Variables) -> None:
         ):
             raise DataError(
                 f"Column {name!r} looks like leftover row numbers "
-                f"({listing(map(int, values[:3]))}, ...). Drop it, with `- {expression.text}` in a "
-                "formula or index_col=0 when reading the file; or name it in a formula to use it."
+                f"({listing(map(int, values[:3]))}, ...). Drop the column, leave it out of a "
+                f"formula with `- {expression.text}`, or read the file with index_col=0. To use "
+                "it, rename it or write it in the formula."
             )
 
 

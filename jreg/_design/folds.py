@@ -1,23 +1,29 @@
 """Read the ``folds`` argument into the rows that each fold holds out."""
 
+import reprlib
+from collections.abc import Iterator
 from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+from pandas.api import types
 
+from jreg._design.conversion import as_column
 from jreg._design.design import Design
 from jreg._design.fold_rules import DEFAULT_FOLDS as DEFAULT_FOLDS
 from jreg._design.fold_rules import check_count, check_trained, factorize_labels, generator
-from jreg._design.frame import Table, to_pandas
+from jreg._design.frame import Table
 from jreg._design.stream import Reduced
 from jreg._design.wording import listing
 from jreg._labels import rows_by_label
 from jreg.errors import InputError
 
-# Leave-one-out, a fold number per row, or (training rows, held-out rows) per fold. What is left of
-# data in chunks has a triangle for each fold, and those are its rows here.
-Folds = Literal["loo"] | np.ndarray | list[tuple[np.ndarray, np.ndarray]]
+# The training rows and the held-out rows of each fold.
+Pairs = list[tuple[np.ndarray, np.ndarray]]
+# Leave-one-out, a fold number per row, or pairs. What is left of data in chunks has a triangle for
+# each fold, and those are its rows here.
+Folds = Literal["loo"] | np.ndarray | Pairs
 
 
 def read_folds(folds: Any, seed: Any, design: Design, table: Table) -> Folds:
@@ -40,16 +46,17 @@ def _read(folds: Any, seed: Any, design: Design, table: Table) -> Folds:
     rows = len(design.response)
     if isinstance(folds, str) and folds == "loo":
         return "loo"
+    if isinstance(folds, Iterator):
+        folds = list(folds)
     if isinstance(folds, Integral):
         labels = shuffled(int(folds), seed, rows)
-    elif hasattr(folds, "get_n_splits"):
-        splits = _split(folds, design)
-        held_out = np.concatenate([test for _, test in splits])
-        each_once = len(held_out) == len(np.unique(held_out)) == rows
-        if not each_once or any(len(train) + len(test) != rows for train, test in splits):
+    elif hasattr(folds, "get_n_splits") or _are_pairs(folds):
+        splits = _on_complete(folds, design) if _are_pairs(folds) else _split(folds, design)
+        if not _is_partition(splits, rows):
             return splits
         labels = np.empty(rows, dtype=np.intp)
-        labels[held_out] = np.repeat(np.arange(len(splits)), [len(test) for _, test in splits])
+        for fold, (_, test) in enumerate(splits):
+            labels[test] = fold
     else:
         labels = _labelled(folds, design, table)
     return "loo" if labels.max() + 1 == rows else labels
@@ -72,26 +79,86 @@ def shuffled(count: int, seed: Any, rows: int) -> np.ndarray:
     return generator(seed).permutation(rows) % count
 
 
-def _split(splitter: Any, design: Design) -> list[tuple[np.ndarray, np.ndarray]]:
+def _split(splitter: Any, design: Design) -> Pairs:
     rows = len(design.response)
     try:
-        splits = list(splitter.split(np.zeros((rows, 1)), design.response))
-        for train, test in splits:
-            if not len(train) or not len(test) or max(train.max(), test.max()) >= rows:
-                raise ValueError("a split is empty or names other rows")
+        pairs = list(splitter.split(np.zeros((rows, 1)), design.response))
     except ValueError as error:
         raise InputError(
-            f"folds could not split the {rows:,} complete rows ({error}). "
-            "Pass a fold label per row instead."
+            f"folds could not split the {rows:,} complete rows ({error}). Pass a fold label per "
+            "row, or the splits themselves, as in folds=list(splitter.split(X, y, groups))."
         ) from error
+    return _without_empty(_positions(pairs, rows))
+
+
+def _are_pairs(folds: Any) -> bool:
+    return (
+        isinstance(folds, list | tuple)
+        and len(folds) > 0
+        and all(
+            isinstance(pair, list | tuple) and len(pair) == 2 and all(map(_is_flat, pair))
+            for pair in folds
+        )
+    )
+
+
+def _is_flat(values: Any) -> bool:
+    if isinstance(values, list | tuple):
+        return not any(map(types.is_list_like, values[:1]))
+    return np.ndim(values) == 1
+
+
+def _positions(pairs: Any, rows: int) -> Pairs:
+    def read(given: Any) -> np.ndarray:
+        own = np.asarray(given)
+        if own.dtype == bool and len(own) == rows:
+            return np.flatnonzero(own)
+        if len(own) and not (own.dtype.kind in "iu" and own.min() >= 0 and own.max() < rows):
+            raise InputError(
+                f"Each (train, test) pair in folds must hold positions of rows, from 0 to "
+                f"{rows - 1:,}, or a True or False per row; found {reprlib.repr(own.tolist())}."
+            )
+        return own.astype(np.intp, copy=False)
+
+    return [(read(train), read(test)) for train, test in pairs]
+
+
+def _on_complete(pairs: Any, design: Design) -> Pairs:
+    """Renumber pairs of the table's rows, unless they were made for its complete rows alone."""
+    complete = design.complete
+    splits = _positions(pairs, len(complete))
+    named = np.zeros_like(complete)
+    for train, test in splits:
+        named[train] = named[test] = True
+    if not np.array_equal(named, np.arange(len(complete)) < len(design.response)):
+        place = np.cumsum(complete) - 1
+        splits = [(place[a[complete[a]]], place[b[complete[b]]]) for a, b in splits]
+    return _without_empty(splits)
+
+
+def _without_empty(splits: Pairs) -> Pairs:
+    """A pair that holds out only incomplete rows has nothing to predict."""
+    splits = [(train, test) for train, test in splits if len(test)]
+    if not splits or not all(len(train) for train, _ in splits):
+        raise InputError("folds must give complete rows both to train on and to hold out.")
     return splits
 
 
+def _is_partition(splits: Pairs, rows: int) -> bool:
+    """Whether each row is held out once, from a fit to all the rows that are not."""
+
+    def has_each_once(*parts: np.ndarray) -> bool:
+        return bool((np.bincount(np.concatenate(parts), minlength=rows) == 1).all())
+
+    tests = (test for _, test in splits)
+    return has_each_once(*tests) and all(has_each_once(*pair) for pair in splits)
+
+
 def _labelled(folds: Any, design: Design, table: Table) -> np.ndarray:
-    if not (folds in table.names if isinstance(folds, str) else np.ndim(folds) == 1):
+    if not (folds in table.names if isinstance(folds, str) else _is_flat(folds)):
         raise InputError(
-            "folds must be a count, 'loo', a column name, a label per row or a scikit-learn "
-            f"splitter; found {folds!r}."
+            "folds must be a count, 'loo', a column name, a label per row, (train, test) pairs or "
+            f"a scikit-learn splitter; found {reprlib.repr(folds)}."
         )
     if isinstance(folds, pd.Series):
         for_complete_rows = folds.index.equals(design.index)
@@ -99,7 +166,7 @@ def _labelled(folds: Any, design: Design, table: Table) -> np.ndarray:
         for_complete_rows = not isinstance(folds, str) and len(folds) == len(design.index)
     if not for_complete_rows:
         folds = table.per_row("folds", folds)[design.complete]
-    labels, distinct = factorize_labels(pd.Series(to_pandas(folds)).set_axis(design.index))
+    labels, distinct = factorize_labels(pd.Series(as_column(folds)).set_axis(design.index))
     if len(distinct) < 2:
         raise InputError(f"folds needs at least two labels; found only {listing(distinct)}.")
     return labels

@@ -1,7 +1,6 @@
 """Read users' tables: column lookup, column types and values given per row."""
 
 import itertools
-import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -10,7 +9,8 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from jreg._design.text import is_written_date, refuse_mostly_numbers, refuse_stray_spaces
+from jreg._design.conversion import as_column, to_pandas
+from jreg._design.text import are_codes, refuse_mostly_numbers, refuse_stray_spaces
 from jreg._design.wording import listing, suggestion
 from jreg._threads import in_threads
 from jreg.errors import DataError, InputError
@@ -21,34 +21,6 @@ _SEPARATORS = ";\t|, "
 _MOST_TITLE_ROWS = 20
 
 
-def _is_polars(data: Any) -> bool:
-    pl = sys.modules.get("polars")
-    return pl is not None and isinstance(data, pl.DataFrame | pl.LazyFrame | pl.Series)
-
-
-def is_frame(data: Any) -> bool:
-    """Whether this is a pandas, Polars or Arrow table."""
-    if _is_polars(data):
-        return hasattr(data, "lazy")
-    return isinstance(data, pd.DataFrame) or hasattr(type(data), "column_names")
-
-
-def to_pandas(data: Any) -> Any:
-    """Convert a Polars or Arrow table or column, and leave anything else as it is."""
-    if not _is_polars(data):
-        return data.to_pandas() if hasattr(type(data), "to_pandas") else data
-    # Polars' own conversion needs pyarrow, and orders a Categorical's levels by chance.
-    if is_frame(data):
-        columns = {column.name: to_pandas(column) for column in data.lazy().collect()}
-        return pd.DataFrame(columns, copy=False)
-    pl = sys.modules["polars"]
-    if data.dtype in (pl.Enum, pl.Categorical):
-        levels = data.dtype.categories.to_list() if data.dtype == pl.Enum else None
-        return pd.Series(pd.Categorical(data.to_numpy(), levels), name=data.name)
-    values = data.to_list() if data.dtype.is_nested() else data.to_numpy()
-    return pd.Series(values, name=data.name or None, copy=False)
-
-
 class Table:
     """A user's table, addressed by the text of its column names and never modified."""
 
@@ -56,7 +28,8 @@ class Table:
         if isinstance(data, Mapping):
             one_row = all(map(np.isscalar, data.values()))
             try:
-                data = pd.DataFrame(dict(data), index=[0] if one_row else None)
+                columns = {name: as_column(values) for name, values in data.items()}
+                data = pd.DataFrame(columns, index=[0] if one_row else None)
             except ValueError as error:
                 raise InputError(f"The dict in data is not a table: {error}.") from error
         data = to_pandas(data)
@@ -83,8 +56,11 @@ class Table:
                 "Rename or drop all but one."
             )
         if name not in self._columns:
-            self._columns[name] = self.frame[self._labels[name]]
+            self._columns[name] = _as_declared(self.frame[self._labels[name]])
         return self._columns[name]
+
+    def is_categorical(self, name: str) -> bool:
+        return isinstance(self.column(name).dtype, pd.CategoricalDtype)
 
     def cells(self, row: int) -> list[Any]:
         """A row's label at each level of the index, then its values."""
@@ -171,10 +147,7 @@ class Table:
         """Read an argument that is a column's name, a labelled Series or a value per row."""
         if isinstance(given, str):
             return self.column(given)
-        if not isinstance(given, pd.Series) and hasattr(given, "to_pandas"):
-            # These have no labels, so they are matched by position.
-            given = to_pandas(given)
-            given = given.array if isinstance(given, pd.Series) else given
+        given = as_column(given)
         if np.ndim(given) != 1:
             raise InputError(
                 f"{argument} must be a column name or one value per row; found "
@@ -194,6 +167,13 @@ class Table:
         return pd.Series(given, index=self.index)
 
 
+def _as_declared(column: pd.Series) -> pd.Series:
+    """pandas can hold an Arrow dictionary without counting it as a categorical."""
+    if not hasattr(getattr(column.dtype, "pyarrow_dtype", None), "index_type"):
+        return column
+    return to_pandas(column.array.__arrow_array__()).set_axis(column.index)
+
+
 def is_date(column: pd.Series) -> bool:
     return column.dtype.kind in "mM" or types.infer_dtype(column) in _DATE_KINDS
 
@@ -207,12 +187,17 @@ def as_floats(column: pd.Series) -> np.ndarray:
 
 def as_numbers(name: str, column: pd.Series) -> np.ndarray | None:
     """Copy the column as float64 with NaN for missing, or None if it holds no numbers."""
-    values = read_values(name, column)
+    values = read_values(name, column, keep_codes=False)
     return values if isinstance(values, np.ndarray) else None
 
 
-def read_values(name: str, column: pd.Series) -> np.ndarray | pd.Categorical | None:
-    """The column as numbers or as categories; None if it holds dates or times."""
+def read_values(
+    name: str, column: pd.Series, keep_codes: bool = True
+) -> np.ndarray | pd.Categorical | None:
+    """The column as numbers or as categories; None if it holds dates or times.
+
+    With ``keep_codes``, digits with leading zeros are categories.
+    """
     dtype = column.dtype
     if dtype.kind in "fiub":
         return as_floats(column).copy()
@@ -224,18 +209,24 @@ def read_values(name: str, column: pd.Series) -> np.ndarray | pd.Categorical | N
         return None
     codes, distinct = _factorize(name, column)
     values = distinct.to_numpy(object)
-    text = list(map(str, values))
+    text = [str(value).strip() for value in values]
     numbers = np.asarray(pd.to_numeric(values, errors="coerce"), dtype=np.float64)
-    unread = np.isnan(numbers) & np.array([bool(value.strip()) for value in text], dtype=bool)
-    if not unread.any():
+    readable, blank = ~np.isnan(numbers), np.array([not value for value in text], dtype=bool)
+    if not (readable | blank).all():
+        refuse_mostly_numbers(name, text, numbers, np.bincount(codes + 1)[1:])
+    elif keep_codes and are_codes(text):
+        codes = np.where(np.append(blank, True)[codes], -1, codes)
+        return _as_labels(name, distinct, codes).remove_unused_categories()
+    else:
         # Python's parser rounds correctly; pandas' can be a digit off.
-        readable = ~np.isnan(numbers)
         exact = np.full(len(values) + 1, np.nan)
         exact[np.flatnonzero(readable)] = [float(value) for value in values[readable]]
         return exact[codes]
-    if not is_written_date(text):
-        refuse_mostly_numbers(name, text, unread, np.bincount(codes + 1)[1:])
-    refuse_stray_spaces(name, values.tolist())
+    return _as_labels(name, distinct, codes)
+
+
+def _as_labels(name: str, distinct: pd.Index, codes: np.ndarray) -> pd.Categorical:
+    refuse_stray_spaces(name, distinct.tolist())
     return pd.Categorical(distinct).take(codes, allow_fill=True)
 
 

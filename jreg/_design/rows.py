@@ -13,7 +13,7 @@ from jreg._design.coding import Variables
 from jreg._design.expression import Expression
 from jreg._design.formula import Formula
 from jreg._design.frame import Table, as_numbers
-from jreg._design.text import is_written_date, refuse_doubtful_levels, refuse_stray_spaces
+from jreg._design.text import AS_FACTOR, is_written_date, refuse_doubtful_levels, refuse_same_names
 from jreg._design.variable import Variable
 from jreg._design.wording import listing
 from jreg.errors import DataError, TooLargeError
@@ -108,7 +108,7 @@ def single_column(role: str, variable: Variable) -> np.ndarray:
     if variable.levels is not None:
         raise DataError(
             f"{role} {name!r} must be numeric, but holds {listing(variable.levels)}. "
-            "Convert it to numbers."
+            "Convert it to numbers, with pandas.to_numeric() or .map()."
         )
     if len(variable.values) != 1:
         raise DataError(f"{role} {name!r} must be one column, but has {len(variable.values)}.")
@@ -120,12 +120,14 @@ def total_offset(formula: Formula, variables: Variables) -> np.ndarray | None:
     return np.sum(offsets, axis=0) if offsets else None
 
 
-def check_factors(formula: Formula, levels: Mapping[Expression, pd.Index], rows: int) -> None:
-    """Refuse factors that were hardly meant as they are, and terms of too many levels."""
+def check_factors(
+    formula: Formula, levels: Mapping[Expression, pd.Index], rows: int, table: Table
+) -> None:
+    """Refuse text that was hardly meant as a factor as it is, and terms of too many levels."""
     for expression, own in levels.items():
         values = own.tolist()
-        refuse_stray_spaces(expression.name, values)
-        if expression.code is None:
+        refuse_same_names(expression.name, values)
+        if expression.code is None and not table.is_categorical(expression.name):
             if expression.name in formula.implied:
                 _refuse_swept_in(expression, values, rows)
             refuse_doubtful_levels(expression.name, values)
@@ -147,6 +149,6 @@ def _refuse_swept_in(expression: Expression, levels: list[Any], rows: int) -> No
     else:
         return
     raise DataError(
-        f"Column {expression.name!r} {found} ({listing(levels, 3)}). Leave it out with "
-        f"`- {expression.text}`, or write it in the formula to use it as a factor."
+        f"Column {expression.name!r} {found} ({listing(levels, 3)}). Drop the column, or leave it "
+        f"out of a formula with `- {expression.text}`. To use it as a factor, {AS_FACTOR}."
     )

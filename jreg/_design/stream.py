@@ -101,7 +101,7 @@ class Stream(Table):
         for name in columns:
             self.column(name)
 
-        reading = _Pass(formulas, self._triangles, self._chunks.from_arrow)
+        reading = _Pass(formulas, self._triangles, self._chunks)
         dotted, known = any(formula.implied for formula in formulas), set(self.names)
         wanted = [name for name in dict.fromkeys(columns) if name not in self._zeros]
         for number, table in self._chunks.tables(wanted):
@@ -128,8 +128,9 @@ class Stream(Table):
 
 
 class _Pass:
-    def __init__(self, formulas: Sequence[Formula], triangles: Triangles, from_arrow: bool) -> None:
-        self._formulas, self._triangles, self._from_arrow = formulas, triangles, from_arrow
+    def __init__(self, formulas: Sequence[Formula], triangles: Triangles, chunks: Chunks) -> None:
+        self._formulas, self._triangles = formulas, triangles
+        self._from_arrow, self._header = chunks.from_arrow, Table(chunks.header)
         self._kinds, self._totals = Kinds(), Totals(formulas[0])
         self._levels: dict[Expression, Levels] = {}
         self._variables: dict[Expression, Variable] = {}
@@ -193,7 +194,7 @@ class _Pass:
         met = {name: pd.Index(levels.met) for name, levels in self._factors().items()}
         for formula in self._formulas:
             refuse_row_labels(formula, variables)
-            check_factors(formula, met, self._complete)
+            check_factors(formula, met, self._complete, self._header)
         change = self._span.extend({name: len(own) for name, own in met.items()}, variables)
         if change is not None:
             self._triangles.recombine(change)
@@ -230,7 +231,7 @@ def _joined(pieces: Sequence[np.ndarray]) -> np.ndarray:
 def _is_categorical(expression: Expression, table: Table) -> bool:
     """Whether the variable takes its levels from a categorical column."""
     return any(
-        isinstance(table.column(name).dtype, pd.CategoricalDtype)
+        table.is_categorical(name)
         for role, name in expression.references
         if role == "labels" or expression.code is None
     )

@@ -1,5 +1,9 @@
-"""Judge text that may have been meant as numbers, dates, missing values or one level."""
+"""Judge text that may have been meant as numbers, dates, missing values or one level.
 
+Only plain text is judged. A categorical column, or one inside ``factor()``, is taken as it is.
+"""
+
+import itertools
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
@@ -10,84 +14,118 @@ import numpy as np
 from jreg._design.wording import listing
 from jreg.errors import DataError
 
-_SIGNS, _CURRENCIES = r"-+\u2212\u2013", "$€£¥₹"
-_DIGITS = r"[.,]?\d[\d.,'\u2019\s]*([eE][-+]?\d+)?"
-_WRITTEN_NUMBER = re.compile(rf"[{_SIGNS}{_CURRENCIES}(<>'\s]*{_DIGITS}[-%{_CURRENCIES})*\s]*")
-_AMOUNT = re.compile(rf"\s*[{_SIGNS}]?(\D{{0,4}}?){_DIGITS}(\D{{0,8}})")
+_SIGNS = r"-+\u2212\u2013"
+_DIGITS = r"(?:\d{1,3}(?:[.,'\u2019\s]\d{2,3})*[.,'\u2019\s]\d{3}|\d*)[.,]?\d*(?<=\d)"
+# A number in any country's style, such as 1,5 or 1 200.
+_WRITTEN_NUMBER = re.compile(rf"[{_SIGNS}']?{_DIGITS}(?:[eE][-+]?\d+)?")
+_MONEY_OR_PERCENT = re.compile(rf"[{_SIGNS}($€£¥₹\s]*{_DIGITS}[%$€£¥₹)\s]*")
+_AMOUNT = re.compile(rf"[{_SIGNS}]?(\D{{0,4}}?){_DIGITS}(\D{{0,8}})")
+_CODE = re.compile(r"0\d+")
 _WRITTEN_DATE = re.compile(
     r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|[^\W\d]{3,9})[-/. ]\d{2,4}"
     r"|[^\W\d]{3,9}\.? \d\d?, \d{4})([ T].*)?"
 )
 _PLACEHOLDER = re.compile(
-    r"\s*(|[?.*]|[-\u2013\u2014]+|#?n[/.]?a\.?|#[\w/]+[!?]|\\N|nan|null|none|missing)\s*",
+    r"\s*(|\?+|[.*]|[-\u2013\u2014]+|#?n[/.]?a\.?|#[\w/]+[!?]|\\N|nan|null|(?-i:None)|missing)\s*",
     re.IGNORECASE,
 )
 # These are also the names of real levels: a region, a grade, a category made on purpose.
-_MAY_BE_LEVELS = frozenset({"na", "nan", "none", "missing", "*"})
+_MAY_BE_LEVELS = frozenset({"na", "nan", "none", "missing", "*", "??"})
+# Case tells alleles and genotypes apart: A and a, or AaBb and aabb.
+_GENOTYPE = re.compile(r"\w|(([a-z])\W?\2\W?)+", re.IGNORECASE)
+# Beside a label, numbers can be a factor's levels if they are this few and repeat, or if they only
+# count up to so many, as chromosomes do.
+_FEW_NUMBERS, _HIGHEST_COUNT = 12, 40
+AS_FACTOR = "convert the column with .astype('category'), or wrap it in factor() in a formula"
 
 
 def is_written_date(values: Iterable[object]) -> bool:
     return all(isinstance(value, str) and _WRITTEN_DATE.fullmatch(value) for value in values)
 
 
+def are_codes(text: Sequence[str]) -> bool:
+    """Whether leading zeros show these digits to be labels, as in postal codes."""
+    return any(map(_CODE.fullmatch, text)) and not any("." in value for value in text)
+
+
 def refuse_mostly_numbers(
-    name: str, text: Sequence[str], unread: np.ndarray, counts: np.ndarray
+    name: str, text: Sequence[str], numbers: np.ndarray, counts: np.ndarray
 ) -> None:
-    """``text`` has a column's distinct values, of which those marked did not parse as numbers."""
-    placeholder = np.array([bool(_PLACEHOLDER.fullmatch(value)) for value in text])
-    written = np.array([bool(_WRITTEN_NUMBER.fullmatch(value)) for value in text])
-    numeric = (written | ~unread | _amounts(text)) & ~placeholder
-    words = ~numeric & ~placeholder
-    many_distinct = numeric.sum() > max(10, words.sum())
-    if many_distinct or counts[numeric].sum() > counts[words].sum():
+    """Refuse numbers that some text kept from being read, but not levels such as 0, 1, 2 and 3+.
+
+    ``text`` has the column's distinct values, ``numbers`` those that parse, and ``counts`` their
+    numbers of rows.
+    """
+    read, gap = ~np.isnan(numbers), _matches(_PLACEHOLDER, text)
+    misread = _matches(_WRITTEN_NUMBER, text) & ~read
+    numeric = read | misread | _matches(_MONEY_OR_PERCENT, text)
+    if _have_one_unit(list(itertools.compress(text, ~gap))):
+        numeric = ~gap
+    labels = ~numeric & ~gap
+    if numeric.sum() <= labels.sum():
+        return
+    counting = np.isin(numbers[numeric], np.arange(_HIGHEST_COUNT + 1)).all()
+    few = numeric.sum() <= min(_FEW_NUMBERS, 0.75 * counts[numeric].sum())
+    only_gaps = (read | gap).all()
+    if misread.any() or only_gaps or not (counting or few or are_codes(text)):
+        shown = [text[place] for place in np.argsort(~misread, kind="stable") if not read[place]]
         raise DataError(
-            f"Column {name!r} is mostly numbers but also holds "
-            f"{listing(np.array(text, dtype=object)[unread])}. "
-            "Convert it to numbers (pandas.read_csv takes na_values=, decimal= and thousands=) "
-            "or drop those rows, or wrap it in factor() if these are categories."
+            f"Column {name!r} is mostly numbers but also holds {listing(shown)}. Convert it to "
+            "numbers: pandas.read_csv takes na_values=, decimal= and thousands=, and "
+            f".str.replace() removes a unit. If these are categories, {AS_FACTOR}."
         )
 
 
-def _amounts(text: Sequence[str]) -> bool:
-    """Whether these are numbers with one unit, such as 1.5 kg, and too many to be doses."""
-    if len(text) <= 10:
+def _matches(pattern: re.Pattern[str], text: Sequence[str]) -> np.ndarray:
+    return np.array([bool(pattern.fullmatch(value)) for value in text], dtype=bool)
+
+
+def _have_one_unit(text: Sequence[str]) -> bool:
+    """Whether these are amounts such as 1.5 kg or USD 2.50, unlike the names id1 and id2."""
+    units = {match and (match[1], match[2].strip()) for match in map(_AMOUNT.fullmatch, text)}
+    if len(units) != 1 or not (unit := units.pop()):
         return False
-    units = {match and (match[1], match[3].strip()) for match in map(_AMOUNT.fullmatch, text)}
-    if len(units) > 1 or not (unit := units.pop()):
-        return False
-    return bool(unit[1]) or any("." in value or "," in value for value in text)
+    return bool(unit[1]) or any(re.search(r"\d[.,]\d", value) for value in text)
 
 
 def refuse_stray_spaces(name: str, levels: Sequence[Any]) -> None:
-    if alike := _alike(levels, lambda level: " ".join(str(level).split())):
+    refuse_same_names(name, levels)
+    if alike := _alike(levels, lambda level: str(level).strip()):
         raise DataError(
-            f"{name!r} has {listing(alike)}, which would count as different levels. "
-            "Make them one, for example with .astype('string').str.strip() on the column."
+            f"Column {name!r} has {listing(alike)}, which would count as different levels. Make "
+            f"them one with .astype('string').str.strip(). If they do differ, {AS_FACTOR}."
+        )
+
+
+def refuse_same_names(name: str, levels: Sequence[Any]) -> None:
+    """Two levels such as 1 and "1" would give two coefficients one name."""
+    if alike := _alike(levels, str):
+        raise DataError(
+            f"{name!r} has the levels {listing(alike)}, which have the same name. Make them one "
+            "with .astype('string') on the column."
         )
 
 
 def refuse_doubtful_levels(name: str, levels: Sequence[Any]) -> None:
-    """For text that becomes a factor unasked."""
+    refuse_stray_spaces(name, levels)
     text = [level for level in levels if isinstance(level, str)]
-    # Single letters differ by case on purpose, unless they are initials such as m and f.
-    initials = set(map(str.casefold, text)) <= set("mfynt")
-    if alike := _alike((v for v in text if len(v) > 1 or initials), _plainly_spelt):
+    initials = set(map(str.casefold, text)) in ({"m", "f"}, {"y", "n"}, {"t", "f"})
+    if alike := _alike((v for v in text if initials or not _GENOTYPE.fullmatch(v)), _plainly_spelt):
         raise DataError(
             f"Column {name!r} has {listing(alike)}, which differ only in case or spelling. Make "
-            "them one, for example with .replace(), or wrap the column in factor() if they are "
-            "different levels."
+            f"them one with .replace(). If they do differ, {AS_FACTOR}."
         )
     real = _MAY_BE_LEVELS | ({"-", "--"} if "+" in text else set())
     if gaps := [v for v in text if _PLACEHOLDER.fullmatch(v) and v.strip().lower() not in real]:
         raise DataError(
             f"Column {name!r} holds {listing(gaps)}, which may stand for a missing value. Make it "
-            "one (pandas.read_csv takes na_values=), or wrap the column in factor() if it is a "
-            "level."
+            f"one with .replace({gaps!r}, None), or with na_values= in pandas.read_csv. If it is a "
+            f"level, {AS_FACTOR}."
         )
 
 
 def _plainly_spelt(level: str) -> str:
-    folded = unicodedata.normalize("NFKC", level).casefold()
+    folded = " ".join(unicodedata.normalize("NFKC", level).casefold().split())
     return "".join(filter(str.isprintable, folded)).rstrip(".")
 
 
