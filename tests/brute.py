@@ -26,7 +26,7 @@ def orthogonalize(X, fitted):
         length = np.linalg.norm(column[fitted])
         for _ in range(2):
             column = column - basis @ (basis[fitted].T @ column[fitted])
-        if np.linalg.norm(column[fitted]) > 1e-11 * length:
+        if np.linalg.norm(column[fitted]) > 1e-7 * length:
             basis = np.column_stack([basis, column / np.linalg.norm(column[fitted])])
             kept.append(j)
     return basis, kept

@@ -42,7 +42,7 @@ def assert_equals_brute_force(formula, frame, rtol=1e-7, **options):
 @given(st.integers(0, 2**32))
 def test_equal_to_brute_force(seed):
     rng = np.random.default_rng(seed)
-    factors, near = int(rng.integers(3)), rng.choice([0, 0, 1e-2, 1e-7])
+    factors, near = int(rng.integers(3)), rng.choice([0, 0, 1e-2, 1e-5])
     frame = awkward(rng, 40, 6 - factors, factors, near, exact=rng.random() < 0.3, scales=True)
     terms = list(frame.columns[:-1])
     sometimes = {

@@ -48,7 +48,7 @@ def arrays(seed=0, p=P, **flaws):
 
 
 @settings(max_examples=25)
-@given(st.integers(0, 2**32), st.sampled_from([0, 1e-4, 3e-8]), st.booleans(), st.booleans())
+@given(st.integers(0, 2**32), st.sampled_from([0, 1e-4, 3e-6]), st.booleans(), st.booleans())
 def test_against_brute_force(seed, near, exact, intercept):
     frame = awkward(np.random.default_rng(seed), 24, 5, near=near, exact=exact, scales=True)
     X, y, names = frame.to_numpy()[:, :-1], frame.y.to_numpy(), frame.columns[:-1]

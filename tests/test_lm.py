@@ -28,7 +28,7 @@ def test_an_aliased_column(cars, copy):
 
 
 def test_aliasing_with_an_earlier_column_that_was_rounded(cars):
-    cars = cars.assign(shifted=cars.wt + 1e9, near=cars.wt + 1e-7 * cars.qsec)
+    cars = cars.assign(shifted=cars.wt + 1e9, near=cars.wt + 1e-6 * cars.qsec)
     assert jreg.lm("mpg ~ shifted + wt", cars).aliased == ("wt",)
     assert jreg.lm("mpg ~ wt + near + qsec", cars).aliased == ("qsec",)
 

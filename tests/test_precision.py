@@ -139,7 +139,7 @@ def test_nearly_collinear_columns_with_large_residuals(seed, near):
     )
     y, weights = rng.normal(size=20) + 1e3, rng.uniform(0.1, 3, 20)
     expected = exactly([rational(np.ones(20)), *map(rational, X.T)], rational(y), weights)[0]
-    assert_allclose(jreg.lm(X, y, weights).coef, expected, rtol=1e-11)
+    assert_allclose(jreg.lm(X, y, weights, tol=1e-11).coef, expected, rtol=1e-11)
 
 
 @settings(max_examples=30)

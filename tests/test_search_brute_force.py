@@ -15,13 +15,13 @@ CRITERIA = ["aic", "aicc", "bic", "cp", "adj_r2", "rss", "cv", 4.5]
 
 
 def random_problem(rng, n, p, factors):
-    near = rng.choice([0, 1e-3, 1e-6, 3e-8])
+    near = rng.choice([0, 1e-3, 1e-5, 1e-9])
     frame = awkward(rng, n, p, factors, near, exact=rng.random() < 0.4, scales=rng.random() < 0.5)
     options = {
         "weights": rng.uniform(0.2, 5, n) if rng.random() < 0.4 else None,
         "folds": rng.permutation(n) % rng.choice([3, n]),
     }
-    return frame, options, 1e-9 + (3e-13 / near if near else 0)
+    return frame, options, 1e-9 + (3e-13 / near if near > 1e-7 else 100 * near)
 
 
 def assert_true_top(found, oracle, models, criterion, top, per_size, tolerance):

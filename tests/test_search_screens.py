@@ -31,7 +31,7 @@ def by_measuring_all(frame, most=None, **options):
 @given(st.integers(0, 2**32))
 def test_top_rss_of_each_size_among_18_terms(seed):
     rng = np.random.default_rng(seed)
-    frame = awkward(rng, 60, 18, near=rng.choice([0, 1e-5, 1e-8]), scales=True)
+    frame = awkward(rng, 60, 18, near=rng.choice([0, 1e-4, 3e-6]), scales=True)
     rss = jreg.kernels.all_subsets(frame.to_numpy()[:, :-1], frame.y.to_numpy()).rss
     sizes = np.bitwise_count(np.arange(len(rss)))
     expected = np.concatenate([np.sort(rss[sizes == size])[:3] for size in range(19)])

@@ -49,7 +49,7 @@ def test_a_suppressor_hides_from_forward_selection():
 )
 def test_each_step_is_the_best_move(seed, direction, criterion):
     rng = np.random.default_rng(seed)
-    frame = awkward(rng, 40, 7, 2, rng.choice([0, 1e-3, 1e-7]), rng.random() < 0.4, scales=True)
+    frame = awkward(rng, 40, 7, 2, rng.choice([0, 1e-3, 1e-5]), rng.random() < 0.4, scales=True)
     options = {"weights": rng.uniform(0.5, 2, 40), "folds": np.arange(40) % 4}
     oracle = Oracle(frame, list(frame.columns[:-1]), **options)
     table = jreg.stepwise("y ~ .", frame, direction, criterion, **options).table

@@ -56,7 +56,7 @@ def _near_a_dependency(estimates: Estimates) -> np.ndarray:
     if kept.all() or estimates.design.basis:
         return np.full(len(kept), not kept.all())
     # A ridge at the alias tolerance barely moves the VIF of a column outside every dependency.
-    ridged = regularized_inverse(sample.triangle.rows[:, :-1], sample.triangle.noise[:-1])
+    ridged = regularized_inverse(sample.triangle.rows[:, :-1], sample.tolerance[:-1])
     vifs, suspect = collinearity.column_vifs(sample.full_model), ~kept
     moved = (ridged[sample.kept] ** 2).sum(axis=1) > 1.001 * vifs
     suspect[int(sample.intercept) :][sample.kept] = moved

@@ -46,6 +46,11 @@ def read_reducible(
 
 def reduce(design: Design, folds: Folds | None = None, rows: np.ndarray | None = None) -> Sample:
     """Reduce the design, or these of its rows, which may repeat."""
+    sample = _reduced(design, folds, rows)
+    return replace(sample, tol=design.tolerances(sample.uncentred_lengths))
+
+
+def _reduced(design: Design, folds: Folds | None, rows: np.ndarray | None) -> Sample:
     intercept, source = design.formula.intercept, design.source
     if isinstance(source, Reduced):
         columns = source.span.express(design.formula, design.coded, design.basis, source.codes)
@@ -242,10 +247,8 @@ class Estimates:
         """The residuals, in the triangle's coordinates, and rank with only the chosen columns."""
         triangle, first = self.sample.triangle, int(self.sample.intercept)
         chosen = chosen[first:]
-        rows, noise = (
-            triangle.rows[:, np.append(chosen, True)],
-            triangle.noise[np.append(chosen, True)],
-        )
+        errors = np.array([triangle.noise, self.sample.tolerance])
+        rows, own = (each[:, np.append(chosen, True)] for each in (triangle.rows, errors))
         if self.design.basis:
             # Dropping a power below one that stays is a constraint on the orthogonal coefficients.
             to_raw = self.design.basis.to_raw.high[first:, first:] / triangle.scale[:-1]
@@ -256,7 +259,7 @@ class Estimates:
             ]
             others = np.append(chosen & ~mixed, True)
             rows = np.hstack([triangle.rows[:, :-1][:, mixed] @ free, triangle.rows[:, others]])
-            noise = np.append(triangle.noise[:-1][mixed] @ np.abs(free), triangle.noise[others])
-        solution = fit(rows, noise)
+            own = np.hstack([errors[:, :-1][:, mixed] @ np.abs(free), errors[:, others]])
+        solution = fit(rows, *own)
         left = residuals(rows, solution.coef) * (solution.rss > 0)
         return left * np.sqrt(self.sample.total), int(solution.kept.sum()) + first

@@ -24,6 +24,7 @@ from jreg._engine.curves import MOST_FOLDS, Figures, fit_curves
 from jreg._engine.surfaces import fit_surfaces
 from jreg._labels import rows_by_label
 from jreg.errors import DataError, FormulaError, InputError
+from jreg.kernels.triangle import EXACT_TOL
 
 
 def polynomial(
@@ -92,7 +93,8 @@ def polynomial(
     row_folds = _folds(folds, seed, design, table, group if by is not None else None)
     y = design.response - (0 if design.offset is None else design.offset)
     with blas.single_threaded():
-        figures = _fit(X, y, w, group, row_folds, candidates, progress)
+        tol = reduce(design).tolerance[:-1] if len(X) > 1 else np.array([EXACT_TOL])
+        figures = _fit(X, y, w, group, row_folds, candidates, tol, progress)
     n, log_weights = np.bincount(group, w > 0), np.bincount(group, np.log(np.where(w > 0, w, 1)))
     found = rank_degrees(
         candidates, figures, Groups(n[:, None], log_weights[:, None], figures.rss[:, :1]), criterion
@@ -170,7 +172,7 @@ def _groups(labels: pd.DataFrame | None, design: Design) -> tuple[np.ndarray, pd
         return np.zeros(len(design.response), dtype=np.intp), None
     labels = labels[design.complete].rename(columns={0: "group"})
     for name, column in labels.items():
-        if column.dtype.kind == "O":
+        if column.dtype.kind == "O" and column.dtype != "category":
             refuse_stray_spaces(str(name), column.unique().tolist())
     keys = pd.MultiIndex.from_frame(labels) if labels.shape[1] > 1 else pd.Index(labels.iloc[:, 0])
     group, index = keys.factorize(sort=True)
@@ -201,6 +203,7 @@ def _fit(
     group: np.ndarray,
     folds: Folds,
     candidates: Candidates,
+    tol: np.ndarray,
     progress: bool | None,
 ) -> Figures:
     if (
@@ -230,6 +233,7 @@ def _fit(
                 own,
                 candidates.exponents,
                 candidates.masks,
+                tol,
                 shown,
             )
         )

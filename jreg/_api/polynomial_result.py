@@ -14,6 +14,7 @@ from jreg._design.surface import Source, surface
 from jreg._design.wording import listing
 from jreg._report.page import Part, Printable, counted, rows_used
 from jreg.errors import InputError
+from jreg.kernels.triangle import EXACT_TOL
 
 _REASONS = ("there are too few distinct values", "no residual degree of freedom is left")
 _SHOWN_ROWS, _SHOWN_GROUPS = 10, 20
@@ -121,7 +122,9 @@ class Polynomial(Printable):
                 f"The highest is {max(index[supported].tolist(), default=None)}."
             )
         exponents = self._candidates.exponents[self._candidates.masks[place]]
-        return Fit.of(surface(self._source, self._group == member, exponents[1:], basis))
+        design = surface(self._source, self._group == member, exponents[1:], basis)
+        # The search has decided that the data supports every one of these columns.
+        return Fit.of(replace(design, tol=EXACT_TOL))
 
     def observations(self, group: Any = None) -> pd.DataFrame:
         """The rows of positive weight: the response less any offset, each predictor, the weight."""

@@ -39,7 +39,7 @@ def ridge(
     if design.nobs < 2:
         raise DataError("Ridge regression needs at least two complete rows; found one.")
     sample = reduce(design, read_folds(folds, seed, design, table))
-    spectrum = Spectrum.of(sample.triangle.rows, sample.triangle.noise)
+    spectrum = Spectrum.of(sample.triangle.rows, sample.tolerance)
     penalties = (
         default_penalties(spectrum) * sample.weight if penalties is None else _read(penalties)
     )

@@ -14,7 +14,7 @@ from jreg._api.statistics import criteria_columns, criterion_column, criterion_n
 from jreg._design.design import Design
 from jreg._engine.best import Best
 from jreg._engine.listed import describe
-from jreg._engine.measure import Problem
+from jreg._engine.measure import Measures, Problem
 from jreg._report.page import Part, Printable, counted, number, rows_used, written_models
 from jreg.errors import InputError
 
@@ -53,7 +53,11 @@ class Subsets(Printable):
         if not len(masks) and not exact:
             raise InputError("time_limit passed before any admissible model was found. Raise it.")
         require_a_model(masks, best, models)
-        table = _tabulate(best.problem, design, masks, criterion, winner, progress)
+        found = describe(best.problem, masks, progress)
+        # Among fits that are nearly exact, the table's own rounding decides the order.
+        order = best.rank_again(found.cv if criterion == "cv" else found.rss)
+        found, (masks, winner) = Measures(*(field[order] for field in found)), best.result()
+        table = _tabulate(best, design, masks, found, criterion, winner, progress)
         gap = 0.0 if exact else _gap(best, table, criterion)
         return cls(criterion, models, method, exact, gap, device, table, masks, winner, design)
 
@@ -108,15 +112,15 @@ class Subsets(Printable):
 
 
 def _tabulate(
-    problem: Problem,
+    best: Best,
     design: Design,
     masks: np.ndarray,
+    found: Measures,
     criterion: str | float,
     winner: int,
     progress: bool | None,
 ) -> pd.DataFrame:
-    sample, found = problem.sample, describe(problem, masks, progress)
-    raw = found
+    sample, raw = best.problem.sample, found
     if design.basis:
         # The search ran on orthogonal polynomials, but collinearity is the raw powers'.
         on_raw = Problem.of(reduce(replace(design, basis=None)), design.widths, masks.min(axis=0))
@@ -130,7 +134,9 @@ def _tabulate(
         "condition": raw.condition,
     }
     values = columns[criterion_column(criterion)]
-    columns["delta"] = distances(values, values[winner])
+    delta = distances(values, values[winner])
+    # Tied models go by size, and would otherwise be out of order in the last digits.
+    columns["delta"] = delta if best.per_size else np.maximum.accumulate(delta)
     return pd.DataFrame(columns)
 
 

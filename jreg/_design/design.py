@@ -1,7 +1,7 @@
 """A formula bound to the rows of a table."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -13,12 +13,15 @@ from jreg._compensated import Compensated
 from jreg._design.basis import Basis, choose_basis
 from jreg._design.chunks import is_chunked, needs_rows
 from jreg._design.coding import CodedTerm, ContrastMatrix, Variables, code_for_search, code_in_order
+from jreg._design.expression import Expression
 from jreg._design.formula import INTERCEPT, Formula
 from jreg._design.frame import Table
 from jreg._design.rows import Rows, complete_rows, predictors, total_offset
+from jreg._design.storage import most_widening, widening
 from jreg._design.stream import Reduced
 from jreg._design.variable import evaluate_again
 from jreg.errors import InputError
+from jreg.kernels.triangle import DEFAULT_TOL, EXACT_TOL
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,8 @@ class Design:
     # If set, `block` gives orthogonal polynomials in place of raw powers.
     basis: Basis | None
     source: Rows | Reduced
+    # The alias tolerance. Pickles from releases up to 0.2.0 have None, and keep their own rule.
+    tol: float | None = None
 
     @classmethod
     def of(
@@ -42,6 +47,7 @@ class Design:
         variables: Variables,
         source: Rows | Reduced,
         assured: Sequence[Iterable[int]] | None = None,
+        tol: float | None = DEFAULT_TOL,
     ) -> "Design":
         """Code the formula's terms. For ``assured``, see `code_for_search`."""
         variables = {name: variables[name] for name in predictors(formula)}
@@ -51,7 +57,7 @@ class Design:
             coded = code_for_search(formula.terms, variables, formula.intercept, assured)
         known = source.span.recurrences if isinstance(source, Reduced) else None
         basis = choose_basis(coded, variables, formula.intercept, assured, known)
-        return cls(formula, variables, coded, basis, source)
+        return cls(formula, variables, coded, basis, source, tol)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Pickles from release 0.1.0 have the rows' fields in the design, and bare codings."""
@@ -124,6 +130,24 @@ class Design:
     def coefficient_names(self) -> list[str]:
         return [INTERCEPT] * self.formula.intercept + self.columns
 
+    def tolerances(self, uncentred: Callable[[], np.ndarray]) -> np.ndarray | float:
+        """The share of each column of `block` that may be error, or one share for all.
+
+        ``uncentred`` gives each predictor's uncentred length over its centred one.
+        """
+        if self.tol is None:
+            return EXACT_TOL
+        if not self._most_widening:
+            return self.tol
+        factors = widening(self.coded, self.basis, self._most_widening, uncentred())
+        return self.tol * np.append(factors, 1)
+
+    @functools.cached_property
+    def _most_widening(self) -> Mapping[Expression, float]:
+        if isinstance(self.source, Reduced):
+            return self.source.span.most_widening
+        return most_widening(self.variables)
+
     def block(self, rows: slice | np.ndarray) -> np.ndarray:
         """The predictors, then the response less any offset, with shape (columns, rows)."""
         response = self.response[rows] - (0.0 if self.offset is None else self.offset[rows])
@@ -159,13 +183,13 @@ class Design:
 
     def keeping(self, positions: Iterable[int]) -> "Design":
         """The model with only these terms, on the same rows."""
-        return Design.of(self.formula.keeping(positions), self.variables, self.source)
+        return Design.of(self.formula.keeping(positions), self.variables, self.source, tol=self.tol)
 
     def with_sum_contrasts(self) -> "Design":
         variables = {
             name: replace(v, contrasts=SumContrasts()) for name, v in self.variables.items()
         }
-        return Design.of(self.formula, variables, self.source)
+        return Design.of(self.formula, variables, self.source, tol=self.tol)
 
     def read_new(self, data: Any) -> Table:
         if is_chunked(data):

@@ -16,6 +16,7 @@ from jreg._design.coding import CodedTerm, Variables
 from jreg._design.expression import Expression
 from jreg._design.formula import Formula
 from jreg._design.rows import single_column, total_offset
+from jreg._design.storage import most_widening
 
 # A column is a product of parts. A part is a variable's number, and its level, column or degree.
 _Key = tuple[tuple[int, int], ...]
@@ -65,6 +66,7 @@ class Span:
             degrees[base] = max(degrees[base], *own)
         self._abscissae = {base: _Abscissae(degree) for base, degree in degrees.items()}
         self.recurrences: dict[Expression, Recurrence] = {}
+        self.most_widening: dict[Expression, float] = {}
         # The responses, less each formula's offsets, come next to the intercept.
         self._places: dict[_Key, int] = {(): 0}
         self._places |= {((-1, own),): own + 1 for own in range(len(self._formulas))}
@@ -78,6 +80,7 @@ class Span:
 
         If the polynomials change, return the new columns as combinations of the old.
         """
+        self.most_widening |= most_widening(variables)
         if not levels.items() <= self._sizes.items() or self.width == len(self._formulas) + 1:
             self._sizes |= levels
             for product in self._products:

@@ -11,8 +11,9 @@ from jreg._engine.ranking import Ranking
 from jreg._engine.space import Space
 from jreg._engine.workers import check_cancelled
 
-# Residual lengths closer than this, as shares of the response's, are ties.
-_TIE = 5e-13
+# Two residual lengths tie when they differ by less than both of these: a share of the response's
+# length, and a share of their own, which keeps fits that are nearly exact in their true order.
+_TIE, _TIE_OF_OWN = 1e-12, 1e-10
 # Two orthogonal computations of one error agree this well at condition numbers to 1e8.
 _AGREEMENT = 2e-7
 _ROUND_ENTRIES = 2**22
@@ -165,14 +166,19 @@ class Best:
         masks = self.unpack(self._kept.packed)
         return masks, int(self._order(self._kept)[0]) if self.per_size and len(masks) else 0
 
+    def rank_again(self, error: np.ndarray) -> np.ndarray:
+        """Give the kept models these errors, and return the new order of their rows."""
+        entries = self._kept._replace(error=error)
+        order = self._reported_order(entries)
+        self._kept = entries.pick(order)
+        return order
+
     def unpack(self, packed: np.ndarray) -> np.ndarray:
         return np.unpackbits(packed, axis=1, count=len(self.space)).astype(bool)
 
     def _merge(self) -> None:
         entries = Entries(*map(np.concatenate, zip(self._kept, *self._pending, strict=True)))
-        entries = entries.pick(self._order(entries))
-        if self.per_size:
-            entries = entries.pick(np.argsort(entries.size, kind="stable"))
+        entries = entries.pick(self._reported_order(entries))
         place = np.arange(len(entries.size))
         if self.per_size:
             place -= np.searchsorted(entries.size, entries.size)
@@ -180,17 +186,18 @@ class Best:
         self._pending = []
         self._set_limits()
 
+    def _reported_order(self, entries: Entries) -> np.ndarray:
+        order = self._order(entries)
+        return order[np.argsort(entries.size[order], kind="stable")] if self.per_size else order
+
     def _order(self, entries: Entries) -> np.ndarray:
         """Best first, each model once. Ties go to the smaller model, then to the earlier terms."""
-        by_key = np.argsort(self.ranking.key(entries.error, entries.rank))
+        keys = self.ranking.key(entries.error, entries.rank)
+        by_key = np.argsort(keys)
         entries = entries.pick(by_key)
         length = np.sqrt(entries.error)
-        low, high = (
-            self.ranking.key(np.maximum(length + slack, 0) ** 2, entries.rank)
-            for slack in (-_TIE * (length > 0), _TIE * (length > 0))
-        )
-        tier = np.zeros(len(low), dtype=np.intp)
-        tier[1:] = np.cumsum(low[1:] > high[:-1])
+        longest = length + np.minimum(_TIE, _TIE_OF_OWN * length)
+        tier = _tiers(keys[by_key], self.ranking.key(longest**2, entries.rank))
         order = np.lexsort((*(~entries.packed).T[::-1], entries.size, tier))
         # Copies of a model from two machines may differ by more than a tie.
         packed = np.zeros((len(order), entries.packed.shape[1] + 1), dtype=np.uint8)
@@ -218,3 +225,16 @@ class Best:
         padded = np.full((len(limits) + 1, limits.shape[1] + 1), -np.inf)
         padded[:-1, :-1] = limits
         self.limits = padded
+
+
+def _tiers(keys: np.ndarray, reach: np.ndarray) -> np.ndarray:
+    """Number the groups of ties among sorted keys.
+
+    A group holds the keys within the ``reach`` of its first, so that ties do not form chains.
+    """
+    following = np.searchsorted(keys, np.maximum(reach, keys), side="right")
+    leads = np.ones(len(keys), dtype=bool)
+    for first in np.flatnonzero(following > np.arange(1, len(keys) + 1)).tolist():
+        if leads[first]:
+            leads[first + 1 : following[first]] = False
+    return np.cumsum(leads)

@@ -61,12 +61,11 @@ def _solve(
     tree: Tree, nodes: Nodes, columns: np.ndarray, chosen: np.ndarray
 ) -> tuple[Solution, np.ndarray]:
     vectors = nodes.vectors[:, :1]
-    noise = np.zeros((nodes.number, len(columns) + 1))
-    noise[:, :-1] = (
-        np.sqrt(tree.floors(nodes, vectors[:, :, :-1], columns)).reshape(-1, len(columns)) / 16
-    )
+    floors = tree.floors(nodes, vectors[:, :, :-1], columns)
+    tolerance = np.zeros((nodes.number, len(columns) + 1))
+    tolerance[:, :-1] = np.sqrt(floors).reshape(-1, len(columns))
     rows = vectors[:, 0, :, : tree.fitted].mT
-    solution = fit(rows, noise, chosen)
+    solution = fit(rows, np.zeros_like(tolerance), tolerance, chosen)
     inflation = (solution.inverse**2).sum(axis=-1) * (rows[..., :-1] ** 2).sum(axis=1)
     return solution, (inflation * chosen).sum(axis=1)
 

@@ -7,17 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jreg._engine.sample import Sample
+from jreg._engine.sample import Sample, gather
 from jreg.kernels import collinearity
 from jreg.kernels._namespace import in_batches
-from jreg.kernels.solve import Solution, fit, independent, invert, residuals, solve
+from jreg.kernels.solve import Solution, adding_rank, independent, invert, residuals, solve
 
 _BATCH_ENTRIES = 2**19
 # Nearer to leverage 1 than this, the leave-one-out shortcut divides noise by noise.
 LEAST_ROOM = 1e-5
-# Cross-products lose as many digits as the largest VIF has, counting the response's. Within both
-# limits, no column is near its alias tolerance either.
-_MOST_INFLATION, _MOST_NOISE = 2e3, 1e-8
+# Cross-products lose as many digits as the largest VIF has, counting the response's.
+_MOST_INFLATION = 2e3
+# No column is aliased while the VIFs, each times its column's squared tolerance, sum to less.
+FAR_FROM_ALIASED = 0.1
 
 
 class Measures(NamedTuple):
@@ -51,7 +52,7 @@ class Problem:
         useful = np.ones(len(term_of), dtype=bool)
         for term in np.flatnonzero(widths > 1):
             columns = np.flatnonzero(term_of == term)
-            kept = independent(sample.triangle.rows[:, columns], sample.triangle.noise[columns])
+            kept = independent(sample.triangle.rows[:, columns], sample.tolerance[columns])
             useful[columns] = kept if kept.any() else columns == columns[0]
         order = np.argsort(~first[term_of], kind="stable")
         order = order[useful[order]]
@@ -76,25 +77,28 @@ class Problem:
 
     @functools.cached_property
     def _folds_have_full_rank(self) -> bool:
-        training, noise = self.sample.folds[0], self.sample.triangle.noise[:-1]
+        training, tolerance = self.sample.folds[0], self.sample.tolerance[:-1]
 
-        def adding_rank(training: np.ndarray) -> np.ndarray:
-            return independent(training[..., :-1], np.tile(noise, (len(training), 1)))
+        def kept(training: np.ndarray) -> np.ndarray:
+            return independent(training[..., :-1], np.tile(tolerance, (len(training), 1)))
 
-        return bool(self.sample.kept.all() and _by_folds(adding_rank, training, len(noise)).all())
+        return bool(self.sample.kept.all() and _by_folds(kept, training, len(tolerance)).all())
 
     @functools.cached_property
     def _fold_products(self) -> np.ndarray | None:
         """Each training fold's cross-products, if every model keeps about 12 digits in them."""
-        if not self.sample.kept.all() or self.sample.triangle.noise.max() > _MOST_NOISE:
+        if not self.sample.kept.all():
             return None
         training = self.sample.folds[0]
         products = training.mT @ training
         try:
-            inflation = _by_folds(_inverse_diagonal, products, self.sample.width).max()
+            inflation = _by_folds(_inverse_diagonal, products, self.sample.width).max(axis=0)
         except np.linalg.LinAlgError:
             return None
-        return products if inflation < _MOST_INFLATION else None
+        nearness = inflation[:-1] @ self.sample.tolerance[:-1] ** 2
+        return (
+            products if inflation.max() < _MOST_INFLATION and nearness < FAR_FROM_ALIASED else None
+        )
 
     def measure(
         self, masks: np.ndarray, *, cv: bool = False, vif: bool = False, condition: bool = False
@@ -103,9 +107,12 @@ class Problem:
         out = Measures.unknown(len(masks))
         triangle = self.sample.triangle
         inverted = vif or (cv and self.sample.rows is not None)
-        solver = functools.partial(solve, inverted=inverted) if self.sample.kept.all() else fit
         for models, columns in self._batches(masks, cv):
-            solution = solver(_gather(triangle.rows, columns), triangle.noise[columns])
+            if self.sample.kept.all():
+                rows = gather(triangle.rows, columns)
+                solution = solve(rows, triangle.noise[columns], inverted=inverted)
+            else:
+                solution = self.sample.fit(columns)
             out.rss[models] = solution.rss
             out.rank[models] = solution.kept.sum(axis=1)
             out.aliased[models] = ~solution.kept.all(axis=1)
@@ -124,9 +131,9 @@ class Problem:
 
     def coefficients(self, mask: np.ndarray) -> np.ndarray:
         """One model's standardized coefficients, with 0 for the columns that it lacks."""
-        used, triangle = np.append(mask[self.term_of], True), self.sample.triangle
+        used = np.append(mask[self.term_of], True)
         coef = np.zeros(self.sample.width)
-        coef[used[:-1]] = fit(triangle.rows[:, used], triangle.noise[used]).coef
+        coef[used[:-1]] = self.sample.fit(used).coef
         return coef
 
     def repeats_smaller(
@@ -166,7 +173,7 @@ class Problem:
     def _held_out_errors(self, columns: np.ndarray, solution: Solution) -> np.ndarray:
         if self.sample.rows is not None:
             return (self._leave_one_out(columns, solution) ** 2).sum(axis=1)
-        held_out = _gather(self.sample.folds[1], columns)
+        held_out = gather(self.sample.folds[1], columns)
         return (residuals(held_out, self._fold_coefficients(columns)) ** 2).sum(axis=(0, 2))
 
     def _fold_coefficients(self, columns: np.ndarray) -> np.ndarray:
@@ -176,11 +183,12 @@ class Problem:
             return np.linalg.solve(own[..., :-1], own[..., -1:])[..., 0]
 
         def from_rows(training: np.ndarray) -> np.ndarray:
-            rows, noise = _gather(training, columns), self.sample.triangle.noise[columns]
-            noise = np.broadcast_to(noise, (len(rows), *columns.shape))
-            kept = (
-                None if self._folds_have_full_rank else independent(rows[..., :-1], noise[..., :-1])
+            rows = gather(training, columns)
+            noise, tolerance = (
+                np.broadcast_to(each[columns], (len(rows), *columns.shape))
+                for each in (self.sample.triangle.noise, self.sample.tolerance)
             )
+            kept = None if self._folds_have_full_rank else adding_rank(rows, tolerance, None)
             return solve(rows, noise, kept, inverted=False).coef
 
         if self._fold_products is None:
@@ -194,21 +202,20 @@ class Problem:
 
     def errors_left_out(self) -> np.ndarray:
         """The full model's standardized and weighted error on each row, when it is left out."""
-        triangle = self.sample.triangle
-        solution = fit(triangle.rows[None], triangle.noise[None])
-        return self._leave_one_out(np.arange(self.sample.width + 1)[None], solution)[0]
+        columns = np.arange(self.sample.width + 1)[None]
+        return self._leave_one_out(columns, self.sample.fit(columns))[0]
 
     def _leave_one_out(self, columns: np.ndarray, solution: Solution) -> np.ndarray:
         rows, room = self.sample.loose_rows
-        rows = _gather(rows, columns)
+        rows = gather(rows, columns)
         inverse = solution.inverse * solution.kept[..., None]
         room = room - ((rows[..., :-1] @ inverse) ** 2).sum(axis=-1)
         errors = residuals(rows, solution.coef) / np.maximum(room, LEAST_ROOM)
         for row in np.flatnonzero((room < LEAST_ROOM).any(axis=0)).tolist():
             models = np.flatnonzero(room[:, row] < LEAST_ROOM)
             used, places = np.unique(columns[models], return_inverse=True)
-            training, held_out = (_gather(r, places) for r in self.sample.without_row(row, used))
-            coef = fit(training, self.sample.triangle.noise[columns[models]]).coef
+            training, held_out = (gather(r, places) for r in self.sample.without_row(row, used))
+            coef = self.sample.fit(columns[models], training).coef
             errors[models, row] = residuals(held_out, coef)[:, 0]
         return errors
 
@@ -239,8 +246,3 @@ def _by_folds(
 def _inverse_diagonal(products: np.ndarray) -> np.ndarray:
     root = invert(np.linalg.cholesky(products, upper=True))
     return np.vecdot(root, root)
-
-
-def _gather(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Each model's columns of (..., rows, all columns), with shape (..., models, rows, columns)."""
-    return rows.mT[..., columns, :].mT

@@ -4,7 +4,6 @@ import numpy as np
 
 from jreg._engine.measure import Problem
 from jreg.kernels.solve import independent
-from jreg.kernels.triangle import alias_tolerance
 
 # Updating past a column with a larger VIF would cost too many digits, so the model is refitted.
 _REFIT_ABOVE = 1e7
@@ -17,7 +16,7 @@ class Model:
         triangle = problem.sample.triangle
         self.problem, self.mask = problem, mask.copy()
         self._vectors = np.ascontiguousarray(triangle.rows.T)
-        self._tolerance = alias_tolerance(triangle.noise[:-1])
+        self._tolerance = problem.sample.tolerance[:-1]
         self._first = np.unique(problem.term_of, return_index=True)[1]
         self._wide = problem.widths[: len(mask)] > 1
         self._refit()
@@ -26,12 +25,15 @@ class Model:
         sample = self.problem.sample
         kept = np.flatnonzero(self.mask[self.problem.term_of])
         if not sample.kept.all():
-            kept = kept[independent(self._vectors[kept].T, sample.triangle.noise[kept])]
+            kept = kept[independent(self._vectors[kept].T, self._tolerance[kept])]
         basis, factor = np.linalg.qr(self._vectors[kept].T)
         self._kept = np.isin(np.arange(sample.width), kept)
         self._duals = np.zeros_like(self._vectors[:-1])
         self._duals[kept] = np.linalg.solve(factor, basis.T)
         self._residuals = self._vectors - (self._vectors @ basis) @ basis.T
+        self._waiting_floors = self._tolerance.copy()
+        (waiting,) = self._aliased.nonzero()
+        self._waiting_floors[waiting] = self._floors(waiting, 0.0)
 
     @property
     def rank(self) -> int:
@@ -61,6 +63,8 @@ class Model:
             vector = (self._residuals if adding else self._duals)[column].copy()
             length = vector @ vector
             if not (length * _REFIT_ABOVE > 1 if adding else stable and length < _REFIT_ABOVE):
+                return self._refit()
+            if adding and length <= self._floors(np.array([column]), length)[0] ** 2:
                 return self._refit()
             if adding:
                 self._duals -= np.outer(self._duals @ self._vectors[column], vector / length)
@@ -101,19 +105,23 @@ class Model:
             rss[move], rank[move] = change(self._columns(terms[move]))
         return self._cleaned(rss), rank
 
-    def _floors(self, columns: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-        """The length under which each column's residual is rounding error."""
+    def _floors(self, columns: np.ndarray, lengths: np.ndarray | float) -> np.ndarray:
+        """The length under which each column's residual, of this squared length, adds no rank."""
         floors = self._tolerance[columns]
-        doubtful = lengths * _REFIT_ABOVE < 1
-        inherited = (self._vectors[columns[doubtful]] @ self._duals.T) * self._tolerance
+        if self.problem.sample.kept.all():
+            return np.zeros_like(floors)
+        # No column inherits more than this, so most need not have their coefficients worked out.
+        duals, passed_on = self._duals[self._kept], self._tolerance[self._kept]
+        most = np.vecdot(duals, duals) @ passed_on**2
+        doubtful = lengths <= floors**2 + most
+        inherited = (self._vectors[columns[doubtful]] @ duals.T) * passed_on
         floors[doubtful] = np.hypot(floors[doubtful], np.linalg.norm(inherited, axis=1))
         return floors
 
     def _adding(self, columns: np.ndarray) -> tuple[float, int]:
         residuals, response = self._residuals[columns].T, self._residuals[-1]
         if not self.problem.sample.kept.all():
-            noise = self._floors(columns, np.zeros(len(columns))) / 16
-            residuals = residuals[:, independent(residuals, noise)]
+            residuals = residuals[:, independent(residuals, self._floors(columns, 0.0))]
         basis = np.linalg.qr(residuals)[0]
         left = response - basis @ (response @ basis)
         return left @ left, self.rank + basis.shape[1]
@@ -124,8 +132,9 @@ class Model:
         waiting[columns] = False
         if waiting.any() and lost.size:
             # Aliased columns of other terms take over the directions that they reach.
-            directions, reach, _ = np.linalg.svd(lost.T @ self._vectors[:-1][waiting].T)
-            lost = lost @ directions[:, (reach > 100 * self._tolerance.max()).sum() :]
+            reach = lost.T @ self._vectors[:-1][waiting].T / self._waiting_floors[waiting]
+            directions, reach, _ = np.linalg.svd(reach * (np.linalg.norm(reach, axis=0) > 1))
+            lost = lost @ directions[:, (reach > 1).sum() :]
         response, freed = self._residuals[-1], self._vectors[-1] @ lost
         return response @ response + freed @ freed, self.rank - lost.shape[1]
 

@@ -8,20 +8,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jreg._engine.measure import Problem
+from jreg._engine.measure import FAR_FROM_ALIASED, Problem
+from jreg._engine.sample import Sample
 from jreg._engine.space import Space
-from jreg.kernels.crossproducts import UNUSABLE
 from jreg.kernels.solve import regularized_inverse
-from jreg.kernels.triangle import alias_tolerance
+from jreg.kernels.triangle import EXACT_TOL, alias_tolerance
 
 _ILL_CONDITIONED = 1e5
-# Adding this many squared tolerances to a column's scale makes an aliased column look unusable.
-ALIAS_WEIGHT = 10 * UNUSABLE
 
 
 class Order(NamedTuple):
     terms: np.ndarray
-    # For each term: the sum of its columns' VIFs in the full model, in the worst fold.
+    # For each term: the sum of its columns' VIFs in the full model, in the worst fold. It is
+    # infinite for a term that may be aliased.
     inflation: np.ndarray
 
     @property
@@ -32,19 +31,21 @@ class Order(NamedTuple):
 def choose_order(
     problem: Problem, space: Space, folds: bool, worth_studying: bool, as_written: bool = False
 ) -> Order:
-    triangle, terms = problem.sample.triangle, len(space)
+    sample, triangle, terms = problem.sample, problem.sample.triangle, len(space)
     inflation: np.ndarray = np.full(terms, np.inf)
     importance: np.ndarray = np.zeros(terms)
-    if worth_studying and problem.sample.width < len(triangle.rows):
+    if worth_studying and sample.width < len(triangle.rows):
         rows = triangle.rows[None]
         if folds:
-            rows = np.concatenate([rows, problem.sample.folds[0]])
-        noise = triangle.noise[:-1]
-        inverse = regularized_inverse(rows[..., :-1], np.tile(noise, (len(rows), 1)))
+            rows = np.concatenate([rows, sample.folds[0]])
+        # The screens' margins need the true VIFs, so this ridge is far below the alias tolerance.
+        ridge = alias_tolerance(triangle.noise[:-1], EXACT_TOL)
+        inverse = regularized_inverse(rows[..., :-1], np.tile(ridge, (len(rows), 1)))
         vifs = (inverse**2).sum(axis=-1)
-        weighted = vifs.max(axis=0) * (1 + ALIAS_WEIGHT * alias_tolerance(noise) ** 2)
+        worst = vifs.max(axis=0)
+        worst[_may_be_aliased(sample, worst)] = np.inf
         coef = inverse[0] @ (inverse[0].T @ (rows[0, :, :-1].T @ rows[0, :, -1]))
-        inflation = np.bincount(problem.term_of, weighted, terms)
+        inflation = np.bincount(problem.term_of, worst, terms)
         importance = np.bincount(problem.term_of, coef**2 / vifs[0], terms)
 
     ill = inflation > _ILL_CONDITIONED
@@ -56,5 +57,21 @@ def choose_order(
     ]
     keys = np.array([-importance, -problem.widths, depth * constrains, np.logical_not(constrains)])
     # Which of two aliased columns a fit drops depends on their order, so it must be lm's.
-    keys[:, space.included | (ill & (folds or as_written))] = 0
+    as_written = (
+        as_written or folds or (problem.widths.max(initial=1) > 1 and not sample.kept.all())
+    )
+    keys[:, space.included | (ill & as_written)] = 0
     return Order(np.lexsort((*keys, ~ill, ~space.included)), inflation)
+
+
+def _may_be_aliased(sample: Sample, vifs: np.ndarray) -> np.ndarray:
+    """Mark the columns that could add no rank, if they were the last to join a model."""
+    tolerance = sample.tolerance[:-1]
+    nearness = vifs * tolerance**2
+    if nearness.sum() < FAR_FROM_ALIASED:
+        return np.zeros(len(vifs), dtype=bool)
+    # A column with a modest VIF can still be all that tells two other columns apart.
+    inverse = regularized_inverse(sample.triangle.rows[:, :-1], tolerance)
+    products = inverse @ inverse.T
+    inherited = tolerance**2 @ products**2 / np.diag(products)
+    return (nearness * len(vifs) > FAR_FROM_ALIASED) | (inherited > 0.25)

@@ -5,9 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jreg._engine.order import ALIAS_WEIGHT
 from jreg._engine.tree import Nodes, Tree
 from jreg._engine.workers import check_cancelled
+from jreg.kernels.crossproducts import UNUSABLE
+
+# Adding this many squared tolerances to a column's scale makes an aliased column look unusable.
+_ALIAS_WEIGHT = 2 * UNUSABLE
 
 
 class Products(NamedTuple):
@@ -53,6 +56,7 @@ def cross_products(
     vectors = nodes.vectors
     if len(columns) + 1 < vectors.shape[2]:
         vectors = vectors[:, :, np.append(columns - tree.starts[-1] - 1, -1)]
+    may_be_aliased = np.isinf(tree.inflation).repeat(tree.widths)[columns]
     whole = None if tree.k_fold else _gram(vectors[..., : tree.fitted])
     for start in range(0, tree.folds, folds_at_once):
         check_cancelled()
@@ -71,9 +75,9 @@ def cross_products(
             lengths = lengths + diagonal(held)
         response = lengths[..., -1].copy()
         if rescale:
-            floors = tree.floors(nodes, fits[:, :, :-1], columns)
+            floors = tree.floors(nodes, fits[:, :, :-1], columns) * may_be_aliased
             unit = np.ones_like(lengths)
-            unit[..., :-1] = (lengths[..., :-1] + ALIAS_WEIGHT * floors) ** -0.5
+            unit[..., :-1] = (lengths[..., :-1] + _ALIAS_WEIGHT * floors) ** -0.5
             units = unit[..., None] * unit[..., None, :]
             gram, held = gram * units, None if held is None else held * units
             if tree.k_fold and held is not None:

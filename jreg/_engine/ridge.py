@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from jreg._engine.sample import Sample
-from jreg.kernels.triangle import alias_tolerance
 
 
 class Path(NamedTuple):
@@ -23,9 +22,9 @@ class Spectrum(NamedTuple):
     response: np.ndarray
 
     @classmethod
-    def of(cls, rows: np.ndarray, noise: np.ndarray) -> "Spectrum":
+    def of(cls, rows: np.ndarray, tolerance: np.ndarray) -> "Spectrum":
         left, values, directions = np.linalg.svd(rows[:, :-1], full_matrices=False)
-        real = values > np.linalg.norm(directions * alias_tolerance(noise[:-1]), axis=1)
+        real = values > np.linalg.norm(directions * tolerance[:-1], axis=1)
         return cls(values[real], directions[real], (rows[:, -1] @ left)[real])
 
     def gains(self, penalties: np.ndarray) -> np.ndarray:
@@ -43,11 +42,11 @@ def default_penalties(spectrum: Spectrum) -> np.ndarray:
 
 def ridge_path(sample: Sample, spectrum: Spectrum, penalties: np.ndarray) -> Path:
     gains, coef = spectrum.gains(penalties), spectrum.coef(penalties)
-    noise = sample.triangle.noise
+    tolerance = sample.tolerance
     if sample.rows is None:
         folds = zip(*sample.folds, strict=True)
         cv = sum(
-            (_residuals(held, Spectrum.of(fit, noise).coef(penalties)) ** 2).sum(axis=0)
+            (_residuals(held, Spectrum.of(fit, tolerance).coef(penalties)) ** 2).sum(axis=0)
             for fit, held in folds
         )
     else:

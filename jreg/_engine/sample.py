@@ -12,8 +12,17 @@ from scipy.linalg import lapack
 from jreg._engine import blas
 from jreg._labels import rows_by_label
 from jreg._threads import in_threads
-from jreg.kernels.solve import Solution, independent, solve
-from jreg.kernels.triangle import Triangle, compress, shrink, split, standardize
+from jreg.kernels.solve import Solution, fit, independent, solve
+from jreg.kernels.triangle import (
+    DEFAULT_TOL,
+    EXACT_TOL,
+    Triangle,
+    alias_tolerance,
+    compress,
+    shrink,
+    split,
+    standardize,
+)
 
 # Gives the predictors and then the response on some rows, with shape (columns, rows).
 Block = Callable[[slice | np.ndarray], np.ndarray]
@@ -38,6 +47,23 @@ class Sample:
     rows: np.ndarray | None = None
     parts: tuple[np.ndarray, ...] = ()
     pairs: tuple[tuple[np.ndarray, np.ndarray], ...] = ()
+    # The share of each column's length that may be error in the data, or one share for all.
+    tol: np.ndarray | float = DEFAULT_TOL
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Pickles from releases up to 0.2.0 keep the tolerance that decided their rank."""
+        vars(self).update({"tol": EXACT_TOL} | state)
+
+    @functools.cached_property
+    def tolerance(self) -> np.ndarray:
+        """The alias tolerance of each column of the triangle."""
+        return alias_tolerance(self.triangle.noise, self.tol)
+
+    def uncentred_lengths(self) -> np.ndarray:
+        """Each predictor's length about zero, in units of its length in the triangle."""
+        triangle = self.triangle
+        means = (triangle.shift + triangle.centre) * (triangle.noise > 0)
+        return np.hypot(1, means / triangle.scale * np.sqrt(self.weight))[:-1]
 
     @property
     def width(self) -> int:
@@ -62,6 +88,7 @@ class Sample:
             rows=None if self.rows is None else self.rows[:, with_one],
             parts=tuple(shrink(part[:, with_one]) for part in self.parts),
             pairs=tuple((shrink(a[:, with_one]), shrink(b[:, with_one])) for a, b in self.pairs),
+            tol=self.tolerance[columns],
         )
 
     def _with_intercept(self, columns: np.ndarray) -> np.ndarray:
@@ -116,21 +143,31 @@ class Sample:
     @functools.cached_property
     def kept(self) -> np.ndarray:
         """Which columns add rank to those before them."""
-        rows, noise = self.triangle.rows, self.triangle.noise
-        kept = np.zeros(0, dtype=np.intp)
+        rows, kept = self.triangle.rows, np.zeros(self.width, dtype=bool)
         # In steps, so that far more columns than rows cost no more than the rows.
         step = max(len(rows), 64)
         for start in range(0, self.width, step):
-            if len(kept) < min(len(rows), self.n - self.intercept):
-                trial = np.append(kept, np.arange(start, min(start + step, self.width)))
-                kept = trial[independent(rows[:, trial], noise[trial])]
-        return np.isin(np.arange(self.width), kept)
+            if np.count_nonzero(kept) < min(len(rows), self.n - self.intercept):
+                kept[start : start + step] = True
+                (trial,) = kept.nonzero()
+                kept[trial] = independent(rows[:, trial], self.tolerance[trial])
+        return kept
+
+    def fit(self, columns: np.ndarray, rows: np.ndarray | None = None) -> Solution:
+        """Decide rank and solve on these columns, the response's last, or on other rows of them."""
+        rows = gather(self.triangle.rows, columns) if rows is None else rows
+        return fit(rows, self.triangle.noise[columns], self.tolerance[columns])
 
     @functools.cached_property
     def full_model(self) -> Solution:
         """The fit to the `kept` columns alone."""
         columns = np.append(np.flatnonzero(self.kept), self.width)
         return solve(self.triangle.rows[:, columns], self.triangle.noise[columns])
+
+
+def gather(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Each model's columns of (..., rows, all columns), with shape (..., models, rows, columns)."""
+    return rows.mT[..., columns, :].mT
 
 
 def row_blocks(rows: int, columns: int) -> Iterator[slice]:

@@ -25,8 +25,13 @@ def step_path(problem: Problem, space: Space, ranking: Ranking, direction: str) 
     # R lists a term that it adds last, and that order decides which aliased term it drops.
     entered = np.arange(len(space))
     path = [Step(model.mask.copy(), model.rss, model.rank)]
+    visited = {model.mask.tobytes()}
     while (term := _best_move(model, space, ranking, direction, entered)) is not None:
         model.toggle(term)
+        # At the very edge of the alias tolerance, a term can add rank and then seem to be idle.
+        if (key := model.mask.tobytes()) in visited:
+            break
+        visited.add(key)
         entered[term] = entered.max() + 1
         path.append(Step(model.mask.copy(), model.rss, model.rank))
     return path

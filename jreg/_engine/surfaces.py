@@ -1,5 +1,7 @@
 """Fit listed polynomial models in several predictors, from products of orthogonal polynomials."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from jreg._engine.curves import Figures
@@ -18,9 +20,13 @@ def fit_surfaces(
     folds: Folds,
     exponents: np.ndarray,
     masks: np.ndarray,
+    tol: np.ndarray,
     progress: bool | None,
 ) -> Figures:
-    """``X`` is (predictors, rows). Each mask marks rows of ``exponents``, the first being 0."""
+    """``X`` is (predictors, rows). Each mask marks rows of ``exponents``, the first being 0.
+
+    ``tol`` is each predictor's alias tolerance. A product has the widest of its predictors'.
+    """
     n, every = X.shape[1], np.ones(X.shape, dtype=bool)
     orthogonal = polynomial.orthogonalize(X, every * 1.0, every, int(exponents.max()))
     # At a mean square of 1, each degree 0 is the constant 1, which leaves a product unchanged.
@@ -33,6 +39,7 @@ def fit_surfaces(
         return np.vstack([products, y[rows]])
 
     sample = reduce_rows(block, weights, n, True, folds)
+    sample = replace(sample, tol=np.append(((exponents[1:] > 0) * tol).max(axis=1), 0))
     problem = Problem.by_column(sample)
     with np.errstate(all="ignore"):
         factor, inverse = polynomial.powers(orthogonal)

@@ -11,7 +11,7 @@ from jreg._engine.measure import LEAST_ROOM
 from jreg._engine.order import Order
 from jreg.kernels.orthogonal import project_out
 from jreg.kernels.solve import independent, regularized_inverse
-from jreg.kernels.triangle import alias_tolerance, compress
+from jreg.kernels.triangle import compress
 
 _STACK_BYTES, _BATCH_BYTES = 2**27, 2**22
 
@@ -64,7 +64,7 @@ class Tree:
         self.starts = np.append(0, np.cumsum(self.widths))
         self.inflation = np.where(order.ill, np.inf, order.inflation)[order.terms]
         columns = np.argsort(self.level_of[problem.term_of], kind="stable")
-        self.tolerance = alias_tolerance(sample.triangle.noise[columns])
+        self.tolerance = sample.tolerance[columns]
         self.leave_one_out = best.ranking.cross_validated and sample.rows is not None
         self.k_fold = best.ranking.cross_validated and not self.leave_one_out
 
@@ -89,7 +89,7 @@ class Tree:
         vectors = np.zeros((len(rows), len(columns) + 1, rows.shape[1] + self.slots))
         vectors[..., : rows.shape[1]] = rows.mT[:, np.append(columns, -1)]
         self.caps = np.full(len(columns), np.inf)
-        self._study_terms(vectors, sample.triangle.noise[columns], best.max_vif)
+        self._study_terms(vectors, best.max_vif)
 
         none, zero = np.zeros((1, self.depth), dtype=bool), np.zeros(1, dtype=np.intp)
         room = np.append(room, np.full(self.slots, np.inf))[None]
@@ -109,18 +109,20 @@ class Tree:
         self.devices = 1
         self.subsets_up_to = _subsets_up_to(self.depth, space.max_size)
 
-    def _study_terms(self, vectors: np.ndarray, noise: np.ndarray, max_vif: float | None) -> None:
+    def _study_terms(self, vectors: np.ndarray, max_vif: float | None) -> None:
         """Zero what a fold cannot estimate of each term alone, and cap each column's VIF."""
         for width in np.unique(self.widths) if self.k_fold or max_vif else ():
             levels = np.flatnonzero(self.widths == width)
             columns = self.starts[levels, None] + np.arange(width)
             own = vectors[:, columns, : self.fitted].mT
             if self.k_fold:
-                kept = independent(own[1:], np.tile(noise[columns], (self.folds, 1, 1)))
+                kept = independent(own[1:], np.tile(self.tolerance[columns], (self.folds, 1, 1)))
                 vectors[1:, columns] *= kept[..., None]
             if max_vif:
                 # A column's VIF is at most its VIF within the term, times the term's GVIF.
-                within = (regularized_inverse(own[0], noise[columns]) ** 2).sum(axis=-1)
+                within = (regularized_inverse(own[0], 1e-4 * self.tolerance[columns]) ** 2).sum(
+                    axis=-1
+                )
                 with np.errstate(over="ignore"):
                     caps = within * np.float64(max_vif) ** width * (1 + 1e-6)
                 # A term that can stay though aliased has no VIF that only grows.

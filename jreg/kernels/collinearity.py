@@ -12,6 +12,16 @@ def column_vifs(solution: Solution) -> Array:
     return (solution.inverse**2).sum(axis=-1)
 
 
+def in_a_dependency(columns: Array, tolerance: Array, solution: Solution) -> Array:
+    """Mark the aliased columns, and each other column without which one of them would add rank."""
+    xp = namespace(columns)
+    kept, inverse = solution.kept, solution.inverse
+    used = xp.where(kept[None], columns, 0)
+    coef = times(inverse, times(times(used, inverse).mT, columns - used))
+    floors = tolerance**2 + times(tolerance**2, coef**2)
+    return ~kept | (coef**2 > column_vifs(solution)[:, None] * floors[None]).any(axis=1)
+
+
 def log_generalized_vif(factor_columns: Array, inverse_rows: Array) -> Array:
     """Fox and Monette's GVIF of a term, from its columns of R and its rows of R⁻¹, both as rows."""
     return _log_gram_determinant(factor_columns) + _log_gram_determinant(inverse_rows)

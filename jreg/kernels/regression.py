@@ -12,15 +12,13 @@ import numpy as np
 from jreg.errors import InputError, TooLargeError
 from jreg.kernels import criteria, polynomial
 from jreg.kernels._namespace import Array, diagonal_matrix, in_batches, namespace
-from jreg.kernels.collinearity import column_vifs
+from jreg.kernels.collinearity import column_vifs, in_a_dependency
 from jreg.kernels.orthogonal import project_out
 from jreg.kernels.solve import (
     Solution,
     adding_rank,
     fit,
     independent,
-    own_pivots,
-    regularized_inverse,
     residuals,
     solve,
 )
@@ -97,7 +95,7 @@ def least_squares(X: Array, y: Array, intercept: bool = True) -> LeastSquares:
 def _least_squares(data: Array, *, intercept: bool) -> LeastSquares:
     xp = namespace(data)
     triangle = _reduce(data, intercept)
-    solution = fit(triangle.rows, triangle.noise)
+    solution = fit(triangle.rows, triangle.noise, alias_tolerance(triangle.noise))
     rank, rss = _rank(solution, intercept), solution.rss * triangle.scale[-1] ** 2
     variance = rss / xp.where(rank < len(data), len(data) - rank.astype(rss.dtype), xp.nan)
     root = covariance_root(triangle, solution, len(data), intercept)
@@ -251,7 +249,7 @@ def fit_degrees(x: Array, y: Array, max_degree: int) -> DegreeFits:
             f"{max_degree}."
         )
     return _fit_degrees(
-        *_columns(namespace(x, y).asarray(x)[:, None], y).T, max_degree=int(max_degree)
+        *_columns(_floating(x, namespace(x, y))[:, None], y).T, max_degree=int(max_degree)
     )
 
 
@@ -279,7 +277,7 @@ def vif(X: Array, intercept: bool = True) -> Vifs:
     """
     if np.ndim(X) != 2:
         raise InputError(f"X must have shape (n, p); found {np.shape(X)}.")
-    return _vif(_floating(namespace(X).asarray(X)), intercept=intercept)
+    return _vif(_floating(X, namespace(X)), intercept=intercept)
 
 
 @_compiled_on_jax
@@ -287,17 +285,16 @@ def _vif(X: Array, *, intercept: bool) -> Vifs:
     xp = namespace(X)
     triangle = _reduce(X, intercept)
     rows, noise = triangle.rows, triangle.noise
-    regularized = regularized_inverse(rows, noise)
-    kept = own_pivots(regularized, noise)
+    kept = independent(rows, alias_tolerance(noise))
     solution = solve(xp.pad(rows, ((0, 0), (0, 1))), xp.pad(noise, (0, 1)), kept)
-    vifs = column_vifs(solution)
-    # A ridge at the alias tolerance barely moves the VIF of a column outside every dependency.
-    involved = (regularized**2).sum(axis=-1) > 2 * vifs
-    return Vifs(xp.where(involved | ~solution.kept, xp.inf, vifs))
+    involved = in_a_dependency(rows, alias_tolerance(noise), solution)
+    return Vifs(xp.where(involved, xp.inf, column_vifs(solution)))
 
 
-def _floating(data: Array) -> Array:
-    xp = namespace(data)
+def _floating(data: Array, xp: Any) -> Array:
+    if isinstance(data, np.ma.MaskedArray):
+        data = np.ma.filled(data.astype(float), np.nan)
+    data = xp.asarray(data)
     return data if xp.issubdtype(data.dtype, xp.floating) else data.astype(float)
 
 
@@ -309,7 +306,7 @@ def _columns(X: Array, y: Array, *others: Array) -> Array:
             f"and {np.shape(y)}."
         )
     xp = namespace(X, y, *others)
-    return xp.concatenate([_floating(xp.asarray(X)), _floating(xp.asarray(y))[:, None]], axis=1)
+    return xp.concatenate([_floating(X, xp), _floating(y, xp)[:, None]], axis=1)
 
 
 def _masks(masks: Array, data: Array) -> Array:
@@ -335,13 +332,13 @@ def _reduce(data: Array, intercept: bool) -> Triangle:
 def _mask_fitter(rows: Array, noise: Array, inverted: bool) -> Callable[[Array], Solution]:
     """Deciding a model's rank costs more than solving it, and is needless at full rank."""
     xp = namespace(rows)
-    full_rank = independent(rows[:, :-1], noise[:-1]).all()
+    full_rank = independent(rows[:, :-1], alias_tolerance(noise[:-1])).all()
 
     def fit_masks(masks: Array) -> Solution:
         own_rows, own_noise = (
             xp.broadcast_to(a, masks.shape[:-1] + a.shape) for a in (rows, noise)
         )
-        decided = functools.partial(adding_rank, own_rows, own_noise)
+        decided = functools.partial(adding_rank, own_rows, alias_tolerance(own_noise))
         if xp is np:
             kept = masks if full_rank else decided(masks)
         else:

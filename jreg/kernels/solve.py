@@ -7,7 +7,6 @@ import numpy as np
 
 from jreg.kernels import _lapack
 from jreg.kernels._namespace import Array, diagonal_matrix, namespace, times
-from jreg.kernels.triangle import alias_tolerance
 
 # From this many triangles on, a pass over all for each row is quicker than LAPACK on each.
 _MANY_TRIANGLES, _BLOCK_ROWS = 128, 48
@@ -50,25 +49,26 @@ def invert(upper: Array) -> Array:
     return back_substitute(upper, xp.broadcast_to(identity, upper.shape))
 
 
-def regularized_inverse(columns: Array, noise: Array) -> Array:
+def regularized_inverse(columns: Array, tolerance: Array) -> Array:
     """R⁻¹ of the columns with a ridge at their alias tolerance, so finite whatever their rank."""
     xp = namespace(columns)
-    padded = xp.concatenate([columns, diagonal_matrix(alias_tolerance(noise))], axis=-2)
+    padded = xp.concatenate([columns, diagonal_matrix(tolerance)], axis=-2)
     return invert(_upper_factor(padded))
 
 
-def independent(columns: Array, noise: Array) -> Array:
+def independent(columns: Array, tolerance: Array) -> Array:
     """Mark the columns that add rank to those before them."""
-    return own_pivots(regularized_inverse(columns, noise), noise)
+    return own_pivots(regularized_inverse(columns, tolerance), tolerance)
 
 
-def own_pivots(regularized: Array, noise: Array) -> Array:
+def own_pivots(regularized: Array, tolerance: Array) -> Array:
     """`independent`, from the `regularized_inverse`.
 
-    A column is aliased when its residual is no longer than the rounding error that the columns
-    which explain it pass on. That is when the ridge makes up most of its pivot.
+    This is the one rule for rank. A column is aliased when its residual is within its own
+    tolerance and those that the columns which explain it pass on, weighted by their coefficients.
+    That is when the ridge makes up most of its pivot.
     """
-    ridge = alias_tolerance(noise)[..., None] * regularized
+    ridge = tolerance[..., None] * regularized
     return (ridge**2).sum(axis=-2) < 0.5
 
 
@@ -100,17 +100,17 @@ def solve(
     return Solution(coef, xp.where(rss > rounding, rss, 0), kept, factor, solved[..., :-1])
 
 
-def fit(rows: Array, noise: Array, chosen: Array | None = None) -> Solution:
+def fit(rows: Array, noise: Array, tolerance: Array, chosen: Array | None = None) -> Solution:
     """Decide rank among the ``chosen`` columns, then solve."""
-    return solve(rows, noise, adding_rank(rows, noise, chosen))
+    return solve(rows, noise, adding_rank(rows, tolerance, chosen))
 
 
-def adding_rank(rows: Array, noise: Array, chosen: Array | None) -> Array:
+def adding_rank(rows: Array, tolerance: Array, chosen: Array | None) -> Array:
     xp = namespace(rows, chosen)
     columns = rows[..., :-1]
     if chosen is not None:
         columns = xp.where(chosen[..., None, :], columns, 0)
-    return independent(columns, noise[..., :-1])
+    return independent(columns, tolerance[..., :-1])
 
 
 def residuals(rows: Array, coef: Array) -> Array:

@@ -8,6 +8,11 @@ import numpy as np
 from jreg.kernels import _lapack
 from jreg.kernels._namespace import Array, namespace, times
 
+# The share of a column's length that may be error in the data, as in R's lm.
+DEFAULT_TOL = 1e-7
+# The same for columns that are exact, but for the arithmetic done on them.
+EXACT_TOL = 1e-11
+
 
 class Triangle(NamedTuple):
     """Centred columns of unit length, the response last.
@@ -46,9 +51,13 @@ def _compress_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array,
     return r, times(q.mT, tangents[0])
 
 
-def alias_tolerance(noise: Array) -> Array:
-    """The length below which a column's residual counts as zero."""
-    return namespace(noise).maximum(16 * noise, 1e-11)
+def alias_tolerance(noise: Array, tol: Array = DEFAULT_TOL) -> Array:
+    """The error that a column of unit length may hold.
+
+    A column's residual has its own error and, usually, as much again from those that explain it.
+    The two together then come to ``tol``.
+    """
+    return namespace(noise).maximum(16 * noise, tol * 0.5**0.5)
 
 
 def standardize(factor: Array, shift: Array, intercept: bool) -> Triangle:
