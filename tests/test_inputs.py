@@ -376,3 +376,21 @@ def test_a_sigma_for_each_row():
     sandwich = np.linalg.norm(centred * levels) / (centred @ centred)
     study = jreg.simulate([1], X=X, noise=noise, reps=4000)
     assert study.table.sd[0] == pytest.approx(sandwich, rel=0.05)
+
+
+@pytest.mark.parametrize("dtype", [bool, "boolean", "bool[pyarrow]", object])
+def test_a_logical_column_of_x_has_one_coefficient(dtype):
+    features = pd.DataFrame({"flag": X > 0, "x": X}).astype({"flag": dtype})
+    before = features.copy()
+    fit = jreg.lm(features, Y, intercept=False)
+    assert_allclose(fit.coef, np.linalg.lstsq(features.to_numpy(float), Y)[0])
+    assert_allclose(fit.predict(features), fit.fitted)
+    pd.testing.assert_frame_equal(features, before)
+
+
+def test_polars_times_keep_their_zone():
+    frame = pd.DataFrame(
+        {"t": pd.date_range("2020", periods=ROWS, freq="h", tz="Asia/Tokyo"), "y": Y}
+    )
+    fits = [jreg.lm("y ~ I(t.dt.hour)", data) for data in (frame, pl.from_pandas(frame))]
+    assert_allclose(fits[0].coef, fits[1].coef)

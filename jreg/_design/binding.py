@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api import types
 
 from jreg._design.chunks import is_chunked, needs_rows
 from jreg._design.conversion import to_pandas, unmasked
 from jreg._design.design import Design
 from jreg._design.exports import Totals, blank_columns, refuse_row_labels
-from jreg._design.expression import quote, r_only_hint
+from jreg._design.expression import quote
 from jreg._design.formula import Formula, UnknownColumnError, parse
 from jreg._design.frame import Table
 from jreg._design.rows import (
@@ -53,7 +54,7 @@ def read(model: Any, data: Any, intercept: bool, *reserved: Any) -> tuple[Formul
     try:
         formula = parse(model, table.names, left_out)
     except UnknownColumnError as error:
-        hint = table.misreading([error.column]) or r_only_hint(model)
+        hint = table.misreading([error.column])
         raise DataError(f"The data has no column {error.column!r}. {hint or error.hint}") from None
     return (formula if intercept else replace(formula, intercept=False)), table
 
@@ -144,5 +145,13 @@ def _from_arrays(X: Any, y: Any) -> tuple[str, pd.DataFrame]:
     table = Table(X)
     response = table.per_row("y", y)
     name = table.unused_name("y" if response.name is None else str(response.name))
-    frame = X.set_axis(list(table.names), axis=1)
+    frame = _with_numbers_for_logicals(X.set_axis(list(table.names), axis=1))
     return f"{quote(name)} ~ .", pd.concat([frame, response.rename(name)], axis=1)
+
+
+def _with_numbers_for_logicals(X: pd.DataFrame) -> pd.DataFrame:
+    """In a formula a logical is a factor, but each column of a matrix has one coefficient."""
+    for place, dtype in enumerate(X.dtypes):
+        if dtype.kind in "bO" and types.infer_dtype(column := X.iloc[:, place]) == "boolean":
+            X.isetitem(place, column.to_numpy(np.float64, na_value=np.nan))
+    return X

@@ -63,7 +63,10 @@ def _from_polars(data: Any) -> Any:
     if data.dtype in (pl.Int64, pl.UInt64) and data.null_count():
         return _with_gaps(data.fill_null(0).to_numpy(), data.is_null().to_numpy(), name)
     values = data.to_list() if data.dtype.is_nested() else data.to_numpy()
-    return pd.Series(values, name=name, copy=False)
+    column = pd.Series(values, name=name, copy=False)
+    # NumPy has no time zones, so it gets the times in UTC.
+    zone = getattr(data.dtype, "time_zone", None)
+    return column.dt.tz_localize("UTC").dt.tz_convert(zone) if zone else column
 
 
 def as_column(values: Any) -> Any:
