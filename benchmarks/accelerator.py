@@ -20,6 +20,7 @@ TESTS = [
     "tests/test_devices.py::test_an_accelerators_programs_agree_and_lower",
     "tests/test_float32.py",
     "tests/test_kernels.py",
+    "tests/test_pallas.py",
     "tests/test_search_screens.py::test_options_on_the_compiled_lattice",
 ]
 LONG_SECONDS = 1.5
@@ -44,8 +45,8 @@ def jobs():
     """Each job's name, call, check, numbers of terms, and target on an H100."""
     for dtype in ("float32", "float64"):
         aic, cv = (search(criterion, dtype=dtype) for criterion in ("aic", "cv"))
-        yield f"AIC in {dtype}", aic, check_search, (31, 34, 37, 40), "1e11/s at 40"
-        yield f"10-fold CV in {dtype}", cv, check_search, (25, 28, 31, 34), "3e9/s at 34"
+        yield f"AIC in {dtype}", aic, check_search, (31, 34, 37, 40, 42), "5e11/s at 42"
+        yield f"10-fold CV in {dtype}", cv, check_search, (25, 28, 31, 34, 36), "1e10/s at 36"
     yield "Top 100 by branch and bound", by_bound, check_search, (60, 70, 80), ""
     yield "Average", functools.partial(jreg.average, "y ~ ."), check_average, (25, 28, 31, 34), ""
 
@@ -55,7 +56,8 @@ def measure(name, call, checker, sizes, target):
     for p in sizes:
         frame = synthetic("collinear", p, 102)
         warm, found = timed(call, frame)
-        if warm > LONG_SECONDS:
+        # A larger size may have needed another kernel, so a long call is timed again.
+        if warm > LONG_SECONDS and (warm := timed(call, frame)[0]) > LONG_SECONDS:
             break
     if getattr(found, "exact", True):
         checker(frame, found)

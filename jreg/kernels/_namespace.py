@@ -29,14 +29,18 @@ def diagonal_matrix(values: Array) -> Array:
 
 
 def stored(array: Array) -> Array:
-    """Have XLA write the array to memory, rather than compute it again wherever it is read.
+    """Have an accelerator write the array to memory, not compute it again wherever it is read.
 
-    Its GPU compiler otherwise takes time that is exponential in a chain of such steps. Storing the
-    array flat keeps its last axis adjacent in memory, which is where a GPU's threads read together.
+    XLA's GPU compiler otherwise takes time that is exponential in a chain of such steps. Storing it
+    flat keeps its last axis adjacent in memory, which is where a GPU's threads read together.
     """
+
+    def store(array: Array) -> Array:
+        return jax.lax.optimization_barrier(array.ravel()).reshape(array.shape)
+
     if namespace(array) is np:
         return array
-    return jax.lax.optimization_barrier(array.ravel()).reshape(array.shape)
+    return jax.lax.platform_dependent(array, cpu=lambda array: array, default=store)
 
 
 def in_batches(function: Callable[[Array], Any], items: Array, size: int, xp: Any) -> Any:

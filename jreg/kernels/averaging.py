@@ -106,10 +106,15 @@ def _descend(state: State, width: int) -> tuple[State, list[Array]]:
 def _lift_stacked(moments: Array, variance: Array, row: Array) -> Array:
     xp = namespace(moments)
     c = row[1:] / row[:1]
-    cross: Array = -sum(moments[j] * c[j, None] for j in range(len(c)))
-    own: Array = variance / row[0] - sum(cross[j] * c[j] for j in range(len(c)))
+    cross = -_total(moments * c[:, None])
+    own = variance / row[0] - _total(cross * c)
     first = xp.concatenate([own[None], cross])
     return xp.concatenate([first[None], xp.concatenate([cross[:, None], moments], axis=1)])
+
+
+def _total(terms: Array) -> Array:
+    """Sum over the first axis. A sum that is written out runs faster, but compiles far slower."""
+    return terms.sum(axis=0) if len(terms) > 6 else sum(terms[j] for j in range(len(terms)))
 
 
 def _lift_unrolled(
