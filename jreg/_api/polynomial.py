@@ -93,7 +93,7 @@ def polynomial(
     row_folds = _folds(folds, seed, design, table, group if by is not None else None)
     y = design.response - (0 if design.offset is None else design.offset)
     with blas.single_threaded():
-        tol = reduce(design).tolerance[:-1] if len(X) > 1 else np.array([EXACT_TOL])
+        tol = reduce(design).tols[:-1] if len(X) > 1 else np.array([EXACT_TOL])
         figures = _fit(X, y, w, group, row_folds, candidates, tol, progress)
     n, log_weights = np.bincount(group, w > 0), np.bincount(group, np.log(np.where(w > 0, w, 1)))
     found = rank_degrees(

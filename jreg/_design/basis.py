@@ -185,7 +185,9 @@ def choose_basis(
 
 def find_powers(variables: Variables) -> _Powers:
     bases = {
-        name.name: name for name, v in variables.items() if v.levels is None and len(v.values) == 1
+        name.name: name
+        for name, v in variables.items()
+        if v.levels is None and len(v.values) == 1 and not v.logical
     }
     powers: _Powers = {}
     for name, variable in variables.items():

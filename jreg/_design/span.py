@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from jreg._design.basis import Basis, Recurrence, find_powers
-from jreg._design.coding import CodedTerm, Variables
+from jreg._design.coding import CodedTerm, Coding, Variables
 from jreg._design.expression import Expression
 from jreg._design.formula import Formula
 from jreg._design.rows import single_column, total_offset
@@ -52,6 +52,9 @@ class _Abscissae:
 class Span:
     """The first column is the intercept's, which `block` leaves out."""
 
+    # A logical has two parts: the constant and itself.
+    _logicals: frozenset[Expression] = frozenset()
+
     def __init__(self, formulas: Sequence[Formula], variables: Variables) -> None:
         self._formulas = {formula.offsets: formula for formula in formulas}
         self._products = list(dict.fromkeys(t.variables for f in formulas for t in f.terms))
@@ -59,6 +62,8 @@ class Span:
         self._numbers = {name: number for number, name in enumerate(used)}
         self._factors = {name for name, v in used.items() if v.levels is not None}
         self._sizes = {name: len(v.values) for name, v in used.items() if v.levels is None}
+        self._logicals = frozenset(name for name, v in used.items() if v.logical)
+        self._sizes |= dict.fromkeys(self._logicals, 2)
         self._powers = find_powers(used)
         degrees = {base: 0 for base, _ in self._powers.values()}
         for name, (base, own) in self._powers.items():
@@ -111,7 +116,7 @@ class Span:
         for name in reversed(product):
             number = self._numbers[self._powers[name][0] if name in self._powers else name]
             choices.append([((number, own),) for own in range(self._sizes[name])])
-            if name in self._powers:
+            if name in self._powers or name in self._logicals:
                 choices[-1][0] = ()
         return [tuple(sorted(sum(parts, ()))) for parts in itertools.product(*choices)]
 
@@ -143,6 +148,8 @@ class Span:
                 parts[number] = self.recurrences[name].values(variables[name].at(rows)[0])
             elif name in self._factors:
                 parts[number] = variables[name].at(rows) == np.c_[: self._sizes[name]]
+            elif name in self._logicals:
+                parts[number] = [variables[name].at(rows)[0]] * 2  # the first is never asked for
             elif name not in self._powers:
                 parts[number] = variables[name].at(rows)
         block = np.empty((self.width - 1, len(parts[-1][0])))
@@ -164,12 +171,25 @@ class Span:
         matrices = []
         for term in coded:
             parts = [
-                self._numeric(name, basis) if coding is None else coding.columns(codes[name]).T
+                self._coded(name, coding, basis, codes)
                 for name, coding in zip(term.term.variables, term.codings, strict=True)
             ]
             matrices.append(self._combine(term.term.variables, parts))
         response = 1 + list(self._formulas).index(formula.offsets)
         return np.hstack([*matrices, np.eye(self.width, 1, -response)])
+
+    def _coded(
+        self,
+        name: Expression,
+        coding: Coding | None,
+        basis: Basis | None,
+        codes: Mapping[Expression, np.ndarray],
+    ) -> np.ndarray:
+        """A variable's columns in terms of its parts."""
+        if name in self._logicals:
+            ends = np.array([[0.0, 1.0]])
+            return np.diff(ends if coding is None else coding.columns(ends), prepend=0).T
+        return self._numeric(name, basis) if coding is None else coding.columns(codes[name]).T
 
     def _numeric(self, name: Expression, basis: Basis | None) -> np.ndarray:
         if name not in self._powers:

@@ -54,6 +54,10 @@ class Sample:
         """Pickles from releases up to 0.2.0 keep the tolerance that decided their rank."""
         vars(self).update({"tol": EXACT_TOL} | state)
 
+    @property
+    def tols(self) -> np.ndarray:
+        return np.full(self.width + 1, self.tol)
+
     @functools.cached_property
     def tolerance(self) -> np.ndarray:
         """The alias tolerance of each column of the triangle."""
@@ -88,7 +92,7 @@ class Sample:
             rows=None if self.rows is None else self.rows[:, with_one],
             parts=tuple(shrink(part[:, with_one]) for part in self.parts),
             pairs=tuple((shrink(a[:, with_one]), shrink(b[:, with_one])) for a, b in self.pairs),
-            tol=self.tolerance[columns],
+            tol=self.tols[columns],
         )
 
     def _with_intercept(self, columns: np.ndarray) -> np.ndarray:
