@@ -41,7 +41,7 @@ class _Split(NamedTuple):
 # For each kind of device: without cross-validation, and with it.
 _SPLITS = {
     "cpu": (_Split(7, 11, 4, 11, 9), _Split(5, 8, 0, 8, 9)),
-    "accelerator": (_Split(6, 11, 5, 11, 10), _Split(5, 8, 0, 8, 9)),
+    "accelerator": (_Split(5, 11, 6, 11, 11), _Split(5, 8, 0, 8, 9)),
     "pallas": (_Split(7, 11, 4, 11, 9), _Split(5, 8, 4, 9, 9)),
 }
 
