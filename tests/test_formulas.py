@@ -236,11 +236,8 @@ def test_code_that_needs_the_other_rows_predicts_only_the_training_rows(cars, te
 @pytest.mark.parametrize(
     ("right", "hint"),
     [
-        ("as.character(cyl)", "as.factor"),
         ("cars$wt", "column alone"),
         ("wt + (1 | cyl)", "random effects"),
-        ("ns(wt, 3)", "natural cubic"),
-        ("cut(wt, 3)", "pd.cut"),
     ],
 )
 def test_r_syntax_that_is_missing_names_its_equivalent(cars, right, hint):

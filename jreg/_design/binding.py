@@ -11,6 +11,7 @@ import pandas as pd
 from pandas.api import types
 
 from jreg._design.chunks import is_chunked, needs_rows
+from jreg._design.coding import warn_where_r_differs
 from jreg._design.conversion import to_pandas, unmasked
 from jreg._design.design import Design
 from jreg._design.exports import Totals, blank_columns, refuse_row_labels
@@ -73,6 +74,7 @@ def bind(
     """
     if isinstance(table, Stream):
         reduced = table.reduce([formula], weights, scope)
+        warn_where_r_differs(formula, reduced.variables)
         return Design.of(formula, reduced.variables, reduced, assured)
     if not len(table.index):
         raise refuse_unusable(0, 0, Counter())
@@ -88,6 +90,7 @@ def bind(
     totals.check()
     refuse_row_labels(formula, variables)
     check_factors(formula, levels, len(response), table)
+    warn_where_r_differs(formula, variables)
     rows = Rows(response, total_offset(formula, variables), weights, complete, table.index)
     return Design.of(formula, variables, rows, assured)
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from formulaic.transforms.contrasts import Contrasts, TreatmentContrasts
 
+from jreg._design.factors import MovedFirst
 from jreg._design.frame import Table, as_numbers
 from jreg._design.variable import Variable
 from jreg._design.wording import listing
@@ -18,6 +19,7 @@ class Kinds:
 
     def __init__(self) -> None:
         self._kinds: dict[tuple[str, bool], bool] = {}
+        self._units: dict[str, list[float]] = {}
 
     def check(self, variable: Variable, table: Table) -> None:
         expression = variable.expression
@@ -25,12 +27,23 @@ class Kinds:
             if role == "column" and len(values := table.column(name).dropna()):
                 numeric = values.dtype.kind in "fiub" or as_numbers(name, values) is not None
                 self._agree(name, numeric, values)
+        usable = variable.missing is None or not variable.missing.all()
+        if usable and variable.memory:
+            self._agree_on_units(expression.name, variable.memory.units)
         if variable.levels is not None:
             if len(variable.levels):
                 self._agree(expression.name, False, variable.levels)
             self.check_labels(expression.name, variable.levels)
-        elif variable.missing is None or not variable.missing.all():
+        elif usable:
             self._agree(expression.name, True, variable.values[0])
+
+    def _agree_on_units(self, name: str, units: list[float]) -> None:
+        if self._units.setdefault(name, units) != units:
+            raise DataError(
+                f"{name} counts time in another unit than in an earlier chunk, because the unit "
+                "is read from the values. State it: as.Date(x) counts days and as.POSIXct(x) "
+                "seconds, and a difference takes as.numeric(b - a, units='hours')."
+            )
 
     def check_labels(self, name: str, labels: pd.Index) -> None:
         if len(labels):
@@ -83,4 +96,6 @@ class Levels:
         ordered = pd.Index([level for level in self._declared if level in self._codes])
         if not (self._alike or self._as_declared):
             ordered = pd.Categorical(ordered).categories
+        if isinstance(self.contrasts, MovedFirst) and (base := self.contrasts.base) in ordered:
+            ordered = ordered.drop(base).insert(0, base)
         return ordered, np.argsort(self.codes(ordered))

@@ -6,12 +6,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from formulaic.transforms.contrasts import Contrasts, TreatmentContrasts
+from formulaic.transforms.contrasts import TreatmentContrasts
 
 from jreg._design.expression import Expression
-from jreg._design.formula import Term
-from jreg._design.functions import level_name
+from jreg._design.factors import MovedFirst
+from jreg._design.formula import Formula, Term
+from jreg._design.values import level_name
 from jreg._design.variable import Variable
+from jreg._warnings import warn_caller
 from jreg.errors import FormulaError
 
 Variables = Mapping[Expression, Variable]
@@ -35,7 +37,17 @@ class ContrastMatrix:
         return self.matrix[:, codes]
 
 
-Coding = Indicators | ContrastMatrix
+@dataclass(frozen=True)
+class TwoValued:
+    """The coding of a logical, which is held as a row of 0 and 1."""
+
+    matrix: np.ndarray  # of shape (columns, 2)
+
+    def columns(self, values: np.ndarray) -> np.ndarray:
+        return self.matrix[:, :1] + np.diff(self.matrix) * values
+
+
+Coding = Indicators | ContrastMatrix | TwoValued
 
 
 @dataclass(frozen=True)
@@ -95,7 +107,11 @@ def code_for_search(
 
 
 def _factors(term: Term, variables: Variables) -> list[Expression]:
-    return [expression for expression in term.variables if variables[expression].levels is not None]
+    return [name for name in term.variables if _is_factor(variables[name])]
+
+
+def _is_factor(variable: Variable) -> bool:
+    return variable.levels is not None or variable.logical
 
 
 def _margins(term: Term, variables: Variables) -> set[frozenset[Expression]]:
@@ -119,18 +135,23 @@ def _code(
     for expression in term.variables:
         variable = variables[expression]
         name = term.name if len(term.variables) == 1 else expression.name
-        if variable.levels is None:
+        if not _is_factor(variable):
             codings.append(None)
             labels.append([name + suffix for suffix in variable.suffixes])
             continue
-        levels = variable.levels.tolist()
+        levels = [False, True] if variable.levels is None else variable.levels.tolist()
         margin = frozenset(term.variables) - {expression}
         # A lone level keeps its indicator, which is then reported as aliased.
         reduced = margin in spanned and expression not in indicators and len(levels) > 1
         contrasts = variable.contrasts
+        if variable.logical and reduced and type(contrasts) is TreatmentContrasts:
+            # Its one column is the logical itself.
+            codings.append(None)
+            labels.append([name])
+            continue
         try:
             fields = contrasts.get_coding_column_names(levels, reduced_rank=reduced)
-            codings.append(_coding(contrasts, levels, fields, reduced))
+            codings.append(_coding(variable, levels, fields, reduced))
         except ValueError as error:
             raise FormulaError(f"Cannot code {expression.name}: {error}") from error
         label = contrasts.get_factor_format(levels, reduced_rank=reduced)
@@ -138,9 +159,38 @@ def _code(
     return CodedTerm(term, tuple(labels), tuple(codings))
 
 
-def _coding(contrasts: Contrasts, levels: list, fields: Sequence, reduced: bool) -> Coding:
-    if type(contrasts) is TreatmentContrasts:
+def _coding(variable: Variable, levels: list, fields: Sequence, reduced: bool) -> Coding:
+    contrasts = variable.contrasts
+    if type(contrasts) in (TreatmentContrasts, MovedFirst) and not variable.logical:
         place = {level: code for code, level in enumerate(levels)}
         return Indicators(np.array([place[field] for field in fields]))
-    matrix = contrasts.get_coding_matrix(levels, reduced_rank=reduced)
-    return ContrastMatrix(np.ascontiguousarray(matrix.to_numpy(np.float64).T))
+    matrix = contrasts.get_coding_matrix(levels, reduced_rank=reduced).to_numpy(np.float64)
+    return (TwoValued if variable.logical else ContrastMatrix)(np.ascontiguousarray(matrix.T))
+
+
+def warn_where_r_differs(formula: Formula, variables: Variables) -> None:
+    """In ``x:z + x:f``, R takes x to be spanned by x:z, and so leaves out a level of f."""
+    if not formula.terms or len(formula.terms[-1].variables) == 1:
+        return
+    if not any(map(_is_factor, variables.values())):
+        return
+    spanned: set[frozenset[Expression]] = {frozenset()}
+    earlier: dict[Expression, list[Term]] = {}
+    first = not formula.intercept
+    for term in formula.terms:
+        factors = _factors(term, variables)
+        for factor in factors[first:]:
+            margin = frozenset(term.variables) - {factor}
+            candidates = () if margin in spanned else earlier.get(next(iter(margin)), ())
+            if other := next((each for each in candidates if margin <= {*each.variables}), None):
+                lower = ":".join(name.text for name in term.variables if name != factor)
+                warn_caller(
+                    f"{term.name} keeps every level of {factor.name}, as in statsmodels. R would "
+                    f"leave one out, because {other.name} comes earlier. With {lower} among the "
+                    "terms, they all fit the same model."
+                )
+                return
+        first = first and not factors
+        spanned |= _margins(term, variables)
+        for name in term.variables:
+            earlier.setdefault(name, []).append(term)

@@ -9,9 +9,7 @@ from collections.abc import Container
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
-
-from jreg._design.functions import FILL_GAPS, FUNCTIONS, MAKE_GAPS, TAKE_LABELS
+from jreg._design.functions import FUNCTIONS, TAKE_LABELS
 from jreg._design.syntax import BACKTICKS, RANGE, WITHIN, Quoted, is_call_of
 from jreg.errors import FormulaError
 
@@ -30,9 +28,8 @@ class Expression:
     references: tuple[tuple[Role, str], ...]
     code: str | None = None
     power_of: tuple[str, int] | None = None
-    fills_gaps: bool = False
-    makes_gaps: bool = False
-    opaque: bool = False  # whether it calls code that is not jreg's
+    # False for code in a pickle of release 0.2.0 or earlier, which `stored.py` runs.
+    has_r_meaning: bool = False
 
     def __hash__(self) -> int:
         # Expressions key every lookup, and a string remembers its hash.
@@ -50,6 +47,10 @@ class Expression:
         return self.name
 
     @property
+    def is_stored(self) -> bool:
+        return self.code is not None and not self.has_r_meaning
+
+    @property
     def is_offset(self) -> bool:
         return self.references[:1] == (("function", "offset"),)
 
@@ -58,10 +59,6 @@ def quote(column: str) -> str:
     if re.fullmatch(r"[^\W\d][\w.]*", column) and not keyword.iskeyword(column):
         return column
     return "`" + re.sub(r"([`\\])", r"\\\1", column) + "`"
-
-
-def r_only_hint(source: str) -> str:
-    return ""
 
 
 def plain_column(name: str) -> Expression:
@@ -88,26 +85,7 @@ def describe(node: ast.expr, columns: Container[str]) -> Expression:
         tree_of(code)
     except SyntaxError as error:
         raise FormulaError(f"Cannot read {name!r} ({error.msg}). {BACKTICKS}") from None
-
-    def is_known(function: ast.expr) -> bool:
-        if isinstance(function, ast.Attribute) and _display(function.value, references) == "np":
-            return isinstance(getattr(np, function.attr, None), np.ufunc)
-        return _display(function, references) in FUNCTIONS
-
-    mentioned = {name for role, name in references if role in ("function", "value")}
-    mentioned |= {part.attr for part in ast.walk(tree) if isinstance(part, ast.Attribute)}
-    calls = (part for part in ast.walk(tree) if isinstance(part, ast.Call))
-    opaque = not all(is_known(call.func) for call in calls)
-    power_of = _power_of(tree, references)
-    return Expression(
-        name,
-        references,
-        ast.unparse(_ElementwiseLogic().visit(tree)),
-        power_of,
-        fills_gaps=bool(mentioned & FILL_GAPS),
-        makes_gaps=bool(mentioned & MAKE_GAPS),
-        opaque=opaque,
-    )
+    return Expression(name, references, code, _power_of(tree, references), has_r_meaning=True)
 
 
 def _column_prefix(dotted: str, columns: Container[str]) -> str:
@@ -139,7 +117,7 @@ class _Resolver(ast.NodeTransformer):
         if head in self._parameters:
             parameter: ast.expr = ast.Name(head)
             return functools.reduce(ast.Attribute, attributes, parameter)
-        if called and (name in FUNCTIONS or name in (WITHIN, RANGE)):
+        if called and name in FUNCTIONS:
             return self._refer("function", name)
         if column := _column_prefix(name.rpartition(".")[0] if called else name, self._columns):
             return self._refer("column", column, name)
@@ -148,13 +126,13 @@ class _Resolver(ast.NodeTransformer):
         return self._refer("function" if called else "value", head, name)
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
-        named = type(node.func) is ast.Name
-        function = self.visit_Name(node.func, True) if named else self.visit(node.func)  # type: ignore[arg-type]
-        labelled = named and node.func.id in TAKE_LABELS  # type: ignore[attr-defined]
+        name = node.func.id if type(node.func) is ast.Name else ""
+        function = self.visit_Name(ast.Name(name), True) if name else self.visit(node.func)
         arguments = [self.visit(argument) for argument in node.args]
-        if labelled and arguments and (place := position(arguments[0])) is not None:
-            role, name = self.references[place]
-            self.references[place] = ("labels" if role == "column" else role, name)
+        labelled = arguments if name == "interaction" else arguments[: name in TAKE_LABELS]
+        for place in map(position, labelled):
+            if place is not None and self.references[place][0] == "column":
+                self.references[place] = ("labels", self.references[place][1])
         return ast.Call(function, arguments, [self.visit(each) for each in node.keywords])
 
     def visit_keyword(self, node: ast.keyword) -> ast.keyword:
@@ -225,23 +203,3 @@ def _power_of(tree: ast.expr, references: tuple[tuple[Role, str], ...]) -> tuple
             text = _display(base, references)
             return text if isinstance(base, ast.Call) else f"I({text})", int(k)
     return None
-
-
-class _ElementwiseLogic(ast.NodeTransformer):
-    """Apply ``and``, ``or`` and ``not`` row by row, through NumPy under the name ``_np``."""
-
-    def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
-        function = "logical_and" if isinstance(node.op, ast.And) else "logical_or"
-        result, *others = map(self.visit, node.values)
-        for other in others:
-            result = _numpy_call(function, result, other)
-        return result
-
-    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
-        if isinstance(node.op, ast.Not | ast.Invert):
-            return _numpy_call("logical_not", self.visit(node.operand))
-        return self.generic_visit(node)
-
-
-def _numpy_call(function: str, *arguments: ast.expr) -> ast.Call:
-    return ast.Call(ast.Attribute(ast.Name("_np"), function), list(arguments), [])

@@ -1,166 +1,204 @@
-"""The functions and constants that a formula can name: formulaic's, with R's added."""
+"""The names that a formula knows: R's functions and constants, and formulaic's transforms."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import functools
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from formulaic import transforms
-from formulaic.transforms import stateful_transform
-from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
 
-from jreg._design.wording import listing
+from jreg._design import curves, dates, factors, operators
+from jreg._design.summaries import SUMMARIES
+from jreg._design.syntax import RANGE, WITHIN
+from jreg._design.values import Clock, Logical, is_missing, numbers, switch, whole
 
-# These read a column's own values as labels, so no conversion to numbers comes first.
-TAKE_LABELS = frozenset({"C", "factor", "as.factor", "relevel"})
-# These give a value where their input is missing, or a missing value where it is not.
-FILL_GAPS = frozenset({"is.na", "isna", "isnull", "notna", "isnan", "fillna", "nan_to_num"})
-MAKE_GAPS = frozenset({"lag", "shift", "diff", "rolling", "pct_change", "map", "NA", "nan"})
-# R's functions that jreg lacks.
-IN_PLACE_OF = {
-    "ns": "For a natural cubic spline, use cr(x, df=4, constraints='center').",
-    "cut": "Use pandas: pd.cut(x, [0, 10, 20]).",
-    "ordered": "Use factor(g), or C(g, Poly) for R's polynomial contrasts.",
-    "interaction": "Write factor(a):factor(b).",
-}
+_LONGEST_SEQUENCE = 10**7
 
 
-@dataclass(frozen=True)
-class Categories:
-    """Values that the formula declares to be categories."""
-
-    values: pd.Categorical
-    contrasts: Contrasts
+def identity(x: Any) -> Any:
+    return x
 
 
-class RawPowers(dict):
-    """The columns x, x², ... by power."""
+def _elementwise(ufunc: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def function(x: Any) -> Any:
+        # These keep a span's unit, as in R.
+        if isinstance(x, Clock) and x.is_span and ufunc in (np.abs, np.floor, np.ceil, np.trunc):
+            return replace(x, counts=ufunc(x.counts))
+        return ufunc(numbers(x))
+
+    return function
 
 
-def factor(x: Any, contrasts: Any = None, *, levels: Sequence[Any] | None = None) -> Categories:
-    """R's ``factor`` and patsy's ``C``."""
-    values = x.values if isinstance(x, Categories) else pd.Categorical(x)
-    if isinstance(contrasts, list) and np.ndim(contrasts) == 1:
-        levels, contrasts = contrasts, None
-    if levels is not None:
-        unlisted = values.remove_unused_categories().categories.difference(list(levels))
-        if len(unlisted):
-            raise ValueError(f"levels= does not list {listing(unlisted)}")
-        values = values.set_categories(list(levels))
-    if isinstance(contrasts, type):
-        contrasts = contrasts()
-    if contrasts is None:
-        contrasts = TreatmentContrasts()
-    if not isinstance(contrasts, Contrasts):
-        contrasts = CustomContrasts(contrasts)
-    return Categories(values, contrasts)
+def log(x: Any, base: Any = np.e) -> Any:
+    base = numbers(base)
+    exact = {np.e: np.log, 2: np.log2, 10: np.log10}.get(base.item()) if not base.ndim else None
+    return exact(numbers(x)) if exact else np.log(numbers(x)) / np.log(base)
 
 
-def relevel(x: Any, ref: Any) -> Categories:
-    values = factor(x).values
-    # R spells the reference of a numeric factor as text.
-    base = next((level for level in values.categories if level_name(level) == ref), ref)
-    return Categories(values, TreatmentContrasts(base=base))
+def round_(x: Any, digits: Any = 0, *, decimals: Any = None) -> Any:
+    """The nearer of the two candidates as floats have them, or on a tie the even one."""
+    if isinstance(x, Clock):
+        return replace(x, counts=round_(x.counts, digits, decimals=decimals))
+    if decimals is not None and digits:
+        raise ValueError("give digits or decimals, not both")
+    x, digits = numbers(x), whole("digits", digits if decimals is None else decimals, -300)
+    if not digits:
+        return np.rint(x)
+    size, power = np.abs(x), 10.0 ** min(digits, 300)
+    floor = np.floor(size * power)
+    down, up = floor / power, np.ceil(size * power) / power
+    goes_down = (size - down < up - size) | ((size - down == up - size) & (floor % 2 == 0))
+    return np.where(size * power >= 1e15, x, np.copysign(np.where(goes_down, down, up), x))
 
 
-def level_name(level: Any) -> str:
-    return str(int(level)) if isinstance(level, float) and level.is_integer() else str(level)
+def signif(x: Any, digits: Any = 6) -> Any:
+    x = numbers(x)
+    places = whole("digits", digits, 1) - 1 - np.floor(np.log10(np.abs(x)))
+    power = 10.0 ** np.abs(places)
+    rounded = np.where(places > 0, np.rint(x * power) / power, np.rint(x / power) * power)
+    return np.where(np.isfinite(rounded), rounded, x)
 
 
-def _remembered(state: dict[str, Any], key: str, x: Any, statistic: Any) -> Any:
-    if key not in state:
-        state[key] = statistic(np.asarray(x, dtype=np.float64))
-    return state[key]
+def _parallel(plain: np.ufunc, skipping: np.ufunc) -> Callable[..., Any]:
+    def function(x: Any, *more: Any, na_rm: Any = False) -> Any:
+        operators.require_alike(x, *more)
+        values = [numbers(x)]
+        for each in more:
+            if isinstance(x, Clock):
+                each = dates.parsed(each, x.zone) if isinstance(each, str) else each
+                each = each.counted_in(x.unit) if isinstance(each, Clock) else each
+            values.append(numbers(each))
+        result = functools.reduce(skipping if switch("na.rm", na_rm) else plain, values)
+        return replace(x, counts=result) if isinstance(x, Clock) else result
+
+    return function
 
 
-@stateful_transform
-def scale(x: Any, center: Any = True, scale: Any = True, ddof: int = 1, *, _state: Any) -> Any:
-    """Centre and scale as R does, passing over missing values."""
-
-    def spread(centred: np.ndarray) -> Any:
-        return np.sqrt(np.nansum(centred**2) / (np.isfinite(centred).sum() - ddof))
-
-    x = x - (_remembered(_state, "center", x, np.nanmean) if center is True else center)
-    return x / (_remembered(_state, "scale", x, spread) if scale is True else scale or 1.0)
+def is_na(x: Any) -> Logical:
+    return Logical.of(is_missing(x))
 
 
-@stateful_transform
-def standardize(
-    x: Any, center: Any = True, rescale: Any = True, ddof: int = 0, *, _state: Any
-) -> Any:
-    return scale(x, center, rescale, ddof, _state=_state)
+def combine(*parts: Any) -> list[Any]:
+    """R's ``c``, which gives a list so that Python's code can take it too."""
+    lists = (part if pd.api.types.is_list_like(part) else [part] for part in parts)
+    return [item for items in lists for item in items]
 
 
-@stateful_transform
-def center(x: Any, *, _state: Any) -> Any:
-    return scale(x, scale=False, _state=_state)
+def seq(from_: Any = 1, to: Any = None, by: Any = None, length_out: Any = None) -> list[Any]:
+    if np.ndim(from_) or [to, by, length_out].count(None) not in (1, 2):
+        raise ValueError("seq takes a start, and one or two of to, by and length.out")
+    if length_out is not None:
+        count = whole("length.out", length_out, 1)
+        step = (1 if by is None else by) if to is None else (to - from_) / max(count - 1, 1)
+    else:
+        if to is None:
+            raise ValueError("seq needs to or length.out")
+        step = (1 if to >= from_ else -1) if by is None else by
+        if not step or (to - from_) / step < 0:
+            raise ValueError("by does not lead from the start to the end")
+        count = int((to - from_) / step + 1e-10) + 1
+    if count > _LONGEST_SEQUENCE:
+        raise ValueError(f"the sequence has more than {_LONGEST_SEQUENCE:,} values")
+    values = from_ + step * np.arange(count)
+    if to is not None and ((values[-1] - to) * step > 0 or (length_out and count > 1)):
+        values[-1] = to
+    return values.tolist()
 
 
-def _training_statistic(statistic: Any) -> Any:
-    """R's summary of all its arguments, passing over missing values whatever ``na.rm`` says."""
-
-    @stateful_transform
-    def summary(x: Any, *more: Any, _state: Any, **_missing_value_options: Any) -> Any:
-        return _remembered(_state, "value", np.hstack([x, *more]), statistic)
-
-    return summary
+def colon(from_: Any, to: Any) -> list[Any]:
+    if np.ndim(from_) or np.ndim(to):
+        raise ValueError(
+            ": makes a sequence inside a call. To cross factors, use interaction(a, b)"
+        )
+    return seq(from_, to)
 
 
-@stateful_transform
-def poly(x: Any, degree: int = 1, raw: bool = False, *, _state: Any) -> dict[int, np.ndarray]:
-    x = np.asarray(x, dtype=np.float64)
-    if np.ndim(degree) or degree != int(degree) or degree < 1:
-        raise ValueError("poly takes one variable and a whole degree of at least 1")
-    powers = range(1, int(degree) + 1)
-    if raw:
-        return RawPowers((power, x**power) for power in powers)
-    if not _state and degree >= (distinct := np.unique(x[~np.isnan(x)]).size):
-        raise ValueError(f"the degree must be less than the {distinct} distinct values")
-    standardized = scale(x, _state=_state.setdefault("scale", {}))
-    basis = transforms.poly(standardized, int(degree), _state=_state.setdefault("basis", {}))
-    return dict(zip(powers, np.asarray(basis).T, strict=True))
-
-
-def log(x: Any, base: float | None = None) -> Any:
-    return np.log(x) if base is None else np.log(x) / np.log(base)
-
-
-FUNCTIONS: dict[str, Any] = {
-    **transforms.TRANSFORMS,
-    **{name: getattr(np, name) for name in "abs sqrt log1p expm1 floor round sign".split()},
-    **{name: getattr(np, name) for name in "sin cos tan sinh cosh tanh pi".split()},
-    "asin": np.arcsin,
-    "acos": np.arccos,
-    "atan": np.arctan,
+_UFUNCS: dict[str, Any] = {
+    **{
+        name: getattr(np, name)
+        for name in "abs sign sqrt exp exp2 expm1 log2 log10 log1p floor trunc".split()
+    },
+    **{name: getattr(np, name) for name in "sin cos tan sinh cosh tanh".split()},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in "sin cos tan sinh cosh tanh".split()},
     "ceiling": np.ceil,
     "exp10": lambda x: 10.0**x,
-    "pmin": np.minimum,
-    "pmax": np.maximum,
-    "ifelse": np.where,
-    "log": log,
-    "poly": poly,
-    "scale": scale,
-    "center": center,
-    "standardize": standardize,
-    "mean": _training_statistic(np.nanmean),
-    "median": _training_statistic(np.nanmedian),
-    "sd": _training_statistic(lambda x: np.nanstd(x, ddof=1)),
-    "var": _training_statistic(lambda x: np.nanvar(x, ddof=1)),
-    "min": _training_statistic(np.nanmin),
-    "max": _training_statistic(np.nanmax),
-    "sum": _training_statistic(np.nansum),
-    "C": factor,
-    "factor": factor,
-    "as.factor": factor,
-    "relevel": relevel,
-    "offset": transforms.identity,
-    "as.numeric": lambda x: np.asarray(x, dtype=np.float64),
-    "is.na": pd.isna,
-    "c": lambda *values: list(values),
-    "TRUE": True,
-    "T": True,
-    "FALSE": False,
-    "F": False,
-    "NA": np.nan,
 }
+# Each row of the result comes from the same row of the arguments.
+ELEMENTWISE: dict[str, Callable[..., Any]] = {
+    **{name: _elementwise(ufunc) for name, ufunc in _UFUNCS.items()},
+    "I": identity,
+    "offset": identity,
+    "log": log,
+    "round": round_,
+    "signif": signif,
+    "pmin": _parallel(np.minimum, np.fmin),
+    "pmax": _parallel(np.maximum, np.fmax),
+    "ifelse": operators.ifelse,
+    "xor": operators.xor,
+    "is.na": is_na,
+    "as.numeric": factors.as_numeric,
+    "as.double": factors.as_numeric,
+    "as.integer": factors.as_integer,
+    "as.logical": factors.as_logical,
+    "as.character": factors.as_character,
+    "as.Date": dates.as_date,
+    "as.POSIXct": dates.as_time,
+    "difftime": dates.difftime,
+}
+# These read a column's own values as labels, so no conversion to numbers comes first.
+TAKE_LABELS: dict[str, Callable[..., Any]] = {
+    "C": factors.with_contrasts,
+    "factor": factors.factor,
+    "as.factor": factors.as_factor,
+    "ordered": factors.ordered,
+    "relevel": factors.relevel,
+    "interaction": factors.interaction,
+}
+# These take Python's values, as the settings of the other functions do, and give lists.
+SEQUENCES: dict[str, Callable[..., Any]] = {"c": combine, "seq": seq, RANGE: colon}
+R_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **ELEMENTWISE,
+    **TAKE_LABELS,
+    **SEQUENCES,
+    **SUMMARIES,
+    **{name: getattr(curves, name) for name in "scale center standardize poly bs ns".split()},
+    "cut": factors.cut,
+    WITHIN: operators.within,
+}
+FUNCTIONS: dict[str, Any] = {
+    **{
+        name: transforms.TRANSFORMS[name]
+        for name in "np cr cc cs lag contr Treatment Poly Sum Helmert Diff".split()
+    },
+    **R_FUNCTIONS,
+    **{name: factors.CONTRASTS[name] for name in ("treatment", "helmert", "SAS")},
+    **{"TRUE": True, "T": True, "FALSE": False, "F": False},
+    **{"NA": Logical(np.array(np.nan)), "NaN": np.nan, "Inf": np.inf, "NULL": None, "pi": np.pi},
+}
+# A caller is likely to have a function of their own under one of these names, and then it is used.
+OVERRIDABLE = frozenset(
+    "ns cut ordered interaction quantile length seq trunc signif xor difftime".split()
+    + "asinh acosh atanh treatment helmert SAS".split()
+)
+# What to write for functions of R's that jreg lacks.
+IN_PLACE_OF = {
+    "cbind": "Write its columns as terms of their own: a + b.",
+    "s": "For a smooth curve, use a spline: ns(x, df=4).",
+    "paste": "To cross factors, use interaction(a, b).",
+    "paste0": "To cross factors, use interaction(a, b).",
+    "rank": "Use the column's method: x.rank().",
+    "cumsum": "Use the column's method: x.cumsum().",
+    "Error": "jreg has no random effects; for fixed ones, add factor(group).",
+}
+
+# What jreg knows of Python's functions and methods, by name. Any other gives a missing value
+# wherever an argument has one, and is tried on a few rows to see whether it draws on the others.
+GAP_TESTS = frozenset("is.na isna isnull notna notnull isnan isfinite".split())
+GAP_FILLERS = frozenset("fillna nan_to_num combine_first fmin fmax".split())
+GAP_MAKERS = frozenset("map replace where mask cut qcut to_numeric to_datetime".split())
+NEIGHBOURS = frozenset("lag shift diff rolling pct_change ffill bfill interpolate".split())
+LOOKUPS = frozenset("isin map replace".split())
+ROW_METHODS = frozenset("abs between clip fillna isna isnull mask notna round where".split())
+TEXT_METHODS = frozenset("contains endswith len lower startswith strip upper".split())

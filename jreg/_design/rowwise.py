@@ -13,26 +13,46 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jreg._design.expression import Expression
-from jreg._design.functions import FUNCTIONS
-from jreg._design.variable import outside_value
+from jreg._design.arguments import match, parameters_of
+from jreg._design.expression import Expression, tree_of
+from jreg._design.functions import ELEMENTWISE, FUNCTIONS, ROW_METHODS, TEXT_METHODS
+from jreg._design.outside import outside_value
+from jreg._design.syntax import WITHIN
+from jreg._design.values import Logical
 from jreg.errors import FormulaError
 
 _ELEMENTWISE = (
-    *(FUNCTIONS[name] for name in "I log exp10 round ifelse as.numeric is.na".split()),
-    *(np.clip, np.nan_to_num, pd.notna, builtins.abs, builtins.round),
+    *ELEMENTWISE.values(),
+    *(np.where, np.round, np.clip, np.nan_to_num, pd.isna, pd.notna, builtins.abs, builtins.round),
 )
 # These take the rows first, and then settings that name no column.
-_WITH_SETTINGS = (FUNCTIONS["factor"], FUNCTIONS["relevel"], np.isin)
-_METHODS = frozenset("abs between clip fillna isna isnull mask notna round where".split())
+_WITH_SETTINGS = {
+    id(FUNCTIONS[name]): name
+    for name in (
+        "factor",
+        "as.factor",
+        "ordered",
+        "C",
+        "relevel",
+        "cut",
+        "poly",
+        "bs",
+        "ns",
+        WITHIN,
+    )
+}
 _METHODS_WITH_SETTINGS = frozenset({"astype", "isin"})
-_TEXT_METHODS = frozenset("contains endswith len lower startswith strip upper".split())
 
 _FIXED_SCALE = "Write the figures out, as in I((x - 50) / 10)"
 _FIXED_KNOTS = "Fix the knots, as in bs(x, knots=[2, 5], lower_bound=0, upper_bound=10)"
 _WAYS_OUT = {
     **dict.fromkeys(["scale", "center", "standardize", "mean", "median", "sd"], _FIXED_SCALE),
     **dict.fromkeys(["bs", "cr", "cc", "cs"], _FIXED_KNOTS),
+    "ns": "Fix the knots, as in ns(x, knots=c(2, 5), Boundary.knots=c(0, 10))",
+    "cut": "Give the breaks, as in cut(x, c(0, 5, 10))",
+    "interaction": "Cross the factors with factor(a) * factor(b)",
+    "relevel": "Give the level in quotes, as in relevel(factor(k), '3')",
+    **dict.fromkeys(["factor", "ordered"], "With labels=, give levels= too"),
     "poly": "poly(x, 3, raw=TRUE) fits the same curve as accurately. Use that",
 }
 _COLUMN = object()
@@ -41,15 +61,21 @@ _COLUMN = object()
 def require_rowwise(expression: Expression, borrowed: Mapping[int, Any]) -> None:
     if expression.code is None:
         return
-    values = {"_np": np} | {
+    values = {
         f"_{position}": _COLUMN
         if role in ("column", "labels")
         else outside_value(name, position, borrowed)
         for position, (role, name) in enumerate(expression.references)
     }
-    if _Judge(values).rowwise(ast.parse(expression.code, mode="eval").body):
+    judge = _Judge(values)
+    if judge.rowwise(tree_of(expression.code)):
         return
     called = [name for role, name in expression.references if role == "function"]
+    called = [
+        name
+        for name in called
+        if name in judge.refused or id(FUNCTIONS.get(name)) not in _WITH_SETTINGS
+    ]
     way_out = next(
         (_WAYS_OUT[name] for name in called if name in _WAYS_OUT),
         "Compute it as a column of each chunk",
@@ -63,6 +89,7 @@ def require_rowwise(expression: Expression, borrowed: Mapping[int, Any]) -> None
 class _Judge:
     def __init__(self, values: Mapping[str, Any]) -> None:
         self._values = values
+        self.refused: set[str] = set()
 
     def rowwise(self, node: ast.expr) -> bool:
         match node:
@@ -72,16 +99,17 @@ class _Judge:
                 return not isinstance(operator, ast.MatMult) and self._all(left, right)
             case ast.UnaryOp(_, operand):
                 return self.rowwise(operand)
-            case ast.Compare(left, operators, others):
-                membership = any(isinstance(each, ast.In | ast.NotIn) for each in operators)
-                return not membership and self._all(left, *others)
+            case ast.Compare(left, _, others):
+                return self._all(left, *others)
+            case ast.BoolOp(_, operands):
+                return self._all(*operands)
             case ast.Attribute(ast.Attribute(column, "dt"), _):
                 return self.rowwise(column)
             case ast.Name() | ast.Attribute():
                 value = self._value(node)
-                return value is _COLUMN or isinstance(value, Number | str | np.generic)
+                return value is _COLUMN or isinstance(value, Number | str | np.generic | Logical)
             case ast.Call(ast.Attribute(ast.Attribute(column, "str"), name)):
-                return name in _TEXT_METHODS and self.rowwise(column) and self._fixed(node, 0)
+                return name in TEXT_METHODS and self.rowwise(column) and self._fixed(node, 0)
             case ast.Call(ast.Attribute(owner, name)) if self._has_column(owner):
                 return self.rowwise(owner) and self._method(name, node)
             case ast.Call(function):
@@ -92,7 +120,7 @@ class _Judge:
         if name in _METHODS_WITH_SETTINGS:
             return self._fixed(call, 0)
         across = any(keyword.arg in ("method", "limit") for keyword in call.keywords)
-        return name in _METHODS and not across and self._all(*_arguments(call))
+        return name in ROW_METHODS and not across and self._all(*_arguments(call))
 
     def _call(self, function: Any, call: ast.Call) -> bool:
         ufunc = isinstance(function, np.ufunc) and function.signature is None
@@ -101,15 +129,36 @@ class _Judge:
             return not indices and self._all(*_arguments(call))
         if not (call.args and self.rowwise(call.args[0]) and self._fixed(call, 1)):
             return False
-        named = {keyword.arg: keyword.value for keyword in call.keywords}
-        if function is FUNCTIONS["poly"]:
-            raw = named.get("raw", call.args[2] if len(call.args) > 2 else None)
-            return raw is not None and self._value(raw) in (True, 1)
-        if function is FUNCTIONS["bs"]:
-            bounds = [self._value(named[end]) for end in named if str(end).endswith("_bound")]
-            from_data = "df" in named or len(call.args) > 1 or len(bounds) < 2
-            return not from_data and all(isinstance(bound, Number) for bound in bounds)
-        return any(function is known for known in _WITH_SETTINGS)
+        if id(function) not in _WITH_SETTINGS:
+            return function is np.isin
+        name = _WITH_SETTINGS[id(function)]
+        try:
+            named = {str(keyword.arg): keyword.value for keyword in call.keywords}
+            given, _ = match(parameters_of(function), call.args, named)
+        except ValueError:
+            return True  # Evaluation reports what is wrong with the arguments.
+        if not (fixed := self._is_settled(name, given)):
+            self.refused.add(name)
+        return fixed
+
+    def _is_settled(self, name: str, given: Mapping[str, ast.expr]) -> bool:
+        """Whether these arguments leave a function nothing to learn from the rows."""
+        match name:
+            case "poly":
+                return "raw" in given and self._value(given["raw"]) in (True, 1)
+            case "bs" | "ns":
+                ends = [given.get(end) for end in ("lower_bound", "upper_bound")]
+                bounded = all(end and self._value(end) is not None for end in ends)
+                knotted = "knots" in given or "df" not in given
+                return knotted and (bounded or "Boundary_knots" in given)
+            case "cut":
+                breaks = given["breaks"]
+                return isinstance(breaks, ast.Call | ast.List) or np.size(self._value(breaks)) > 1
+            case "factor" | "ordered":
+                return "levels" in given or "labels" not in given
+            case "relevel":
+                return isinstance(self._value(given["ref"]), str | bool)
+        return "base" not in given
 
     def _all(self, *nodes: ast.expr) -> bool:
         return all(map(self.rowwise, nodes))

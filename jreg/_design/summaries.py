@@ -1,41 +1,81 @@
-"""Keep a summary of the training rows, such as ``min(x)`` or ``x.std()``, for prediction."""
+"""R's functions that sum up many rows. Prediction keeps their training values."""
 
-import ast
-import functools
 from collections.abc import Callable
-from types import CodeType
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
+
+from jreg._design.values import Clock, numbers, shape_of, switch
 
 
-def run(code: str, namespace: dict[str, Any], remembered: dict[int, Any], rows: int | None) -> Any:
-    """Evaluate code. In training, on this many ``rows``, remember each call that sums them up."""
-
-    def call(number: int, compute: Callable[[], Any]) -> Any:
-        if number in remembered:
-            return remembered[number]
-        value = compute()
-        short = isinstance(value, np.ndarray | pd.Series) and value.shape[:1] != (rows,)
-        if rows is not None and (short or np.isscalar(value)):
-            remembered[number] = value
-        return value
-
-    return eval(_compiled(code), namespace | {"_call": call})
-
-
-@functools.lru_cache(maxsize=256)
-def _compiled(code: str) -> CodeType:
-    return compile(ast.unparse(_Numbering().visit(ast.parse(code))), "<formula>", "eval")
+def _summary(statistic: Callable[[np.ndarray], Any], parts: tuple, na_rm: Any, least: int) -> Any:
+    """A statistic of all the parts' values, which is missing if there are under ``least``."""
+    clock = next((part for part in parts if isinstance(part, Clock)), None)
+    values = np.hstack(
+        [
+            np.ravel(
+                part.counted_in(clock.unit) if clock and type(part) is Clock else numbers(part)
+            )
+            for part in parts
+        ]
+    )
+    if (gaps := np.isnan(values)).any():
+        values = values[~gaps]
+    unknown = len(values) < least or (not switch("na.rm", na_rm) and gaps.any())
+    result = np.nan * statistic(np.zeros(2)) if unknown else statistic(values)
+    return replace(clock, counts=np.asarray(result)) if clock else result
 
 
-class _Numbering(ast.NodeTransformer):
-    """Turn each call into ``_call(number, lambda: call)``."""
+def mean(x: Any, trim: Any = 0, na_rm: Any = False) -> Any:
+    if np.ndim(trim) or isinstance(trim, bool | str) or not 0 <= trim <= 0.5:
+        raise ValueError("its second argument, trim, must be a number from 0 to 0.5")
 
-    count = 0
+    def trimmed(values: np.ndarray) -> Any:
+        if trim == 0.5:
+            return np.median(values)
+        left_out = int(len(values) * trim)
+        kept = np.sort(values)[left_out:-left_out] if left_out else values
+        # The second pass gives R's last digit, on which x > mean(x) may turn.
+        first = kept.mean(dtype=np.longdouble)
+        return np.float64(first + (kept - first).mean() if np.isfinite(first) else first)
 
-    def visit_Call(self, node: ast.Call) -> ast.AST:
-        inner = ast.unparse(self.generic_visit(node))
-        self.count += 1
-        return ast.parse(f"_call({self.count}, lambda: {inner})", mode="eval").body
+    return _summary(trimmed, (x,), na_rm, 1)
+
+
+def median(x: Any, na_rm: Any = False) -> Any:
+    return _summary(np.median, (x,), na_rm, 1)
+
+
+def var(x: Any, *, na_rm: Any = False) -> Any:
+    return _summary(lambda values: np.var(values, ddof=1), (numbers(x),), na_rm, 2)
+
+
+def sd(x: Any, na_rm: Any = False) -> Any:
+    return np.sqrt(var(x, na_rm=na_rm))
+
+
+def min_(x: Any, *more: Any, na_rm: Any = False) -> Any:
+    return _summary(np.min, (x, *more), na_rm, 1)
+
+
+def max_(x: Any, *more: Any, na_rm: Any = False) -> Any:
+    return _summary(np.max, (x, *more), na_rm, 1)
+
+
+def sum_(x: Any, *more: Any, na_rm: Any = False) -> Any:
+    return _summary(np.sum, (x, *more), na_rm, 0)
+
+
+def quantile(x: Any, probs: Any = (0, 0.25, 0.5, 0.75, 1), na_rm: Any = False) -> Any:
+    return _summary(lambda values: np.quantile(values, numbers(probs)), (x,), na_rm, 1)
+
+
+def length(x: Any) -> int:
+    return int(np.prod(shape_of(x)))
+
+
+SUMMARIES: dict[str, Callable[..., Any]] = {
+    function.__name__.rstrip("_"): function
+    for function in (mean, median, var, sd, min_, max_, sum_, quantile, length)
+}

@@ -8,9 +8,12 @@ import pandas as pd
 
 from jreg._design.binding import bind
 from jreg._design.design import Design
+from jreg._design.expression import Expression
 from jreg._design.formula import Formula, parse
 from jreg._design.frame import Table
-from jreg._design.variable import borrow
+from jreg._design.outside import borrow
+from jreg._design.variable import Variable, evaluate, evaluate_stored
+from jreg.errors import FormulaError, JregError
 
 
 class Source(NamedTuple):
@@ -64,10 +67,45 @@ def surface(source: Source, rows: np.ndarray, exponents: np.ndarray, basis: str)
     right = " + ".join(["1", *terms, *(offset.text for offset in formula.offsets)])
     among = np.isin(np.arange(len(source.frame)), source.rows[rows])
     parsed = parse(f"{formula.response.text} ~ {right}", tuple(source.frame.columns))
+    coded = [formula.response, *(term.variables[0] for term in formula.terms), *formula.offsets]
+    coded = [_as_read_now(each, source) for each in coded if each.code is not None]
     # scale() and poly() should see these rows alone, but lag() and its like need the others too.
-    across = any(
-        v.makes_gaps for term in formula.terms for v in (formula.response, *term.variables)
-    )
-    seen = slice(None) if across else among
+    alone = among.all() or all(_is_the_same_alone(each, source, among) for each in coded)
+    seen = among if alone else slice(None)
     weights = None if source.weights is None else source.weights[seen]
     return bind(parsed, Table(source.frame[seen]), weights, source.scope, among=among[seen])
+
+
+def _as_read_now(expression: Expression, source: Source) -> Expression:
+    """A stored variable's text must still mean what it meant when the curves were fitted."""
+    if not expression.is_stored:
+        return expression
+    table = Table(source.frame)
+    names = (name for _, name in expression.references)
+    borrowed = {place: source.scope[n] for place, n in enumerate(names) if n in source.scope}
+    then = evaluate_stored(expression, table, borrowed, {})
+    try:
+        parsed = parse(f"{expression.text} ~ 1", table.names).response
+        if _agree(evaluate(parsed, table, source.scope), then.values, source.rows, source.rows):
+            return parsed
+    except JregError:
+        pass
+    raise FormulaError(
+        f"{expression.name} had another meaning in the release that stored this result. "
+        "Call polynomial again."
+    )
+
+
+def _is_the_same_alone(expression: Expression, source: Source, among: np.ndarray) -> bool:
+    whole = evaluate(expression, Table(source.frame), source.scope)
+    try:
+        alone = evaluate(expression, Table(source.frame[among]), source.scope)
+    except JregError:
+        return False
+    return _agree(alone, whole.values, slice(None), among)
+
+
+def _agree(variable: Variable, values: np.ndarray, own_rows: Any, rows: Any) -> bool:
+    if variable.levels is not None:
+        return False
+    return np.allclose(variable.values[:, own_rows], values[:, rows], rtol=1e-12, atol=0)

@@ -259,6 +259,10 @@ class _Parser:
         return self._expression(), self._expression() if self._take(":") else None
 
     def _subscript(self) -> ast.expr:
+        if self._ahead() == ",":
+            raise self._error(
+                "R's [, j] is not supported", "Take one column of a basis as in poly(x, 2)[1]."
+            )
         parts: list[ast.expr | None] = []
         while not parts or (len(parts) < 3 and self._take(":")):
             parts.append(None if self._ahead() in (":", ",", "]") else self._expression())

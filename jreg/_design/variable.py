@@ -1,44 +1,31 @@
 """Evaluate a formula's variables on a table, for training and for prediction."""
 
-import builtins
+import contextlib
 import copy
 import functools
-import importlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from formulaic.transforms.contrasts import Contrasts, TreatmentContrasts
 
-from jreg._design import summaries
+from jreg._design import stored
+from jreg._design.columns import places_among, trained_numbers
+from jreg._design.evaluation import Evaluation, Memory
 from jreg._design.expression import Expression
-from jreg._design.frame import Table, as_numbers, read_values
-from jreg._design.functions import FUNCTIONS, IN_PLACE_OF, Categories, RawPowers, factor, level_name
-from jreg._design.wording import listing, suggestion
+from jreg._design.factors import as_factor
+from jreg._design.foreign import Foreign, is_logical
+from jreg._design.frame import Table, read_values
+from jreg._design.new_rows import TrainingRows, restriction
+from jreg._design.outside import Module, borrow
+from jreg._design.values import Categories, Logical, RawPowers, level_name, numbers
+from jreg._design.wording import listing
 from jreg.errors import DataError, FormulaError, JregError
 
-# The key in a variable's state of the summaries that it remembers.
-_SUMMARIES = -1
-_PROBED_ROWS = 32
-
-
-class _Probe(NamedTuple):
-    """A few training rows, to learn whether code that jreg cannot see into works row by row."""
-
-    length: int
-    rows: np.ndarray
-    columns: dict[str, Any]
-    values: np.ndarray
-
-
-@dataclass(frozen=True)
-class _Module:
-    """Stands for one of the caller's modules, which cannot be pickled."""
-
-    name: str
+# Pickles from release 0.2.0 and earlier look for these classes here.
+_Module, _Probe = Module, stored.Probe
 
 
 @dataclass(frozen=True)
@@ -56,12 +43,15 @@ class Variable:
     raw_powers: bool = False
     levels: pd.Index | None = None
     contrasts: Contrasts = field(default_factory=TreatmentContrasts)
-    # What prediction needs, by position among the expression's references.
-    borrowed: Mapping[int, Any] = field(default_factory=dict)
-    state: Mapping[int, dict[str, Any]] = field(default_factory=dict)
-    probe: _Probe | None = None
     # A logical is held as 0 and 1, and coded as a factor with those two levels.
     logical: bool = False
+    # What prediction needs. The caller's values are by position among the references.
+    borrowed: Mapping[int, Any] = field(default_factory=dict)
+    memory: Memory | None = None
+    only_on: TrainingRows | None = None
+    # What it needs for code that an earlier release stored.
+    state: dict[int, Any] | None = None
+    probe: stored.Probe | None = None
 
     def at(self, rows: np.ndarray | slice) -> np.ndarray:
         # take() gathers about twice as fast as an index does.
@@ -81,61 +71,72 @@ class Variable:
     def on_new(self, table: Table) -> "Variable":
         """Evaluate on new rows with the training levels and bases."""
         expression = self.expression
-        if self.levels is None:
-            new = _evaluate(expression, table, self.borrowed, copy.deepcopy(self.state))
-            if new.levels is not None:
-                new = _as_trained_numbers(new)
-            self._require_same_transform(new)
-            return new
         if expression.code is None:
-            new = _from_categories(expression, factor(table.column(expression.name)))
+            column = table.column(expression.name)
+            if self.levels is None:
+                return _from_numbers(expression, trained_numbers(expression.name, column)[None])
+            new = _from_categories(expression, Categories(pd.Categorical(column)))
+        elif expression.is_stored:
+            new = self._as_stored(table)
         else:
-            new = _evaluate(expression, table, self.borrowed, copy.deepcopy(self.state), True)
+            if self.only_on:
+                self.only_on.require(expression, table)
+            new = self._as_trained(
+                _evaluate(Evaluation(expression, table, self.borrowed, self.memory))
+            )
+        return new if self.levels is None else self._with_levels_of(new)
+
+    def _as_trained(self, new: "Variable") -> "Variable":
+        """Code such as ``x.map(f)`` can give numbers on some rows and labels on others."""
+        if (new.levels is None) == (self.levels is None):
+            return new
+        if new.levels is None:
+            return _from_categories(self.expression, as_factor(new.values[0]))
+        spelt = trained_numbers(self.expression.name, pd.Series(new.levels))
+        return _from_numbers(self.expression, np.append(spelt, np.nan)[new.values][None])
+
+    def _with_levels_of(self, new: "Variable") -> "Variable":
+        assert self.levels is not None
         assert new.levels is not None
-        self._require_same_transform(new)
-        positions = self.levels.astype(object).get_indexer(new.levels.astype(object))
+        positions = places_among(new.levels, self.levels)
         used = np.isin(np.arange(len(new.levels)), new.values)
         if (unseen := used & (positions < 0)).any():
             raise DataError(
-                f"{expression.name!r} has the level {listing(new.levels[unseen])}, which the model "
-                f"was not fitted on. Its levels are {listing(self.levels, 10)}."
+                f"{self.expression.name!r} has the level {listing(new.levels[unseen])}, which the "
+                f"model was not fitted on. Its levels are {listing(self.levels, 10)}."
             )
         codes = np.append(np.maximum(positions, 0), 0)[new.values]
         return replace(self, values=codes, missing=new.missing)
 
-    def _require_same_transform(self, new: "Variable") -> None:
-        probe = self.probe
-        if probe is None or (
-            new.values.shape[-1] == probe.length and new._matches(probe, probe.rows)
-        ):
-            return
-        table, state = Table(probe.columns), copy.deepcopy(self.state)
+    def _as_stored(self, table: Table) -> "Variable":
+        def on(rows: Table) -> Variable:
+            state = copy.deepcopy(self.state or {})
+            labelled = self.levels is not None
+            return self._as_trained(
+                evaluate_stored(self.expression, rows, self.borrowed, state, labelled)
+            )
+
+        new, probe = on(table), self.probe
+        if probe is None or (len(table.index) == probe.length and new._gives(probe, probe.rows)):
+            return new
         try:
-            alone = _evaluate(self.expression, table, self.borrowed, state, self.levels is not None)
-            if alone._matches(probe, slice(None)):
-                return
+            if on(Table(probe.columns))._gives(probe, slice(None)):
+                return new
         except JregError:
             pass
         raise FormulaError(
             f"{self.expression.name} depends on the other rows, so on new data it would not be the "
-            "variable that was fitted. Use scale(), or summaries such as mean(x) and x.std(), "
-            "which keep their training values; or add the column to both tables yourself."
+            "variable that was fitted. Add the column to both tables, and fit again."
         )
 
-    def _plain(self, rows: np.ndarray | slice) -> np.ndarray:
-        """Numbers, or the text of labels."""
-        if self.levels is None:
-            return self.values[:, rows].copy()
-        return np.array(
-            [level_name(self.levels[code]) if code >= 0 else "" for code in self.values[rows]]
-        )
-
-    def _matches(self, probe: _Probe, rows: np.ndarray | slice) -> bool:
-        own = self._plain(rows)
-        if self.levels is not None or own.shape != probe.values.shape:
-            return np.array_equal(own, probe.values)
+    def _gives(self, probe: stored.Probe, rows: np.ndarray | slice) -> bool:
+        if self.levels is not None:
+            names = np.array([*map(level_name, self.levels), ""])
+            return np.array_equal(names[self.values[rows]], probe.values)
+        own = self.values[:, rows]
         rounding = 1e-9 * np.abs(np.nan_to_num(own)).max(initial=0)
-        return np.allclose(own, probe.values, rtol=0, atol=rounding, equal_nan=True)
+        same_shape = own.shape == probe.values.shape
+        return same_shape and np.allclose(own, probe.values, 0, rounding, equal_nan=True)
 
     def require_finite(self, rows: np.ndarray, index: pd.Index) -> None:
         """Refuse infinities and undefined values among the rows marked True."""
@@ -159,17 +160,30 @@ class Variable:
 
 def evaluate(expression: Expression, table: Table, scope: Mapping[str, Any]) -> Variable:
     """Evaluate on training rows. ``scope`` holds the caller's variables."""
-    variable = _evaluate(expression, table, borrow(expression, table, scope), {})
-    length = len(table.index)
-    shapes = (getattr(value, "shape", None) for value in variable.borrowed.values())
-    # A lag is meant to draw on the new rows' neighbours, and the caller's arrays have no new rows.
-    if not expression.opaque or expression.makes_gaps or length < 2 or (length,) in shapes:
-        return variable
-    # The higher values alone have other ranks, quantiles and means than the whole.
-    rows = np.arange(0, length, 1 + length // _PROBED_ROWS)
-    rows = rows[np.argsort(np.atleast_2d(variable.at(rows))[0], kind="stable")[len(rows) // 2 :]]
-    columns = {name: table.column(name).array[rows] for name in expression.columns}
-    return replace(variable, probe=_Probe(length, rows, columns, variable._plain(rows)))
+    if expression.code is None:
+        return _from_column(expression, table.column(expression.name))
+    borrowed = borrow(expression, table, scope)
+    start = functools.partial(Evaluation, expression, borrowed=borrowed)
+    variable = _evaluate(run := start(table))
+    if run.skipped_gaps:
+        _require_one_reading(variable, start(table, skips_gaps=False))
+    only_on = restriction(expression, table, run, lambda rows, memory: start(rows, memory=memory))
+    return replace(variable, borrowed=borrowed, memory=run.memory, only_on=only_on)
+
+
+def _require_one_reading(variable: Variable, as_in_r: Evaluation) -> None:
+    """A summary passes over missing values unasked only where R would be left with no row."""
+    try:
+        other = _evaluate(as_in_r)
+    except JregError:
+        return
+    if other.missing is not None and other.missing.all():
+        return
+    if not np.array_equal(other.values, variable.values, equal_nan=True):
+        raise FormulaError(
+            f"In {variable.expression.name}, a summary meets missing values, which in R make it "
+            "missing too. Write na.rm=TRUE in it to pass over them, or na.rm=FALSE for R's result."
+        )
 
 
 def evaluate_all(
@@ -190,115 +204,100 @@ def evaluate_again(
 def _plain_columns(expressions: Sequence[Expression], table: Table) -> dict[Expression, Variable]:
     named = {expression.name: expression for expression in expressions if expression.code is None}
     columns = table.float_columns(list(named))
-    return {named[name]: Variable(named[name], own[None], None) for name, own in columns.items()}
+    dtypes = dict(zip(table.names, table.frame.dtypes.tolist(), strict=True)) if columns else {}
+    return {
+        named[name]: Variable(named[name], own[None], None, logical=dtypes[name].kind == "b")
+        for name, own in columns.items()
+    }
 
 
-def borrow(expression: Expression, table: Table, scope: Mapping[str, Any]) -> dict[int, Any]:
-    """Copy what an expression takes from the caller, by position among its references."""
-    borrowed = {}
-    for position, (role, name) in enumerate(expression.references):
-        if role in ("column", "labels"):
-            continue
-        # The caller's `c` or `T` is a value, but their `poly` or `scale` is not R's function.
-        ours = name in FUNCTIONS and (role == "function" or callable(scope.get(name)))
-        if name in scope and not ours:
-            value = scope[name]
-            borrowed[position] = (
-                _Module(value.__name__) if isinstance(value, ModuleType) else copy.copy(value)
-            )
-        elif name not in FUNCTIONS and not (role == "function" and hasattr(builtins, name)):
-            known, kind = (FUNCTIONS, "function") if role == "function" else (table.names, "column")
-            raise FormulaError(
-                f"{expression.name} uses {name!r}, which is not a {kind}. "
-                + (IN_PLACE_OF.get(name) or table.misreading([name]) or suggestion(name, known))
-            )
-    return borrowed
+def _evaluate(run: Evaluation) -> Variable:
+    expression = run.expression
+    with _naming(expression):
+        variable = _from_result(expression, run.run(), run.table)
+    if variable.missing is None or variable.levels is not None:
+        return variable
+    # A NaN that the transform itself made is an error, not a missing value.
+    return replace(variable, missing=variable.missing & run.may_lack())
 
 
-def outside_value(name: str, position: int, borrowed: Mapping[int, Any]) -> Any:
-    """What a reference that is not a column stands for."""
-    if position not in borrowed:
-        return FUNCTIONS[name] if name in FUNCTIONS else getattr(builtins, name)
-    value = borrowed[position]
-    return importlib.import_module(value.name) if isinstance(value, _Module) else value
-
-
-def _evaluate(
+def evaluate_stored(
     expression: Expression,
     table: Table,
     borrowed: Mapping[int, Any],
-    state: Any,
-    as_categories: bool = False,
+    state: dict[int, Any],
+    labelled: bool = False,
 ) -> Variable:
-    if expression.code is None:
-        return _from_column(expression, table.column(expression.name))
-
-    namespace: dict[str, Any] = {"_np": np}
-    gaps = np.zeros(len(table.index), dtype=bool)
-    for position, (role, name) in enumerate(expression.references):
-        if role in ("column", "labels"):
-            value = table.column(name)
-            if role == "column" and (numbers := as_numbers(name, value)) is not None:
-                value = pd.Series(numbers, index=table.index, copy=False)
-            gaps |= value.isna().to_numpy()
+    with _naming(expression):
+        result, missing, may_lack = stored.run(expression, table, borrowed, state)
+        if labelled and not isinstance(result, Categories):
+            result = Categories(pd.Categorical(result))
+        if isinstance(result, pd.Series | np.ndarray) and result.ndim == 1:
+            column = table.per_row(expression.name, result)
+            variable = _from_column(expression, column, keep_codes=False)
         else:
-            value = outside_value(name, position, borrowed)
-        if role == "function" and getattr(value, "__is_stateful_transform__", False):
-            value = functools.partial(value, _state=state.setdefault(position, {}))
-        namespace[f"_{position}"] = value
+            variable = _from_result(expression, result, table)
+    if variable.missing is not None:
+        missing = missing | (variable.missing & (may_lack | (variable.levels is not None)))
+    return replace(variable, missing=missing)
+
+
+@contextlib.contextmanager
+def _naming(expression: Expression) -> Iterator[None]:
+    """Give any error in a formula's code the name of its variable."""
     try:
-        with np.errstate(all="ignore"):
-            training = _SUMMARIES not in state
-            remembered = state.setdefault(_SUMMARIES, {})
-            result = summaries.run(
-                expression.code, namespace, remembered, len(gaps) if training else None
-            )
-        variable = _from_result(expression, factor(result) if as_categories else result, table)
+        yield
     except JregError:
         raise
     except Exception as error:
-        raise FormulaError(f"Cannot evaluate {expression.name}: {error}") from error
-
-    missing = np.zeros_like(gaps) if variable.missing is None else variable.missing
-    if variable.levels is None and not expression.makes_gaps:
-        # A NaN that the transform itself made is an error, not a missing value.
-        missing = missing & gaps
-    if not expression.fills_gaps and not expression.makes_gaps:
-        missing = missing | gaps
-    return replace(variable, missing=missing, borrowed=borrowed, state=state)
+        reason = str(error).rstrip(".")
+        raise FormulaError(f"Cannot evaluate {expression.name}: {reason}.") from error
 
 
 def _from_result(expression: Expression, result: Any, table: Table) -> Variable:
-    result = getattr(result, "__wrapped__", result)
-    if isinstance(result, Categories):
-        table.per_row(expression.name, result.values)
-        return _from_categories(expression, result)
+    result = result.value if isinstance(result, Foreign) else result
     if isinstance(result, pd.DataFrame):
         result = dict(result.items())
-    elif np.ndim(result) == 2:
-        result = dict(enumerate(np.asarray(result).T))
-    if not isinstance(result, dict):
-        return _from_column(expression, table.per_row(expression.name, result))
-    columns = [table.per_row(expression.name, column) for column in result.values()]
-    suffixes = tuple(f"[{key}]" for key in result)
-    variable = _from_numbers(expression, np.array(columns, dtype=np.float64), suffixes)
-    return replace(variable, raw_powers=isinstance(result, RawPowers))
+    elif isinstance(result, np.ndarray) and result.ndim == 2:
+        result = dict(enumerate(result.T))
+    if isinstance(result, dict):
+        columns = [table.per_row(expression.name, column) for column in result.values()]
+        suffixes = tuple(f"[{key}]" for key in result)
+        variable = _from_numbers(expression, np.array(columns, dtype=np.float64), suffixes)
+        return replace(variable, raw_powers=isinstance(result, RawPowers))
+    if isinstance(result, pd.Series):
+        return _from_column(expression, result)
+    if isinstance(result, Categories):
+        values: Any = result.values
+    else:
+        values = result if isinstance(result, str) else numbers(result)
+    if np.shape(values) != table.index.shape:
+        raise ValueError(
+            f"it gives {np.size(values):,} value{'s' * (np.size(values) != 1)}, but the data has "
+            f"{len(table.index):,} rows"
+        )
+    if isinstance(result, Categories):
+        return _from_categories(expression, result)
+    own = values if values.flags.owndata and values.flags.writeable else values.copy()
+    return replace(_from_numbers(expression, own[None]), logical=isinstance(result, Logical))
 
 
-def _from_column(expression: Expression, column: pd.Series) -> Variable:
-    values = read_values(expression.name, column)
+def _from_column(expression: Expression, column: pd.Series, keep_codes: bool = True) -> Variable:
+    values = read_values(expression.name, column, keep_codes)
     if isinstance(values, np.ndarray):
-        return _from_numbers(expression, values[None], ("",))
+        variable = _from_numbers(expression, values[None])
+        return replace(variable, logical=True) if is_logical(column) else variable
     if values is None:
         raise DataError(
-            f"Column {expression.name!r} holds dates or times. Convert it to a number, "
-            f"or leave it out with `- {expression.text}`."
+            f"Column {expression.name!r} holds dates or times. Convert it to a number, as "
+            f"as.numeric({expression.text}) does in a formula; drop the column; or leave it out of "
+            f"a formula with `- {expression.text}`."
         )
-    return _from_categories(expression, factor(values))
+    return _from_categories(expression, Categories(values))
 
 
 def _from_numbers(
-    expression: Expression, values: np.ndarray, suffixes: tuple[str, ...]
+    expression: Expression, values: np.ndarray, suffixes: tuple[str, ...] = ("",)
 ) -> Variable:
     finite = bool(np.isfinite(values).all())
     return Variable(
@@ -307,19 +306,6 @@ def _from_numbers(
 
 
 def _from_categories(expression: Expression, categories: Categories) -> Variable:
-    codes = categories.values.codes
+    codes = categories.values.codes.copy()
     levels = categories.values.categories
     return Variable(expression, codes, codes < 0, levels=levels, contrasts=categories.contrasts)
-
-
-def _as_trained_numbers(variable: Variable) -> Variable:
-    assert variable.levels is not None
-    numbers = as_numbers(variable.expression.name, pd.Series(variable.levels))
-    if numbers is None:
-        raise DataError(
-            f"{variable.expression.name!r} held numbers when the model was fitted, "
-            f"but now holds {listing(variable.levels)}."
-        )
-    return _from_numbers(
-        variable.expression, np.append(numbers, np.nan)[variable.values][None], ("",)
-    )

@@ -1,0 +1,153 @@
+"""R's kinds of value, which a formula's operators and functions take and give.
+
+Numbers are plain floats or arrays, with NaN for a missing value. The other kinds are below.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic.transforms.contrasts import Contrasts, TreatmentContrasts
+
+from jreg._design.wording import listing
+
+DAY = 86_400.0
+
+
+@dataclass(frozen=True)
+class Logical:
+    values: np.ndarray  # 0 for false, 1 for true and NaN for missing
+
+    @classmethod
+    def of(cls, truth: Any, unknown: Any = False) -> "Logical":
+        if np.any(unknown):
+            return cls(np.where(unknown, np.nan, truth))
+        return cls(np.asarray(truth, dtype=np.float64))
+
+
+@dataclass(frozen=True)
+class Categories:
+    """A factor or, with ``is_text``, text that nobody has declared to be one."""
+
+    values: pd.Categorical
+    contrasts: Contrasts = field(default_factory=TreatmentContrasts)
+    is_text: bool = False
+    # Whether levels without rows no longer count, as after R's factor(). They are kept all the
+    # same, because they tell the order of the levels that other chunks have.
+    trimmed: bool = False
+    # Whether R would have a factor's codes where these are its labels, as its ifelse does.
+    for_codes: bool = False
+
+    @property
+    def levels(self) -> pd.Index:
+        return (self.values.remove_unused_categories() if self.trimmed else self.values).categories
+
+    def require_labels(self) -> None:
+        if self.for_codes:
+            raise ValueError(
+                "R's ifelse gives a factor's codes in place of its labels. Write as.character(f) "
+                "for the labels, or as.integer(f) for the codes"
+            )
+
+    def by_level(self, values: Any, missing: Any = np.nan) -> np.ndarray:
+        """Give each row the value of its level."""
+        return np.append(values, missing)[self.values.codes]
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Dates or times, counted from 1970, or else spans of time."""
+
+    counts: np.ndarray
+    unit: float  # in seconds
+    is_span: bool = False
+    zone: Any = None
+
+    def counted_in(self, unit: float) -> np.ndarray:
+        return self.counts if unit == self.unit else self.counts * self.unit / unit
+
+
+class RawPowers(dict):
+    """The columns x, x², ... by power. Any other dict is a basis, with a column for each key."""
+
+
+def is_text(value: Any) -> bool:
+    return isinstance(value, str | Categories)
+
+
+def numbers(value: Any) -> np.ndarray:
+    """The value as arithmetic takes it."""
+    if isinstance(value, Logical):
+        return value.values
+    if isinstance(value, Clock):
+        return value.counts
+    if isinstance(value, str):
+        raise ValueError(f"{value!r} is text, where a number is needed")
+    if isinstance(value, Categories):
+        raise ValueError(
+            f"the labels {listing(value.levels, 3)} are not numbers. Compare them with ==, or, if "
+            "they spell numbers, convert them with as.numeric(as.character(x))"
+        )
+    if isinstance(value, dict):
+        if len(value) > 1:
+            raise ValueError("it has several columns, where one is needed")
+        (value,) = value.values()
+    if value is None:
+        raise ValueError("an argument is NULL, where a number is needed")
+    return np.asarray(value, dtype=np.float64)
+
+
+def truth(value: Any) -> np.ndarray:
+    """The value as a condition: 1, 0 or NaN."""
+    if isinstance(value, Logical):
+        return value.values
+    return np.abs(np.sign(numbers(value)))
+
+
+def is_missing(value: Any) -> np.ndarray:
+    if isinstance(value, Categories):
+        return value.values.codes < 0
+    return np.asarray(False) if isinstance(value, str) else np.isnan(numbers(value))
+
+
+def shape_of(value: Any) -> tuple[int, ...]:
+    if isinstance(value, Categories):
+        return value.values.shape
+    return () if isinstance(value, str) else numbers(value).shape
+
+
+def level_name(level: Any) -> str:
+    """A level as it appears in the name of a coefficient."""
+    return str(int(level)) if isinstance(level, float) and level.is_integer() else str(level)
+
+
+def spelling(label: Any) -> str:
+    """A label as R's as.character writes it, by which labels of different types are matched."""
+    if isinstance(label, bool | np.bool_):
+        return str(label).upper()
+    if isinstance(label, float | np.floating):
+        return f"{label + 0.0:.15g}"
+    if isinstance(label, pd.Timestamp) and label == label.normalize():
+        return str(label.date())
+    return str(label)
+
+
+def relabelled(values: pd.Categorical, labels: Any, sort: bool = False) -> pd.Categorical:
+    """Give each level a new label. Levels with the same label merge; None makes one missing."""
+    codes, distinct = pd.factorize(pd.Index(labels), sort=sort)
+    return pd.Categorical.from_codes(np.append(codes, -1)[values.codes], distinct, values.ordered)
+
+
+def whole(name: str, value: Any, least: int) -> int:
+    """Read an argument that must be one whole number."""
+    if np.ndim(value) or isinstance(value, str | None) or value % 1 or value < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}")
+    return int(value)
+
+
+def switch(name: str, value: Any) -> bool:
+    """Read an argument that must be TRUE or FALSE."""
+    if np.ndim(value) or value not in (0, 1):
+        raise ValueError(f"{name} must be TRUE or FALSE")
+    return bool(value)
