@@ -66,7 +66,9 @@ def test_type_three_ignores_the_fits_coding(cars):
 def test_press_refits_a_row_that_decides_its_own_fit(cars):
     fit = jreg.lm("mpg ~ wt + I(carb == 8)", cars)
     errors = [
-        cars.mpg[name] - jreg.lm(fit.formula, cars.drop(name)).predict(cars.loc[[name]]).iloc[0]
+        cars.mpg[name]
+        - jreg.lm(fit.formula, cars.drop(name)).coef.fillna(0)
+        @ [1, cars.wt[name], cars.carb[name] == 8]
         for name in cars.index
     ]
     assert fit.press == pytest.approx(np.sum(np.square(errors)))

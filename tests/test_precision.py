@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 import jreg
 from jreg._compensated import Compensated
 from tests.data import shared_path
+from tests.exact import exactly, rational
 
 NIST = {
     "Norris": "x",
@@ -41,22 +42,6 @@ def test_nist(name):
     assert_allclose(fit.coef, coef, rtol=1e-12)
     assert_allclose(fit.table.std_error, std_error, rtol=1e-11)
     assert_allclose([fit.sigma, fit.r2], [sigma, r2], rtol=1e-11)
-
-
-def exactly(columns, y, weights):
-    """Coefficients, RSS and the diagonal of (XᵀWX)⁻¹, in rational arithmetic."""
-    rows = np.array([*columns, y], dtype=object)
-    swept = (rows * np.array(list(map(Fraction, weights)))) @ rows.T
-    for k in range(len(columns)):
-        pivot, row = swept[k, k], swept[k].copy()
-        swept -= np.outer(row, row) / pivot
-        swept[k] = swept[:, k] = row / pivot
-        swept[k, k] = -1 / pivot
-    return swept[-1, :-1].astype(float), float(swept[-1, -1]), -np.diag(swept)[:-1].astype(float)
-
-
-def rational(values):
-    return np.array([Fraction(float(value)) for value in values], dtype=object)
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Model averaging."""
 
+import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,8 @@ import pandas as pd
 from jreg._api import search_limits
 from jreg._api.constraints import Constraints
 from jreg._api.devices import read_hardware
-from jreg._api.estimates import predict_labelled, read_reducible, reduce
+from jreg._api.estimates import Estimates, read_reducible, reduce
+from jreg._api.prediction import predict_labelled
 from jreg._api.search import Search
 from jreg._api.statistics import criterion_name
 from jreg._design.binding import caller_scope
@@ -22,6 +24,9 @@ from jreg._report.page import Part, Printable, counted, rows_used
 from jreg.errors import DataError, InputError
 from jreg.kernels import units
 from jreg.kernels.triangle import Triangle
+
+# A term with less weight than this moves no prediction.
+_NEGLIGIBLE = 1e-9
 
 
 def average(
@@ -90,8 +95,17 @@ def average(
         found.inclusion, [term.name for term in design.formula.terms], name="inclusion"
     )
     sizes = pd.Series(found.sizes, pd.RangeIndex(len(found.sizes), name="size"), name="weight")
+    full_rank = problem.sample.width == whole.width and bool(problem.sample.kept.all())
     return Average(
-        criterion, sum(counts), figures, inclusion, sizes, design, whole.triangle, standardized
+        criterion,
+        sum(counts),
+        figures,
+        inclusion,
+        sizes,
+        design,
+        whole.triangle,
+        standardized,
+        full_rank,
     )
 
 
@@ -117,6 +131,7 @@ class Average(Printable):
     _design: Design
     _triangle: Triangle
     _standardized: np.ndarray
+    _has_full_rank: bool = False  # whether that is known of the largest model
 
     @property
     def table(self) -> pd.DataFrame:
@@ -137,8 +152,33 @@ class Average(Printable):
         return self._design.dropped_rows
 
     def predict(self, new: Any = None) -> pd.Series:
-        """The weighted mean of every model's prediction for ``new``, by default the fitted rows."""
-        return predict_labelled(self._design, new, self._triangle, self._standardized)
+        """The weighted mean of every model's prediction for ``new``, by default the fitted rows.
+
+        A row that the data cannot estimate is NaN.
+        """
+        models = [] if new is None else self._limiting_models
+        return predict_labelled(self._design, new, self._triangle, self._standardized, models)
+
+    @functools.cached_property
+    def _limiting_models(self) -> list[Estimates]:
+        """The models whose aliased columns decide which rows can be predicted."""
+        if self._has_full_rank:
+            return []
+        design, inclusion = self._design, self._inclusion.to_numpy()
+        used = np.flatnonzero(inclusion > _NEGLIGIBLE)
+        largest = design.keeping(used)
+        if (estimates := Estimates(largest, reduce(largest))).df_resid:
+            return [estimates]
+        # Too few rows alias the columns of all the terms together, but no averaged model has them
+        # all. What is left are the empty cells of single terms.
+        parents = design.formula.parents()
+        always = set(np.flatnonzero(inclusion > 1 - _NEGLIGIBLE).tolist())
+        smallest = [
+            {term, *parents[term]}
+            for term in used.tolist()
+            if design.widths[term] > 1 or parents[term]
+        ]
+        return [Estimates.of(design.keeping(sorted(always | own))) for own in [set(), *smallest]]
 
     def _parts(self) -> Sequence[Part]:
         design = self._design

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import solve_triangular
 
 from jreg._api.estimates import Estimates, open_stream, read_reducible
 from jreg._api.fit import Fit
@@ -14,10 +13,11 @@ from jreg._design.binding import bind, caller_scope, placeholder_response
 from jreg._design.chunks import is_chunked
 from jreg._design.expression import quote
 from jreg._design.frame import Table
+from jreg._echelon import entangled
+from jreg._engine.mixing import log_raw_vif
 from jreg._report.page import Part, Printable, PrintedFrame, number
 from jreg.errors import InputError
 from jreg.kernels import collinearity
-from jreg.kernels.solve import regularized_inverse
 
 
 def vif(model: Any, data: Any = None, *, weights: Any = None) -> pd.DataFrame:
@@ -39,13 +39,13 @@ def vif(model: Any, data: Any = None, *, weights: Any = None) -> pd.DataFrame:
             suspect[own].any() and estimates.submodel(~own)[1] + width > estimates.rank
         ):
             continue
-        columns, rows = estimates.raw_factor[first:, own].T, estimates.root[own[kept]]
-        if design.basis:
-            # The GVIF does not depend on how a term is coded, so undo its own raw powers.
-            rows = _undone(design.basis.to_raw.high[own], own)[:, kept] @ estimates.working_root
-            recoded = _undone(design.basis.raw_columns[:, own].T, own, lower=True)
-            columns = recoded @ estimates.sample.uncentred[first:].T
-        vifs[term] = np.exp(collinearity.log_generalized_vif(columns, rows))
+        if design.basis and width > 1 and entangled(estimates.raw_columns)[own[kept]].any():
+            raw = estimates.raw_columns[first:, first:] * estimates.triangle.scale[:-1, None]
+            log_vif = log_raw_vif(estimates.sample.full_model.factor, raw, own[kept][first:])
+        else:
+            columns, rows = estimates.raw_factor[first:, own].T, estimates.root[own[kept]]
+            log_vif = collinearity.log_generalized_vif(columns, rows)
+        vifs[term] = np.exp(log_vif)
     figures = {"vif": vifs, "df": design.widths, "adjusted": vifs ** (0.5 / design.widths)}
     return PrintedFrame(figures, index=[term.name for term in design.formula.terms])
 
@@ -55,20 +55,9 @@ def _near_a_dependency(estimates: Estimates) -> np.ndarray:
     sample, kept = estimates.sample, estimates.kept
     if kept.all() or estimates.design.basis:
         return np.full(len(kept), not kept.all())
-    # A ridge at the alias tolerance barely moves the VIF of a column outside every dependency.
-    ridged = regularized_inverse(sample.triangle.rows[:, :-1], sample.tolerance[:-1])
-    vifs, suspect = collinearity.column_vifs(sample.full_model), ~kept
-    moved = (ridged[sample.kept] ** 2).sum(axis=1) > 1.001 * vifs
-    suspect[int(sample.intercept) :][sample.kept] = moved
+    suspect = ~kept
+    suspect[int(sample.intercept) :][sample.kept] = estimates.dependencies.needed.any(axis=1)
     return suspect
-
-
-def _undone(change: np.ndarray, own: np.ndarray, lower: bool = False) -> np.ndarray:
-    """A term's rows of a change of basis, recombined so that they leave its own columns alone."""
-    undone = solve_triangular(change[:, own], change, lower=lower)
-    # Exactly: the rounding error of a solve would swamp high powers.
-    undone[:, own] = np.eye(len(change))
-    return undone
 
 
 def conditioning(model: Any, data: Any = None, *, weights: Any = None) -> "Conditioning":
@@ -90,7 +79,7 @@ def conditioning(model: Any, data: Any = None, *, weights: Any = None) -> "Condi
         return Conditioning(np.inf, np.inf, 0.0, aliased, table)
     log_det = np.log(np.abs(np.diag(np.linalg.qr(estimates.sample.uncentred, mode="r")))).sum()
     if estimates.design.basis:
-        log_det += np.log(np.diag(estimates.design.basis.raw_columns)).sum()
+        log_det += np.log(np.abs(np.diag(estimates.design.basis.raw_columns))).sum()
     with np.errstate(over="ignore"):
         raw, sqrt_det = collinearity.condition_from_inverse(factor, root), np.exp(log_det)
     return Conditioning(float(raw), float(indexes[-1]), float(sqrt_det), aliased, table)

@@ -6,21 +6,25 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from jreg._compensated import Compensated
+from jreg._design.basis import Basis
 from jreg._design.binding import read
 from jreg._design.chunks import is_chunked
 from jreg._design.design import Design
 from jreg._design.folds import Folds
 from jreg._design.formula import Formula
 from jreg._design.frame import Table
+from jreg._design.mixed_basis import MixedBasis
 from jreg._design.stream import Reduced, Stream
+from jreg._echelon import entangled
+from jreg._engine.dependencies import Dependencies
+from jreg._engine.mixing import Mixing
 from jreg._engine.refine import refine, rounding_bounds
 from jreg._engine.running import RunningTriangles
 from jreg._engine.sample import Sample, reduce_rows, row_blocks
 from jreg.kernels import units
-from jreg.kernels.solve import fit, residuals
+from jreg.kernels.solve import invert, residuals
 from jreg.kernels.triangle import Triangle
 
 # Coefficients are refined when rounding may reach this share of one. Refinement costs ten times
@@ -65,6 +69,17 @@ def _reduced(design: Design, folds: Folds | None, rows: np.ndarray | None) -> Sa
     return reduce_rows(block, weights, length, intercept, folds)
 
 
+def raw_sample(design: Design, sample: Sample) -> Sample:
+    """The sample of the raw columns themselves, where the design's are mixed from them."""
+    if not isinstance(design.basis, MixedBasis):
+        return sample
+    columns, first = design.basis.columns, int(sample.intercept)
+    change = design.basis.raw_columns[:, columns + first]
+    sample = sample.combined(columns, change[columns + first])
+    sample.triangle.shift[columns] += change[0] * first
+    return sample
+
+
 def _shifted(design: Design, triangle: Triangle, used: np.ndarray | slice) -> Iterator[np.ndarray]:
     """Blocks of the triangle's columns less its shift, the response last, as (columns, rows)."""
     every = isinstance(used, slice) or used.all()
@@ -92,17 +107,6 @@ def predict_rows(
     return values + (0 if design.offset is None else design.offset)
 
 
-def predict_labelled(design: Design, new: Any, triangle: Triangle, coef: np.ndarray) -> pd.Series:
-    """From standardized coefficients on every column, for new rows or else the design's own."""
-    if new is None:
-        design.require_rows("predict() without new data", PREDICT_EACH)
-    else:
-        design = design.on_new(design.read_new(new))
-    return design.labelled(
-        predict_rows(design, triangle, slice(None), coef), "fit", new is not None
-    )
-
-
 @dataclass(frozen=True)
 class Estimates:
     design: Design
@@ -111,11 +115,16 @@ class Estimates:
     @classmethod
     def of(cls, design: Design) -> "Estimates":
         estimates = cls(design, reduce(design))
-        kept = estimates.kept
-        # A lower power that is aliased must have no coefficient, which only the raw columns give.
-        if design.basis and design.basis.to_raw.high[np.ix_(~kept, kept)].any():
-            return cls.of(replace(design, basis=None))
+        # A lower power that is aliased must have no coefficient, which a `Basis` cannot give it.
+        if isinstance(design.basis, Basis) and estimates._uses_aliased:
+            return cls.of(design.with_raw_powers())
         return estimates
+
+    @property
+    def _uses_aliased(self) -> bool:
+        """Whether a kept column of the basis is made with an aliased raw one."""
+        basis, kept = self.design.basis, self.kept
+        return bool(basis and basis.to_raw.high[np.ix_(~kept, kept)].any())
 
     @functools.cached_property
     def names(self) -> list[str]:
@@ -160,8 +169,19 @@ class Estimates:
 
     @functools.cached_property
     def to_raw(self) -> Compensated | None:
-        basis = self.design.basis
-        return basis.to_raw[np.ix_(self.kept, self.kept)] if basis else None
+        basis, kept = self.design.basis, self.kept
+        if self._uses_aliased:
+            return Compensated.of(invert(self.raw_columns))
+        return basis.to_raw[np.ix_(kept, kept)] if basis else None
+
+    @functools.cached_property
+    def raw_columns(self) -> np.ndarray:
+        """With a basis: each kept raw column as a combination of the kept columns of the basis."""
+        assert self.design.basis
+        raw, kept = self.design.basis.raw_columns[:, self.kept], self.kept
+        if not self._uses_aliased:
+            return raw[kept]
+        return raw[kept] + self.dependencies.in_units(self.sample) @ raw[~kept]
 
     @functools.cached_property
     def working_root(self) -> np.ndarray:
@@ -233,6 +253,35 @@ class Estimates:
         used = np.append(self.sample.kept, True)
         return predict_rows(design, self.triangle, used, self.sample.full_model.coef)
 
+    @functools.cached_property
+    def dependencies(self) -> Dependencies:
+        return Dependencies.of(self.sample)
+
+    def _centred(self, design: Design) -> Iterator[np.ndarray]:
+        triangle = self.sample.triangle
+        for block in _shifted(design, triangle, slice(None)):
+            yield block[:-1] - triangle.centre[:-1, None]
+
+    @functools.cached_property
+    def _fitted_departures(self) -> np.ndarray:
+        """The furthest that a fitted row is from each dependency."""
+        sample, design, dependencies = self.sample, self.design, self.dependencies
+        if not design.has_rows or design.weights is None:
+            return dependencies.residual / np.sqrt(sample.weight / sample.n)
+        # A row of little weight can be further off than the residual's length shows.
+        departures = [dependencies.departures(sample, block) for block in self._centred(design)]
+        return np.hstack(departures)[:, design.weights > 0].max(axis=1)
+
+    def broken_dependencies(self, new: Design) -> tuple[np.ndarray, list[str]]:
+        """Mark the new rows that the data cannot estimate, and name the columns at fault."""
+        aliased = np.array(self.design.columns)[~self.sample.kept]
+        rows, columns = [], np.zeros(len(aliased), dtype=bool)
+        for block in self._centred(new):
+            broken = self.dependencies.broken(self.sample, block, self._fitted_departures)
+            rows.append(broken.any(axis=0))
+            columns |= broken.any(axis=1)
+        return np.concatenate(rows), aliased[columns].tolist()
+
     def residuals(self) -> np.ndarray:
         signed, used = np.append(-self.sample.full_model.coef, 1), np.append(self.sample.kept, True)
         return _combined(self.design, self.triangle, used, signed)
@@ -245,21 +294,20 @@ class Estimates:
 
     def submodel(self, chosen: np.ndarray) -> tuple[np.ndarray, int]:
         """The residuals, in the triangle's coordinates, and rank with only the chosen columns."""
-        triangle, first = self.sample.triangle, int(self.sample.intercept)
+        sample, first = self.sample, int(self.sample.intercept)
         chosen = chosen[first:]
-        errors = np.array([triangle.noise, self.sample.tolerance])
-        rows, own = (each[:, np.append(chosen, True)] for each in (triangle.rows, errors))
-        if self.design.basis:
-            # Dropping a power below one that stays is a constraint on the orthogonal coefficients.
-            to_raw = self.design.basis.to_raw.high[first:, first:] / triangle.scale[:-1]
-            below = ~chosen & to_raw[:, chosen].any(axis=1)
-            mixed = to_raw[below].any(axis=0) & (chosen | below)
-            free = np.linalg.qr(to_raw[np.ix_(below, mixed)].T, mode="complete")[0][
-                :, below.sum() :
-            ]
-            others = np.append(chosen & ~mixed, True)
-            rows = np.hstack([triangle.rows[:, :-1][:, mixed] @ free, triangle.rows[:, others]])
-            own = np.hstack([errors[:, :-1][:, mixed] @ np.abs(free), errors[:, others]])
-        solution = fit(rows, *own)
-        left = residuals(rows, solution.coef) * (solution.rss > 0)
-        return left * np.sqrt(self.sample.total), int(solution.kept.sum()) + first
+        if self._mixing:
+            sample = self._mixing.recombine(sample, chosen[self._mixing.columns])[0]
+        columns = np.append(chosen, True)
+        solution = sample.fit(columns)
+        left = residuals(sample.triangle.rows[:, columns], solution.coef) * (solution.rss > 0)
+        return left * np.sqrt(sample.total), int(solution.kept.sum()) + first
+
+    @functools.cached_property
+    def _mixing(self) -> Mixing | None:
+        if not self.design.basis:
+            return None
+        first = int(self.sample.intercept)
+        raw_columns = self.design.basis.raw_columns[first:, first:]
+        mixed = np.flatnonzero(entangled(raw_columns))
+        return Mixing.of(self.sample, raw_columns, mixed) if len(mixed) else None

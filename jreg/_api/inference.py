@@ -8,7 +8,8 @@ import pandas as pd
 from scipy import special
 
 from jreg._api.arguments import whole_number
-from jreg._api.estimates import PREDICT_EACH, Estimates
+from jreg._api.estimates import Estimates
+from jreg._api.prediction import blank_inestimable, rows_to_predict
 from jreg._design.frame import Table
 from jreg._design.rows import read_weights
 from jreg._design.wording import suggestion
@@ -49,11 +50,10 @@ def confidence_intervals(estimates: Estimates, level: Any) -> pd.DataFrame:
 def predict(estimates: Estimates, new: Any, interval: str | None, level: Any, weights: Any) -> Any:
     if interval not in (None, "confidence", "prediction"):
         raise InputError(f"interval must be 'confidence' or 'prediction'; found {interval!r}.")
-    if new is None:
-        estimates.design.require_rows("predict() without new data", PREDICT_EACH)
-    table = None if new is None else estimates.design.read_new(new)
-    design = estimates.design if table is None else estimates.design.on_new(table)
-    fit = design.labelled(estimates.predict(design), "fit", new is not None)
+    design, table = rows_to_predict(estimates.design, new)
+    values = estimates.predict(design)
+    blank_inestimable(values, design, [estimates], table)
+    fit = design.labelled(values, "fit", new is not None)
     if interval is None:
         return fit
     spread = estimates.spread(design)

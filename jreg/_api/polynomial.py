@@ -23,8 +23,8 @@ from jreg._engine import blas
 from jreg._engine.curves import MOST_FOLDS, Figures, fit_curves
 from jreg._engine.surfaces import fit_surfaces
 from jreg._labels import rows_by_label
+from jreg._tolerances import EXACT_TOL
 from jreg.errors import DataError, FormulaError, InputError
-from jreg.kernels.triangle import EXACT_TOL
 
 
 def polynomial(

@@ -13,8 +13,8 @@ from jreg._api.statistics import criterion_column, criterion_name
 from jreg._design.surface import Source, surface
 from jreg._design.wording import listing
 from jreg._report.page import Part, Printable, counted, rows_used
+from jreg._tolerances import EXACT_TOL
 from jreg.errors import InputError
-from jreg.kernels.triangle import EXACT_TOL
 
 _REASONS = ("there are too few distinct values", "no residual degree of freedom is left")
 _SHOWN_ROWS, _SHOWN_GROUPS = 10, 20

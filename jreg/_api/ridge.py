@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 
 from jreg._api.arguments import read_numbers
-from jreg._api.estimates import predict_labelled, read_reducible, reduce
+from jreg._api.estimates import Estimates, raw_sample, read_reducible, reduce
+from jreg._api.prediction import predict_labelled
 from jreg._design.binding import bind, caller_scope
 from jreg._design.design import Design
 from jreg._design.folds import DEFAULT_FOLDS, read_folds
+from jreg._engine.mixing import Mixing
 from jreg._engine.ridge import Spectrum, default_penalties, ridge_path
 from jreg._engine.sample import Sample
 from jreg._report.page import Part, Printable, number, rows_used
@@ -35,15 +37,20 @@ def ridge(
     scaled to a variance of 1, with divisor n, and the intercept is not penalised.
     """
     parsed, table = read_reducible(formula, data, intercept, weights, folds, seed)
-    design = replace(bind(parsed, table, weights, caller_scope()), basis=None)
+    design = bind(parsed, table, weights, caller_scope()).with_raw_powers()
     if design.nobs < 2:
         raise DataError("Ridge regression needs at least two complete rows; found one.")
     sample = reduce(design, read_folds(folds, seed, design, table))
-    spectrum = Spectrum.of(sample.triangle.rows, sample.tolerance)
+    raw = design.mixed_columns
+    if raw is not None:
+        raw = Mixing.of(sample, raw, np.arange(sample.width)).raw
+    spectrum = Spectrum.of(sample.triangle.rows, sample.tolerance, raw)
+    # With aliased columns, only a positive penalty can predict every row.
+    first = int(penalties is None and 0 < len(spectrum.values) < sample.width)
     penalties = (
         default_penalties(spectrum) * sample.weight if penalties is None else _read(penalties)
     )
-    path = ridge_path(sample, spectrum, penalties / sample.weight)
+    path = ridge_path(sample, spectrum, penalties / sample.weight, raw)
     rss = path.rss * sample.total
     with np.errstate(divide="ignore", invalid="ignore"):
         gcv = rss / (sample.n - path.df) ** 2
@@ -51,7 +58,11 @@ def ridge(
     figures |= {"cv": path.cv * sample.total / sample.held_out, "max_vif": path.max_vif}
     without_folds = replace(sample, rows=None, parts=(), pairs=())
     return Ridge(
-        float(penalties[path.cv.argmin()]), pd.DataFrame(figures), design, without_folds, spectrum
+        float(penalties[first + path.cv[first:].argmin()]),
+        pd.DataFrame(figures),
+        design,
+        without_folds,
+        spectrum,
     )
 
 
@@ -78,12 +89,11 @@ class Ridge(Printable):
         return self._table.copy()
 
     def _standardized(self, penalties: Any) -> np.ndarray:
-        return self._spectrum.coef(_read(penalties) / self._sample.weight)
+        return self._spectrum.raw_coef(_read(penalties) / self._sample.weight)
 
     def _coefficients(self, penalties: Any) -> np.ndarray:
-        return units.coefficients(
-            self._sample.triangle, self._standardized(penalties), self._sample.intercept
-        )
+        sample = raw_sample(self._design, self._sample)
+        return units.coefficients(sample.triangle, self._standardized(penalties), sample.intercept)
 
     @property
     def coef(self) -> pd.Series:
@@ -111,12 +121,17 @@ class Ridge(Printable):
         return self._design.dropped_rows
 
     def predict(self, new: Any = None, penalty: float | None = None) -> pd.Series:
-        """Predict ``new``, by default the fitted rows, at the chosen or a given penalty."""
-        coef = self._standardized(self.penalty if penalty is None else penalty)[0]
-        return predict_labelled(self._design, new, self._sample.triangle, coef)
+        """Predict ``new``, by default the fitted rows, at the chosen or a given penalty.
+
+        A penalty settles every coefficient. At 0, a row that the data cannot estimate is NaN.
+        """
+        penalties = _read(self.penalty if penalty is None else penalty)
+        coef = self._spectrum.coef(penalties / self._sample.weight)[0]
+        models = [] if penalties[0] else [Estimates(self._design, self._sample)]
+        return predict_labelled(self._design, new, self._sample.triangle, coef, models)
 
     def _parts(self) -> Sequence[Part]:
-        chosen = self._table.loc[self._table.cv.idxmin()]
+        chosen = self._table[self._table.penalty == self.penalty].iloc[0]
         return [
             f"Ridge: {self._design.formula}",
             f"Penalty {number(self.penalty)}, of {len(self._table)} tried: cv "

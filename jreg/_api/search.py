@@ -1,7 +1,7 @@
 """A search that has been read and checked, ready to run on the data or on part of it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,12 +16,20 @@ from jreg._engine.best import Best
 from jreg._engine.hardware import Hardware
 from jreg._engine.identity import Identity
 from jreg._engine.measure import Problem
+from jreg._engine.mixing import MixedProblem
 from jreg._engine.ranking import Ranking
 from jreg._engine.rounds import Run
 from jreg._engine.sample import Sample
 from jreg._engine.space import Space
 from jreg._engine.stepping import Step, step_path
 from jreg.errors import DataError
+
+
+def problem_of(design: Design, sample: Sample, first: np.ndarray) -> Problem:
+    """The subsets of the design's terms, with those marked ``first`` first."""
+    if design.mixed_columns is None:
+        return Problem.of(sample, design.widths, first)
+    return MixedProblem.with_raw(sample, design.widths, first, design.mixed_columns)
 
 
 @dataclass(frozen=True)
@@ -43,7 +51,7 @@ class Search:
         search_limits.check_max_vif(max_vif)
         design = bind(constraints.formula, table, weights, scope, constraints.assured(), among)
         if max_vif is not None:
-            design = replace(design, basis=None)  # the cap is on the raw powers
+            design = design.with_raw_powers()  # the cap is on the raw powers
         space = search_limits.leaving_a_residual(
             constraints.space, design.nobs, design.formula.intercept
         )
@@ -59,7 +67,7 @@ class Search:
         )
 
     def problem(self, sample: Sample, criterion: str | float) -> Problem:
-        problem = Problem.of(sample, self.design.widths, self.space.included)
+        problem = problem_of(self.design, sample, self.space.included)
         search_limits.check_rankable(problem.sample, criterion, self.design)
         return problem
 

@@ -1,7 +1,7 @@
 """The result of a search."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Integral
 
 import numpy as np
@@ -9,12 +9,13 @@ import pandas as pd
 
 from jreg._api.estimates import reduce
 from jreg._api.fit import Fit
+from jreg._api.search import problem_of
 from jreg._api.search_limits import require_a_model
 from jreg._api.statistics import criteria_columns, criterion_column, criterion_name, distances
 from jreg._design.design import Design
 from jreg._engine.best import Best
 from jreg._engine.listed import describe
-from jreg._engine.measure import Measures, Problem
+from jreg._engine.measure import Measures
 from jreg._report.page import Part, Printable, counted, number, rows_used, written_models
 from jreg.errors import InputError
 
@@ -121,9 +122,9 @@ def _tabulate(
     progress: bool | None,
 ) -> pd.DataFrame:
     sample, raw = best.problem.sample, found
-    if design.basis:
+    if (with_raw := design.with_raw_powers()) is not design:
         # The search ran on orthogonal polynomials, but collinearity is the raw powers'.
-        on_raw = Problem.of(reduce(replace(design, basis=None)), design.widths, masks.min(axis=0))
+        on_raw = problem_of(with_raw, reduce(with_raw), masks.min(axis=0))
         raw = describe(on_raw, masks, progress, cv=False)
     columns = {
         "terms": design.formula.names(masks),

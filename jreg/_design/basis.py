@@ -18,9 +18,9 @@ from jreg._compensated import Compensated
 from jreg._design.coding import CodedTerm, Variables
 from jreg._design.expression import Expression
 
-# For a variable that holds powers: the variable whose first column is their base, and which they
+# For a variable that holds powers: the variable whose first column gives their base, and which they
 # are.
-_Powers = dict[Expression, tuple[Expression, Sequence[int]]]
+Powers = dict[Expression, tuple[Expression, Sequence[int]]]
 # A column, as its (base, power) and (variable, label) parts.
 _Key = frozenset[tuple[Expression, int | str]]
 
@@ -97,16 +97,16 @@ def _count_distinct(x: np.ndarray, most: int) -> int:
 
 @dataclass(frozen=True)
 class Basis:
-    powers: _Powers
+    powers: Powers
     recurrences: Mapping[Expression, Recurrence]
     keys: Sequence[_Key]  # the intercept's, if any, then each column's
 
     def values(self, raw: Mapping[Expression, np.ndarray], precise: bool) -> dict[Expression, list]:
         """The columns that replace each variable's, given a block of the variables' values."""
-        every = {
-            base: recurrence.values(Compensated.of(raw[base][0]) if precise else raw[base][0])
-            for base, recurrence in self.recurrences.items()
-        }
+        every = {}
+        for base, recurrence in self.recurrences.items():
+            x = base_values(base, raw[base][0], recurrence.centre)
+            every[base] = recurrence.values(Compensated.of(x) if precise else x)
         return {name: [every[base][k] for k in own] for name, (base, own) in self.powers.items()}
 
     @functools.cached_property
@@ -144,6 +144,7 @@ def choose_basis(
     coded: Sequence[CodedTerm],
     variables: Variables,
     intercept: bool,
+    powers: Powers,
     assured: Sequence[Iterable[int]] | None = None,
     known: Mapping[Expression, Recurrence] | None = None,
 ) -> Basis | None:
@@ -151,7 +152,6 @@ def choose_basis(
 
     ``known`` has the polynomials of variables whose values were not kept.
     """
-    powers = find_powers(variables)
     while powers:
         keys, terms = [frozenset[Any]()] * intercept, [-1] * intercept
         for position, term in enumerate(coded):
@@ -169,36 +169,55 @@ def choose_basis(
                 if repeated or lower is None or (assured and lower not in (-1, own, *assured[own])):
                     failing.add(base)
         if not failing:
-            degrees = {base: 0 for base, _ in powers.values()}
-            for base, held in powers.values():
-                degrees[base] = max(degrees[base], *held)
             recurrences = {
                 base: known[base].up_to(degree)
                 if known
                 else Recurrence.of(variables[base].values[0], degree)
-                for base, degree in degrees.items()
+                for base, degree in highest_powers(powers).items()
             }
             return Basis(powers, recurrences, keys)
         powers = {name: value for name, value in powers.items() if value[0] not in failing}
     return None
 
 
-def find_powers(variables: Variables) -> _Powers:
+def find_powers(variables: Variables) -> Powers:
     bases = {
         name.name: name
         for name, v in variables.items()
         if v.levels is None and len(v.values) == 1 and not v.logical
     }
-    powers: _Powers = {}
+    powers: Powers = {}
+    baseless: dict[str, dict[Expression, int]] = {}
     for name, variable in variables.items():
         if variable.raw_powers and len(variable.values) > 1:
             powers[name] = name, range(1, len(variable.values) + 1)
         elif name.power_of and (base := bases.get(name.power_of[0])) and not base.power_of:
             powers[name], powers[base] = (base, [name.power_of[1]]), (base, [1])
+        elif name.power_of and name.name in bases:
+            baseless.setdefault(name.power_of[0], {})[name] = name.power_of[1]
+    for own in baseless.values():
+        # A root of one power stands in for their base. An odd power also has its sign.
+        base = min(own.items(), key=lambda item: (item[1] % 2 == 0, item[1]))[0]
+        powers |= {name: (base, [power]) for name, power in own.items() if len(own) > 1}
     return powers
 
 
-def _keys(term: CodedTerm, powers: _Powers) -> list[_Key]:
+def base_values(base: Expression, values: np.ndarray, side: float = 1.0) -> np.ndarray:
+    """The x that a base's values are a power of. An even root takes the sign of ``side``."""
+    if not base.power_of:
+        return values
+    power = base.power_of[1]
+    return np.copysign(np.abs(values) ** (1 / power), values if power % 2 else side)
+
+
+def highest_powers(powers: Powers) -> dict[Expression, int]:
+    degrees = {base: 0 for base, _ in powers.values()}
+    for base, own in powers.values():
+        degrees[base] = max(degrees[base], *own)
+    return degrees
+
+
+def _keys(term: CodedTerm, powers: Powers) -> list[_Key]:
     parts: list[list[tuple[Expression, int | str]]] = [
         [(powers[name][0], power) for power in powers[name][1]]
         if name in powers

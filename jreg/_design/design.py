@@ -10,18 +10,19 @@ import pandas as pd
 from formulaic.transforms.contrasts import SumContrasts
 
 from jreg._compensated import Compensated
-from jreg._design.basis import Basis, choose_basis
+from jreg._design.basis import Basis, Powers, Recurrence, choose_basis, find_powers
 from jreg._design.chunks import is_chunked, needs_rows
 from jreg._design.coding import CodedTerm, ContrastMatrix, Variables, code_for_search, code_in_order
 from jreg._design.expression import Expression
 from jreg._design.formula import INTERCEPT, Formula
 from jreg._design.frame import Table
+from jreg._design.mixed_basis import MixedBasis, mix_powers
 from jreg._design.rows import Rows, complete_rows, predictors, total_offset
 from jreg._design.storage import most_widening, widening
 from jreg._design.stream import Reduced
 from jreg._design.variable import evaluate_again
+from jreg._tolerances import DEFAULT_TOL, EXACT_TOL
 from jreg.errors import InputError
-from jreg.kernels.triangle import DEFAULT_TOL, EXACT_TOL
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,8 @@ class Design:
     formula: Formula
     variables: Variables
     coded: Sequence[CodedTerm]
-    # If set, `block` gives orthogonal polynomials in place of raw powers.
-    basis: Basis | None
+    # If set, `block` gives well-conditioned columns in place of raw powers.
+    basis: Basis | MixedBasis | None
     source: Rows | Reduced
     # The alias tolerance. Pickles from releases up to 0.2.0 have None, and keep their own rule.
     tol: float | None = None
@@ -55,9 +56,36 @@ class Design:
             coded = code_in_order(formula.terms, variables, formula.intercept)
         else:
             coded = code_for_search(formula.terms, variables, formula.intercept, assured)
-        known = source.span.recurrences if isinstance(source, Reduced) else None
-        basis = choose_basis(coded, variables, formula.intercept, assured, known)
-        return cls(formula, variables, coded, basis, source, tol)
+        design, powers = cls(formula, variables, coded, None, source, tol), find_powers(variables)
+        if not powers:
+            return design
+        basis = choose_basis(coded, variables, formula.intercept, powers, assured, design._known)
+        mixed = design._mixed(powers, list(basis.recurrences) if basis else [])
+        return replace(design, basis=mixed or basis)
+
+    @property
+    def _known(self) -> Mapping[Expression, Recurrence] | None:
+        return self.source.span.known if isinstance(self.source, Reduced) else None
+
+    def _mixed(self, powers: Powers, served: Sequence[Expression] = ()) -> MixedBasis | None:
+        if self.tol is None or all(base in served for base, _ in powers.values()):
+            return None
+        intercept, most = self.formula.intercept, self._most_widening
+        return mix_powers(self.coded, self.variables, intercept, powers, self._known, most, served)
+
+    def with_raw_powers(self) -> "Design":
+        """The same model, with columns that are the raw powers or are mixed from them."""
+        if not isinstance(self.basis, Basis):
+            return self
+        return replace(self, basis=self._mixed(self.basis.powers))
+
+    @property
+    def mixed_columns(self) -> np.ndarray | None:
+        """If `block` mixes terms, each raw predictor as a combination of its columns."""
+        if not isinstance(self.basis, MixedBasis):
+            return None
+        first = int(self.formula.intercept)
+        return self.basis.raw_columns[first:, first:]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Pickles from release 0.1.0 have the rows' fields in the design, and bare codings."""
@@ -139,7 +167,10 @@ class Design:
             return EXACT_TOL
         if not self._most_widening:
             return self.tol
-        factors = widening(self.coded, self.basis, self._most_widening, uncentred())
+        powers, recurrences = (
+            (self.basis.powers, self.basis.recurrences) if self.basis else ({}, {})
+        )
+        factors = widening(self.coded, powers, recurrences, self._most_widening, uncentred())
         return self.tol * np.append(factors, 1)
 
     @functools.cached_property
@@ -152,11 +183,14 @@ class Design:
         """The predictors, then the response less any offset, with shape (columns, rows)."""
         response = self.response[rows] - (0.0 if self.offset is None else self.offset[rows])
         values = {name: variable.at(rows) for name, variable in self.variables.items()}
-        if self.basis:
+        if isinstance(self.basis, Basis):
             values |= {
                 name: np.array(own) for name, own in self.basis.values(values, False).items()
             }
-        return np.concatenate([*(term.values(values) for term in self.coded), response[None]])
+        block = np.concatenate([*(term.values(values) for term in self.coded), response[None]])
+        if isinstance(self.basis, MixedBasis):
+            block[self.basis.columns] = self.basis.values(values)
+        return block
 
     def precise_block(self, rows: slice) -> Compensated:
         """The intercept's column, if any, then `block` with its polynomials unrounded."""
@@ -164,7 +198,7 @@ class Design:
         block = Compensated.of(
             np.vstack([np.ones((int(self.formula.intercept), plain.shape[1])), plain])
         )
-        if self.basis:
+        if isinstance(self.basis, Basis):
             bases = {base: self.variables[base].values[:, rows] for base in self.basis.recurrences}
             precise = self.basis.values(bases, True)
             for term, start in zip(self.coded, np.cumsum(self.widths) - self.widths, strict=True):
@@ -210,6 +244,10 @@ class Design:
         offset = total_offset(self.formula, variables)
         rows = Rows(np.zeros(complete.sum()), offset, None, complete, table.index)
         return replace(self, variables=variables, source=rows)
+
+    def narrowed(self, model: "Design") -> "Design":
+        """The columns of a model with some of these variables, on these rows."""
+        return replace(model, variables=self.variables, source=self.source)
 
     def _named(self, data: Any) -> pd.DataFrame:
         names = [name for name in self.formula.columns if name in self.formula.implied]

@@ -11,10 +11,11 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from jreg._design.basis import Basis, Recurrence, find_powers
+from jreg._design.basis import Basis, Recurrence, base_values, find_powers, highest_powers
 from jreg._design.coding import CodedTerm, Coding, Variables
 from jreg._design.expression import Expression
 from jreg._design.formula import Formula
+from jreg._design.mixed_basis import MixedBasis
 from jreg._design.rows import single_column, total_offset
 from jreg._design.storage import most_widening
 
@@ -65,10 +66,8 @@ class Span:
         self._logicals = frozenset(name for name, v in used.items() if v.logical)
         self._sizes |= dict.fromkeys(self._logicals, 2)
         self._powers = find_powers(used)
-        degrees = {base: 0 for base, _ in self._powers.values()}
-        for name, (base, own) in self._powers.items():
-            self._sizes[name] = max(own) + 1
-            degrees[base] = max(degrees[base], *own)
+        self._sizes |= {name: max(own) + 1 for name, (_, own) in self._powers.items()}
+        degrees = highest_powers(self._powers)
         self._abscissae = {base: _Abscissae(degree) for base, degree in degrees.items()}
         self.recurrences: dict[Expression, Recurrence] = {}
         self.most_widening: dict[Expression, float] = {}
@@ -79,6 +78,11 @@ class Span:
     @property
     def width(self) -> int:
         return len(self._places)
+
+    @property
+    def known(self) -> dict[Expression, Recurrence]:
+        """For each variable that holds powers, the polynomials of their base."""
+        return {name: self.recurrences[base] for name, (base, _) in self._powers.items()}
 
     def extend(self, levels: Mapping[Expression, int], variables: Variables) -> np.ndarray | None:
         """Make ready for rows with these values, when each factor has met so many levels.
@@ -93,7 +97,9 @@ class Span:
                     self._places.setdefault(key, len(self._places))
         old = dict(self.recurrences)
         for base, abscissae in self._abscissae.items():
-            self.recurrences[base] = abscissae.add(variables[base].values[0]) or old[base]
+            self.recurrences[base] = (
+                abscissae.add(base_values(base, variables[base].values[0])) or old[base]
+            )
         if all(old[base] is self.recurrences[base] for base in old):
             return None
         change = np.eye(self.width)
@@ -145,7 +151,9 @@ class Span:
         parts: dict[int, Sequence[np.ndarray] | np.ndarray] = {-1: responses[:, rows]}
         for name, number in self._numbers.items():
             if name in self.recurrences:
-                parts[number] = self.recurrences[name].values(variables[name].at(rows)[0])
+                parts[number] = self.recurrences[name].values(
+                    base_values(name, variables[name].at(rows)[0])
+                )
             elif name in self._factors:
                 parts[number] = variables[name].at(rows) == np.c_[: self._sizes[name]]
             elif name in self._logicals:
@@ -161,13 +169,18 @@ class Span:
         self,
         formula: Formula,
         coded: Iterable[CodedTerm],
-        basis: Basis | None,
+        basis: Basis | MixedBasis | None,
         codes: Mapping[Expression, np.ndarray],
     ) -> np.ndarray:
         """A design's columns, the response last, as combinations of the span's.
 
         ``codes`` gives each level's place among the design's, in the order met.
         """
+        if isinstance(basis, MixedBasis):
+            columns = self.express(formula, coded, None, codes)
+            products = self.express(formula, basis.products, basis.polynomials, codes)[:, :-1]
+            columns[:, basis.columns] = products @ basis.working
+            return columns
         matrices = []
         for term in coded:
             parts = [
@@ -196,7 +209,7 @@ class Span:
             return np.eye(self._sizes[name])
         base, own = self._powers[name]
         if basis and name in basis.powers:
-            wanted = basis.recurrences[base]
+            wanted, own = basis.recurrences[basis.powers[name][0]], basis.powers[name][1]
         else:
             wanted = Recurrence.raw(max(own))
         return self.recurrences[base].express(wanted)[: self._sizes[name], list(own)]

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from jreg._design.basis import Basis
+from jreg._design.basis import Powers, Recurrence
 from jreg._design.coding import CodedTerm, Variables
 from jreg._design.expression import Expression
 
@@ -46,9 +46,15 @@ def most_widening(variables: Variables) -> dict[Expression, float]:
     }
 
 
+def base_widening(recurrence: Recurrence, most: float) -> float:
+    """An orthogonal polynomial is centred already, but it has the error of its base."""
+    return max(1, min(abs(recurrence.centre) * recurrence.unit, most))
+
+
 def widening(
     coded: Sequence[CodedTerm],
-    basis: Basis | None,
+    powers: Powers,
+    recurrences: Mapping[Expression, Recurrence],
     most: Mapping[Expression, float],
     uncentred: np.ndarray,
 ) -> np.ndarray:
@@ -56,12 +62,11 @@ def widening(
     lower, upper = np.ones((2, len(coded)))
     for place, term in enumerate(coded):
         for name in term.term.variables:
-            if basis and name in basis.powers:
-                # An orthogonal polynomial is centred already, but has the error of its base.
-                base = basis.powers[name][0]
-                recurrence = basis.recurrences[base]
-                own = min(abs(recurrence.centre) * recurrence.unit, most.get(base, 1))
-                lower[place] = max(lower[place], own)
+            if name in powers:
+                base = powers[name][0]
+                lower[place] = max(
+                    lower[place], base_widening(recurrences[base], most.get(base, 1))
+                )
             elif name in most:
                 upper[place] = max(upper[place], most[name])
     widths = [len(term.columns) for term in coded]

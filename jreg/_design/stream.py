@@ -160,6 +160,10 @@ class _Pass:
             self._variables = {
                 name: replace(v, values=v.values[..., :0].copy()) for name, v in variables.items()
             }
+        for name, variable in variables.items():
+            # Joined to numbers, logicals are numbers.
+            if self._variables[name].logical and not variable.logical:
+                self._variables[name] = replace(self._variables[name], logical=False)
         values = {
             name: v.values if v.levels is None else self._levels[name].codes(v.levels)[v.values]
             for name, v in variables.items()

@@ -111,7 +111,7 @@ class Best:
         if len(suspect := np.flatnonzero(good & found.aliased)):
             spared = np.broadcast_to(spared, masks.shape)[suspect]
             good[suspect] = ~self.problem.repeats_smaller(
-                masks[suspect], found.rank[suspect], spared
+                masks[suspect], found.rank[suspect], spared, self.space.children
             )
         if not good.any():
             return

@@ -1,7 +1,7 @@
 """Measure listed models by orthogonal steps. Screens only nominate; this decides."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -46,11 +46,16 @@ class Problem:
     columns: np.ndarray  # each one's place in the design
 
     @classmethod
-    def of(cls, sample: Sample, widths: np.ndarray, first: np.ndarray) -> "Problem":
-        """Put the terms marked ``first`` first, and drop columns aliased within their own term."""
+    def of(
+        cls, sample: Sample, widths: np.ndarray, first: np.ndarray, whole: np.ndarray | None = None
+    ) -> "Problem":
+        """Put the terms marked ``first`` first, and drop columns aliased within their own term.
+
+        The terms marked ``whole`` keep all their columns.
+        """
         term_of = np.repeat(np.arange(len(widths)), widths)
         useful = np.ones(len(term_of), dtype=bool)
-        for term in np.flatnonzero(widths > 1):
+        for term in np.flatnonzero(widths > 1 if whole is None else (widths > 1) & ~whole):
             columns = np.flatnonzero(term_of == term)
             kept = independent(sample.triangle.rows[:, columns], sample.tolerance[columns])
             useful[columns] = kept if kept.any() else columns == columns[0]
@@ -69,6 +74,11 @@ class Problem:
     @functools.cached_property
     def widths(self) -> np.ndarray:
         return np.bincount(self.term_of)
+
+    @property
+    def mixed(self) -> np.ndarray:
+        """Mark the terms whose columns depend on which other such terms a model has."""
+        return np.zeros(len(self.widths), dtype=bool)
 
     @functools.cached_property
     def rounding_error(self) -> float:
@@ -106,7 +116,7 @@ class Problem:
         """Measure the models that are rows of ``masks``. What is not asked for is NaN."""
         out = Measures.unknown(len(masks))
         triangle = self.sample.triangle
-        inverted = vif or (cv and self.sample.rows is not None)
+        inverted = vif or condition or (cv and self.sample.rows is not None)
         for models, columns in self._batches(masks, cv):
             if self.sample.kept.all():
                 rows = gather(triangle.rows, columns)
@@ -121,12 +131,10 @@ class Problem:
                 exact = (solution.rss == 0) & (errors < self.rounding_error)
                 out.cv[models] = np.where(exact, 0, errors)
             if vif:
-                out.max_vif[models] = self._largest_vifs(columns[:, :-1], solution)
+                out.max_vif[models] = self._vifs(columns[:, :-1], solution).max(axis=1, initial=1)
             if condition:
                 empty = columns.shape[1] == 1
-                out.condition[models] = (
-                    1 if empty else collinearity.condition_number(solution.factor)
-                )
+                out.condition[models] = 1 if empty else self._conditions(columns[:, :-1], solution)
         return out
 
     def coefficients(self, mask: np.ndarray) -> np.ndarray:
@@ -137,17 +145,27 @@ class Problem:
         return coef
 
     def repeats_smaller(
-        self, masks: np.ndarray, rank: np.ndarray, spared: np.ndarray
+        self,
+        masks: np.ndarray,
+        rank: np.ndarray,
+        spared: np.ndarray,
+        children: Sequence[list[int]] = (),
     ) -> np.ndarray:
-        """Whether a term, other than those ``spared``, can leave without loss of rank."""
+        """Whether a term, other than those ``spared``, can leave without loss of rank.
+
+        A term cannot leave before its ``children``, which need it, so it is judged without them.
+        """
         repeats = np.zeros(len(masks), dtype=bool)
         optional = masks & ~spared
         # Late terms first: they are the ones that show as aliased.
         for term in np.flatnonzero(optional.any(axis=0))[::-1]:
             models = np.flatnonzero(optional[:, term] & ~repeats)
-            smaller = masks[models]
+            smaller, before = masks[models], rank[models]
+            if children and (needed := smaller[:, children[term]].any(axis=1)).any():
+                smaller[:, children[term]] = False
+                before[needed] = self.measure(smaller[needed]).rank
             smaller[:, term] = False
-            repeats[models] = self.measure(smaller).rank == rank[models]
+            repeats[models] = self.measure(smaller).rank == before
         return repeats
 
     def cost(self, width: float, cv: bool) -> float:
@@ -219,10 +237,14 @@ class Problem:
             errors[models, row] = residuals(held_out, coef)[:, 0]
         return errors
 
-    def _largest_vifs(self, columns: np.ndarray, solution: Solution) -> np.ndarray:
+    def _conditions(self, columns: np.ndarray, solution: Solution) -> np.ndarray:
+        return collinearity.condition_number(solution.factor)
+
+    def _vifs(self, columns: np.ndarray, solution: Solution) -> np.ndarray:
+        """By model and column. A wide term has its GVIF^(1/df) in its first column."""
         terms = self.term_of[columns]
         wide = self.widths[terms] > 1
-        largest = np.where(wide, 1, collinearity.column_vifs(solution)).max(axis=1, initial=1)
+        vifs = np.where(wide, 1, collinearity.column_vifs(solution))
         starts = wide & (np.diff(terms, axis=1, prepend=-1) != 0)
         for width in np.unique(self.widths[terms[starts]]):
             models, start = np.nonzero(starts & (self.widths[terms] == width))
@@ -231,8 +253,8 @@ class Problem:
                 solution.factor.mT[own], solution.inverse[own]
             )
             df = np.maximum(solution.kept[own].sum(axis=1), 1)
-            np.maximum.at(largest, models, np.exp(log_gvif / df))
-        return largest
+            vifs[models, start] = np.exp(log_gvif / df)
+        return vifs
 
 
 def _by_folds(

@@ -3,7 +3,9 @@
 import numpy as np
 
 from jreg._engine.measure import Problem
-from jreg.kernels.solve import independent
+from jreg._engine.mixing import MixedProblem
+from jreg.kernels.solve import fit, independent
+from jreg.kernels.triangle import shrink
 
 # Updating past a column with a larger VIF would cost too many digits, so the model is refitted.
 _REFIT_ABOVE = 1e7
@@ -147,3 +149,48 @@ class Model:
         cross = residuals @ response + regained * lost
         lengths = np.vecdot(residuals, residuals) + regained**2
         return response @ response + lost**2 - cross**2 / np.maximum(lengths, 1 / _REFIT_ABOVE)
+
+
+class MixedModel:
+    """A `Model` of a problem with mixed terms, whose moves are fitted beside the other terms."""
+
+    def __init__(self, problem: MixedProblem, mask: np.ndarray) -> None:
+        self.problem, self.mask, self._mixed = problem, mask.copy(), problem.mixed
+        self._whole = Model(problem.settled(mask), mask)
+        self._others = Model(problem, mask & ~self._mixed)
+
+    @property
+    def rank(self) -> int:
+        return self._whole.rank
+
+    @property
+    def rss(self) -> float:
+        return self._whole.rss
+
+    def toggle(self, term: int) -> None:
+        self.mask[term] ^= True
+        if self._mixed[term]:
+            self._whole = Model(self.problem.settled(self.mask), self.mask)
+        else:
+            self._whole.toggle(term)
+            self._others.toggle(term)
+
+    def moves(self, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        mixed, mixing = self._mixed[terms], self.problem.mixing
+        rss, rank = np.empty(len(terms)), np.empty(len(terms), dtype=np.intp)
+        rss[~mixed], rank[~mixed] = self._whole.moves(terms[~mixed])
+
+        owners = self.problem.term_of[mixing.columns]
+        change = mixing.change(
+            np.arange(len(owners)), self.mask[owners] ^ (owners == terms[mixed, None])
+        )
+        rows = shrink(self._others._residuals[np.append(mixing.columns, -1)].T)
+        response = np.broadcast_to(rows[:, -1:], (mixed.sum(), len(rows), 1))
+        rows = np.concatenate([rows[:, :-1] @ change.columns, response], axis=-1)
+        floors = self._others._floors(mixing.columns, 0.0)
+        tolerance = np.maximum(change.tolerance, np.sqrt(floors**2 @ change.columns**2))
+        tolerance = np.pad(tolerance, ((0, 0), (0, 1)))
+        solution = fit(rows, np.zeros_like(tolerance), tolerance)
+        rss[mixed] = self._whole._cleaned(solution.rss)
+        rank[mixed] = self._others.rank + solution.kept.sum(axis=1)
+        return rss, rank

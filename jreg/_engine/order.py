@@ -11,8 +11,9 @@ import numpy as np
 from jreg._engine.measure import FAR_FROM_ALIASED, Problem
 from jreg._engine.sample import Sample
 from jreg._engine.space import Space
+from jreg._tolerances import EXACT_TOL
 from jreg.kernels.solve import regularized_inverse
-from jreg.kernels.triangle import EXACT_TOL, alias_tolerance
+from jreg.kernels.triangle import alias_tolerance
 
 _ILL_CONDITIONED = 1e5
 
@@ -34,7 +35,7 @@ def choose_order(
     sample, triangle, terms = problem.sample, problem.sample.triangle, len(space)
     inflation: np.ndarray = np.full(terms, np.inf)
     importance: np.ndarray = np.zeros(terms)
-    if worth_studying and sample.width < len(triangle.rows):
+    if studied := worth_studying and sample.width < len(triangle.rows):
         rows = triangle.rows[None]
         if folds:
             rows = np.concatenate([rows, sample.folds[0]])
@@ -48,6 +49,7 @@ def choose_order(
         inflation = np.bincount(problem.term_of, worst, terms)
         importance = np.bincount(problem.term_of, coef**2 / vifs[0], terms)
 
+    inflation = np.where(problem.mixed, np.inf, inflation)
     ill = inflation > _ILL_CONDITIONED
     # A term that constrains others goes before them, and so does each rival but a group's last.
     depth = np.array([len(parents) for parents in space.parents])
@@ -61,7 +63,9 @@ def choose_order(
         as_written or folds or (problem.widths.max(initial=1) > 1 and not sample.kept.all())
     )
     keys[:, space.included | (ill & as_written)] = 0
-    return Order(np.lexsort((*keys, ~ill, ~space.included)), inflation)
+    # No screen can start before the last mixed term is decided.
+    early = problem.mixed & ~space.included & (not (studied and as_written))
+    return Order(np.lexsort((*keys, ~early, ~ill, ~space.included)), inflation)
 
 
 def _may_be_aliased(sample: Sample, vifs: np.ndarray) -> np.ndarray:

@@ -3,8 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy import linalg
 
-from jreg._engine.sample import Sample
+from jreg._engine.sample import Sample, kept_columns
+from jreg.kernels.solve import back_substitute, invert
 
 
 class Path(NamedTuple):
@@ -17,21 +19,65 @@ class Path(NamedTuple):
 
 
 class Spectrum(NamedTuple):
+    """The SVD of the standardized raw columns, without the directions in which they are aliased."""
+
     values: np.ndarray
     directions: np.ndarray  # a row for each value
     response: np.ndarray
+    # The same directions among the sample's columns, if those are mixed from the raw ones.
+    working: np.ndarray | None = None
 
     @classmethod
-    def of(cls, rows: np.ndarray, tolerance: np.ndarray) -> "Spectrum":
-        left, values, directions = np.linalg.svd(rows[:, :-1], full_matrices=False)
-        real = values > np.linalg.norm(directions * tolerance[:-1], axis=1)
-        return cls(values[real], directions[real], (rows[:, -1] @ left)[real])
+    def of(cls, rows: np.ndarray, tolerance: np.ndarray, raw: np.ndarray | None) -> "Spectrum":
+        """``raw`` gives each raw column as a combination of the predictors in ``rows``."""
+        if raw is None:
+            left, values, directions = np.linalg.svd(rows[:, :-1], full_matrices=False)
+            nearness = values / np.linalg.norm(directions * tolerance[:-1], axis=1)
+            real = nearness > 10
+            # The rule for rank need not be run where it could only agree.
+            if (real | (nearness < 1e-4)).all():
+                return cls(values[real], directions[real], (rows[:, -1] @ left)[real])
+        kept = kept_columns(rows, tolerance, len(rows))
+        basis, factor = np.linalg.qr(rows[:, :-1][:, kept])
+        columns, response = basis.T @ rows[:, :-1], rows[:, -1] @ basis
+        if raw is None or not kept.any():
+            left, values, directions = np.linalg.svd(columns, full_matrices=False)
+            return cls(values, directions, response @ left)
+        left, values, directions = _graded_svd(columns, raw)
+        # Along a weak direction this product is rounding error, which the left vector corrects.
+        working = raw @ directions.T
+        working[kept] += back_substitute(factor, left * values - columns @ working)
+        # A column that takes little part in a weak direction has more digits this way round.
+        to_raw = invert(raw + np.diag(np.diag(raw) == 0))
+        finer = np.outer(values, np.abs(to_raw).sum(axis=1)) < 1
+        directions = np.where(finer, (to_raw @ working).T, directions)
+        return cls(values, directions, response @ left, working.T)
+
+    @property
+    def fitting(self) -> np.ndarray:
+        return self.directions if self.working is None else self.working
 
     def gains(self, penalties: np.ndarray) -> np.ndarray:
         return self.values / (self.values**2 + penalties[:, None])
 
-    def coef(self, penalties: np.ndarray) -> np.ndarray:
+    def raw_coef(self, penalties: np.ndarray) -> np.ndarray:
         return (self.gains(penalties) * self.response) @ self.directions
+
+    def coef(self, penalties: np.ndarray) -> np.ndarray:
+        """On the sample's own columns."""
+        return (self.gains(penalties) * self.response) @ self.fitting
+
+
+def _graded_svd(columns: np.ndarray, raw: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The SVD of ``columns @ raw``, with every value accurate though the rows of ``raw`` shrink.
+
+    A pivoted QR moves the grading to the rows of the product, and Jacobi's method respects it.
+    """
+    sizes = np.abs(raw).max(axis=1)
+    basis, factor, order = linalg.qr(columns * sizes, mode="economic", pivoting=True)
+    graded = factor @ (raw / np.where(sizes > 0, sizes, 1)[:, None])[order]
+    values, right, left, scales, *_ = linalg.lapack.dgejsv(graded.T, joba=0, jobr=0, jobp=0)
+    return basis @ left, values * scales[0] / scales[1], right.T
 
 
 def default_penalties(spectrum: Spectrum) -> np.ndarray:
@@ -40,13 +86,15 @@ def default_penalties(spectrum: Spectrum) -> np.ndarray:
     return np.append(0, np.geomspace(squares[-1] / 1e3, squares[0] * 1e3, 99))
 
 
-def ridge_path(sample: Sample, spectrum: Spectrum, penalties: np.ndarray) -> Path:
+def ridge_path(
+    sample: Sample, spectrum: Spectrum, penalties: np.ndarray, raw: np.ndarray | None
+) -> Path:
     gains, coef = spectrum.gains(penalties), spectrum.coef(penalties)
     tolerance = sample.tolerance
     if sample.rows is None:
         folds = zip(*sample.folds, strict=True)
         cv = sum(
-            (_residuals(held, Spectrum.of(fit, tolerance).coef(penalties)) ** 2).sum(axis=0)
+            (_residuals(held, Spectrum.of(fit, tolerance, raw).coef(penalties)) ** 2).sum(axis=0)
             for fit, held in folds
         )
     else:
@@ -65,7 +113,7 @@ def _residuals(rows: np.ndarray, coef: np.ndarray) -> np.ndarray:
 
 def _leave_one_out(sample: Sample, spectrum: Spectrum, penalties: np.ndarray) -> np.ndarray:
     rows, room = sample.loose_rows
-    left = rows[:, :-1] @ spectrum.directions.T / spectrum.values
+    left = rows[:, :-1] @ spectrum.fitting.T / spectrum.values
     # Split into least squares' part and the penalty's, so that a leverage of 1 cancels nothing.
     room = room - (left**2).sum(axis=1)
     decided = room < 1e-10

@@ -12,17 +12,9 @@ from scipy.linalg import lapack
 from jreg._engine import blas
 from jreg._labels import rows_by_label
 from jreg._threads import in_threads
+from jreg._tolerances import DEFAULT_TOL, EXACT_TOL
 from jreg.kernels.solve import Solution, fit, independent, solve
-from jreg.kernels.triangle import (
-    DEFAULT_TOL,
-    EXACT_TOL,
-    Triangle,
-    alias_tolerance,
-    compress,
-    shrink,
-    split,
-    standardize,
-)
+from jreg.kernels.triangle import Triangle, alias_tolerance, compress, shrink, split, standardize
 
 # Gives the predictors and then the response on some rows, with shape (columns, rows).
 Block = Callable[[slice | np.ndarray], np.ndarray]
@@ -95,6 +87,32 @@ class Sample:
             tol=self.tols[columns],
         )
 
+    def combined(self, columns: np.ndarray, change: np.ndarray) -> "Sample":
+        """The same sample with these predictors replaced by combinations of them."""
+        old, first = self.triangle, int(self.intercept)
+
+        def mixed(values: np.ndarray, offset: int = first) -> np.ndarray:
+            out = values.copy()
+            out[..., columns + offset] = values[..., columns + offset] @ change
+            return out
+
+        standardized = change * (old.scale * old.rows.any(axis=0))[columns, None]
+        combined = old.rows[:, columns] @ standardized
+        lengths = np.hypot.reduce(combined, axis=0, initial=0)
+        rows, scale, noise, tol = old.rows.copy(), old.scale.copy(), old.noise.copy(), self.tols
+        scale[columns] = np.where(lengths > 0, lengths, 1)
+        rows[:, columns], squares = combined / scale[columns], (standardized / scale[columns]) ** 2
+        noise[columns] = np.sqrt(noise[columns] ** 2 @ squares)
+        tol[columns] = np.where(lengths > 0, np.sqrt(tol[columns] ** 2 @ squares), DEFAULT_TOL)
+        return replace(
+            self,
+            triangle=Triangle(rows, mixed(old.shift, 0), mixed(old.centre, 0), scale, noise),
+            rows=None if self.rows is None else mixed(self.rows),
+            parts=tuple(map(mixed, self.parts)),
+            pairs=tuple((mixed(a), mixed(b)) for a, b in self.pairs),
+            tol=tol,
+        )
+
     def _with_intercept(self, columns: np.ndarray) -> np.ndarray:
         return np.append(0, columns + 1) if self.intercept else columns
 
@@ -147,15 +165,7 @@ class Sample:
     @functools.cached_property
     def kept(self) -> np.ndarray:
         """Which columns add rank to those before them."""
-        rows, kept = self.triangle.rows, np.zeros(self.width, dtype=bool)
-        # In steps, so that far more columns than rows cost no more than the rows.
-        step = max(len(rows), 64)
-        for start in range(0, self.width, step):
-            if np.count_nonzero(kept) < min(len(rows), self.n - self.intercept):
-                kept[start : start + step] = True
-                (trial,) = kept.nonzero()
-                kept[trial] = independent(rows[:, trial], self.tolerance[trial])
-        return kept
+        return kept_columns(self.triangle.rows, self.tolerance, self.n - self.intercept)
 
     def fit(self, columns: np.ndarray, rows: np.ndarray | None = None) -> Solution:
         """Decide rank and solve on these columns, the response's last, or on other rows of them."""
@@ -167,6 +177,19 @@ class Sample:
         """The fit to the `kept` columns alone."""
         columns = np.append(np.flatnonzero(self.kept), self.width)
         return solve(self.triangle.rows[:, columns], self.triangle.noise[columns])
+
+
+def kept_columns(rows: np.ndarray, tolerance: np.ndarray, most: int) -> np.ndarray:
+    """Mark the predictors that add rank, of which there are at ``most`` so many."""
+    kept = np.zeros(rows.shape[1] - 1, dtype=bool)
+    # In steps, so that far more columns than rows cost no more than the rows.
+    step = max(len(rows), 64)
+    for start in range(0, len(kept), step):
+        if np.count_nonzero(kept) < min(len(rows), most):
+            kept[start : start + step] = True
+            (trial,) = kept.nonzero()
+            kept[trial] = independent(rows[:, trial], tolerance[trial])
+    return kept
 
 
 def gather(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jreg._engine.measure import Problem
-from jreg._engine.moves import Model
+from jreg._engine.mixing import MixedProblem
+from jreg._engine.moves import MixedModel, Model
 from jreg._engine.ranking import Ranking
 from jreg._engine.space import Space
 
@@ -21,7 +22,9 @@ class Step(NamedTuple):
 
 def step_path(problem: Problem, space: Space, ranking: Ranking, direction: str) -> list[Step]:
     start = space.included if direction == "forward" else np.ones(len(space), dtype=bool)
-    model = Model(problem, start)
+    model = (
+        MixedModel(problem, start) if isinstance(problem, MixedProblem) else Model(problem, start)
+    )
     # R lists a term that it adds last, and that order decides which aliased term it drops.
     entered = np.arange(len(space))
     path = [Step(model.mask.copy(), model.rss, model.rank)]
@@ -38,7 +41,7 @@ def step_path(problem: Problem, space: Space, ranking: Ranking, direction: str) 
 
 
 def _best_move(
-    model: Model, space: Space, ranking: Ranking, direction: str, entered: np.ndarray
+    model: Model | MixedModel, space: Space, ranking: Ranking, direction: str, entered: np.ndarray
 ) -> int | None:
     drops = np.flatnonzero(space.droppable(model.mask) & (direction != "forward"))
     drops = drops[np.argsort(entered[drops])]

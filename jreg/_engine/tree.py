@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jreg._echelon import entangled
 from jreg._engine.best import Best
 from jreg._engine.measure import LEAST_ROOM
+from jreg._engine.mixing import Change, MixedProblem, Mixing
 from jreg._engine.order import Order
 from jreg.kernels.orthogonal import project_out
 from jreg.kernels.solve import independent, regularized_inverse
@@ -65,6 +67,9 @@ class Tree:
         self.inflation = np.where(order.ill, np.inf, order.inflation)[order.terms]
         columns = np.argsort(self.level_of[problem.term_of], kind="stable")
         self.tolerance = sample.tolerance[columns]
+        self.mixed = problem.mixed[order.terms]
+        # Above this level, a node's vectors are not the undecided columns, though they span them.
+        self.first_plain = int(np.flatnonzero(self.mixed).max(initial=-1) + 1)
         self.leave_one_out = best.ranking.cross_validated and sample.rows is not None
         self.k_fold = best.ranking.cross_validated and not self.leave_one_out
 
@@ -90,6 +95,12 @@ class Tree:
         vectors[..., : rows.shape[1]] = rows.mT[:, np.append(columns, -1)]
         self.caps = np.full(len(columns), np.inf)
         self._study_terms(vectors, best.max_vif)
+
+        if isinstance(problem, MixedProblem):
+            self._mixer = _Mixer(
+                best, vectors, np.argsort(columns)[problem.mixing.columns], problem.mixing
+            )
+            vectors = self._mixer.vectors(np.ones((1, 0), dtype=bool))[0][0]
 
         none, zero = np.zeros((1, self.depth), dtype=bool), np.zeros(1, dtype=np.intp)
         room = np.append(room, np.full(self.slots, np.inf))[None]
@@ -117,7 +128,7 @@ class Tree:
             own = vectors[:, columns, : self.fitted].mT
             if self.k_fold:
                 kept = independent(own[1:], np.tile(self.tolerance[columns], (self.folds, 1, 1)))
-                vectors[1:, columns] *= kept[..., None]
+                vectors[1:, columns] *= (kept | self.mixed[levels, None])[..., None]
             if max_vif:
                 # A column's VIF is at most its VIF within the term, times the term's GVIF.
                 within = (regularized_inverse(own[0], 1e-4 * self.tolerance[columns]) ** 2).sum(
@@ -215,27 +226,55 @@ class Tree:
         return flags
 
     def _take(self, nodes: Nodes, level: int) -> Nodes:
+        if self.mixed[level] and nodes.number:
+            taken = self._take_from_root(nodes, level)
+        else:
+            columns = slice(self.starts[level], self.starts[level + 1])
+            taken = self._project(nodes, self.tolerance[columns], self.caps[columns])
+        viable = (taken.rank > nodes.rank) | self.space.included[self.terms[level]]
+        viable &= taken.rank <= self.max_rank
+        if self.slots:
+            viable &= taken.room[:, -self.slots :].min(axis=1) >= 0
+        if self.mixed[level]:
+            # VIFs only grow as terms join a model that has no aliased column.
+            whole = viable & (taken.rank == taken.taken @ self.widths)
+            viable[whole] = self._mixer.best.within_vif(self.masks(taken.taken[whole]))
+        return taken.pick(viable)
+
+    def _take_from_root(self, nodes: Nodes, level: int) -> Nodes:
+        """Take a mixed term, which changes the columns that stand for the other mixed terms."""
+        taken = nodes.taken[:, : level + 1].repeat(self.widths[: level + 1], axis=1)
+        vectors, change = self._mixer.vectors(taken)
+        tolerance, caps = (np.tile(each, (nodes.number, 1)) for each in (self.tolerance, self.caps))
+        places, decided = self._mixer.places, taken.shape[1]
+        tolerance[:, places] = change.tolerance
+        # A cap holds only for a column that is the raw one.
+        own = places < decided
+        is_raw = ~entangled(change.raw[:, own][..., own])
+        caps[:, places[own]] = np.where(is_raw, self.caps[places[own]], np.inf)
+        root = self.root.pick(np.zeros(nodes.number, dtype=np.intp))
+        nodes = nodes._replace(
+            vectors=vectors, room=root.room, slot_tolerance=root.slot_tolerance, rank=root.rank
+        )
+        return self._project(nodes, tolerance.T[:decided], caps.T[:decided])
+
+    def _project(self, nodes: Nodes, tolerances: np.ndarray, caps: np.ndarray) -> Nodes:
+        """Take the next columns. Each has one tolerance and cap, or one for every node."""
         vectors, rank = nodes.vectors, nodes.rank
         room, slot_tolerance = nodes.room.copy(), nodes.slot_tolerance.copy()
-        for column in range(self.starts[level], self.starts[level + 1]):
-            pivot, floor = vectors[:, :, 0], self.tolerance[column] ** 2
+        for tolerance, cap in zip(tolerances, caps, strict=True):
+            pivot, floor = vectors[:, :, 0], tolerance**2
             if self.slots:
                 each, slot = np.arange(nodes.number), np.minimum(rank - self.slots, -1)
                 pivot = pivot.copy()
                 pivot[each, :, slot] = 1
-                room[each, slot] = self.caps[column]
-                slot_tolerance[each, slot] = self.tolerance[column]
+                room[each, slot] = cap
+                slot_tolerance[each, slot] = tolerance
                 floor = ((pivot[..., -self.slots :] * slot_tolerance[:, None]) ** 2).sum(axis=-1)
             vectors, weight = project_out(pivot, vectors[:, :, 1:], self.fitted, floor)
             room -= pivot[:, 0, pivot.shape[-1] - room.shape[1] :] ** 2 * weight[:, :1]
             rank = rank + (weight[:, 0] > 0)
-        viable = ((rank > nodes.rank) | self.space.included[self.terms[level]]) & (
-            rank <= self.max_rank
-        )
-        if self.slots:
-            viable &= room[:, -self.slots :].min(axis=1) >= 0
-        taken = nodes._replace(vectors=vectors, room=room, slot_tolerance=slot_tolerance, rank=rank)
-        return taken.pick(viable)
+        return nodes._replace(vectors=vectors, room=room, slot_tolerance=slot_tolerance, rank=rank)
 
     def floors(self, nodes: Nodes, vectors: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """The squared length under which each of these columns' residuals is rounding error."""
@@ -263,6 +302,31 @@ class Tree:
         barred = nodes.barred.copy()
         barred[:, level:] |= hopeless & ~self.space.included[self.terms[level:]]
         return nodes._replace(barred=barred)
+
+
+class _Mixer(NamedTuple):
+    """Builds the root's vectors anew for each choice of mixed terms."""
+
+    best: Best
+    root: np.ndarray
+    places: np.ndarray  # of the mixed columns among the tree's
+    mixing: Mixing
+
+    def vectors(self, taken: np.ndarray) -> tuple[np.ndarray, Change]:
+        """For nodes that have ``taken`` some of the first columns. The others of those are zero.
+
+        Undecided columns are eliminated from the last, so that skipping the first of them leaves
+        vectors that still span the rest.
+        """
+        decided = taken.shape[1]
+        chosen = np.pad(taken, ((0, 0), (0, self.root.shape[1] - decided)), constant_values=True)
+        order = np.lexsort(
+            (np.where(self.places < decided, 1, -1) * self.places, self.places >= decided)
+        )
+        change = self.mixing.change(order, chosen[:, self.places])
+        vectors = self.root * chosen[:, None, :, None]
+        vectors[:, :, self.places] = change.columns.mT[:, None] @ self.root[:, self.places]
+        return vectors, change
 
 
 def _subsets_up_to(terms: int, most: int) -> np.ndarray:

@@ -63,7 +63,8 @@ class _Walk:
         self.tree, self.best, self.hardware, self.bounding = tree, best, hardware, bounding
         self.branching: BranchAndBound | None = None
         self.combinations = CombinationScreen(tree, best, hardware.host if jit else NUMPY)
-        self.screens = screens_for(tree, best, hardware if jit else None) if best.top else {}
+        screens = screens_for(tree, best, hardware if jit else None) if best.top else {}
+        self.screens = {level: own for level, own in screens.items() if level >= tree.first_plain}
         tree.devices = len(hardware.single.devices) if jit else 1
         # Under CV or with wide terms, a model costs enough that it pays to rule out whole nodes by
         # their RSS. Held-out errors are at least the RSS, if each row is held out once.
@@ -78,7 +79,7 @@ class _Walk:
         self.most_listed = (
             1 if bounding and invertible and tree.widths.max(initial=1) > 1 else MOST_TERMS
         )
-        self.first_optional = int(tree.space.included.sum())
+        self.first_optional = max(int(tree.space.included.sum()), tree.first_plain)
         has_children = [bool(tree.space.children[term]) for term in tree.terms]
         self.first_unconstrained = max(np.flatnonzero(has_children) + 1, default=0)
 
@@ -101,7 +102,12 @@ class _Walk:
         nodes = parts.reach(self.tree, status, level, share)
         marked = np.flatnonzero(status[0] == parts.SOME)
         budgets = self.tree.space.max_size - nodes.size
-        if len(marked) and nodes.number and 0 < budgets[0] <= MOST_TERMS:
+        if (
+            len(marked)
+            and nodes.number
+            and level >= self.tree.first_plain
+            and 0 < budgets[0] <= MOST_TERMS
+        ):
             jobs = self._listing(nodes, level, int(budgets[0]), marked[-1] + 1)
         else:
             jobs = self.jobs(nodes, level)

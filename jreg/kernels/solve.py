@@ -7,6 +7,7 @@ import numpy as np
 
 from jreg.kernels import _lapack
 from jreg.kernels._namespace import Array, diagonal_matrix, namespace, times
+from jreg.kernels.orthogonal import project_out
 
 # From this many triangles on, a pass over all for each row is quicker than LAPACK on each.
 _MANY_TRIANGLES, _BLOCK_ROWS = 128, 48
@@ -57,19 +58,30 @@ def regularized_inverse(columns: Array, tolerance: Array) -> Array:
 
 
 def independent(columns: Array, tolerance: Array) -> Array:
-    """Mark the columns that add rank to those before them."""
-    return own_pivots(regularized_inverse(columns, tolerance), tolerance)
+    """Mark the columns that add rank to those before them. This is the one rule for rank.
 
-
-def own_pivots(regularized: Array, tolerance: Array) -> Array:
-    """`independent`, from the `regularized_inverse`.
-
-    This is the one rule for rank. A column is aliased when its residual is within its own
-    tolerance and those that the columns which explain it pass on, weighted by their coefficients.
-    That is when the ridge makes up most of its pivot.
+    A column is aliased when its residual is within its own tolerance and those that the columns
+    which explain it pass on, weighted by their coefficients. That is when a ridge at the
+    tolerances makes up most of its pivot.
     """
-    ridge = tolerance[..., None] * regularized
-    return (ridge**2).sum(axis=-2) < 0.5
+    shares = ((tolerance[..., None] * regularized_inverse(columns, tolerance)) ** 2).sum(axis=-2)
+    kept = shares < 0.5
+    # Where kept columns are near their tolerance, the ridge also blurs the columns after them.
+    if namespace(kept) is np and (blurred := np.vecdot(shares, kept) > 0.25).any():
+        kept[blurred] = _one_by_one(columns[blurred], tolerance[blurred])
+    return kept
+
+
+def _one_by_one(columns: np.ndarray, tolerance: np.ndarray) -> np.ndarray:
+    """`independent` without a ridge. Extra rows carry the error that each residual inherits."""
+    fitted, kept = columns.shape[-2], np.zeros_like(tolerance, dtype=bool)
+    vectors = np.concatenate([columns, diagonal_matrix(tolerance)], axis=-2).mT
+    for column in range(kept.shape[-1]):
+        pivot = vectors[:, 0]
+        floor = np.vecdot(pivot[:, fitted:], pivot[:, fitted:])
+        vectors, weight = project_out(pivot, vectors[:, 1:], fitted, floor)
+        kept[:, column] = weight > 0
+    return kept
 
 
 def solve(

@@ -5,13 +5,9 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from jreg._tolerances import DEFAULT_TOL
 from jreg.kernels import _lapack
 from jreg.kernels._namespace import Array, namespace, times
-
-# The share of a column's length that may be error in the data, as in R's lm.
-DEFAULT_TOL = 1e-7
-# The same for columns that are exact, but for the arithmetic done on them.
-EXACT_TOL = 1e-11
 
 
 class Triangle(NamedTuple):
