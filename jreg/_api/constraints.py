@@ -1,5 +1,6 @@
 """Read a search's constraints, which name terms, into the space of subsets."""
 
+import copy
 import functools
 from collections.abc import Iterable
 from dataclasses import replace
@@ -80,6 +81,20 @@ class Constraints:
             min_size,
             min(max_size, len(kept)),
         )
+
+    def keeping(self, terms: list[int]) -> "Constraints":
+        """The constraints on these terms alone, which include all that they need."""
+        terms, space, kept = sorted(terms), self.space, copy.copy(self)
+        kept._given, kept.formula = self.formula, self.formula.keeping(terms)
+        kept._place = {term: place for place, term in enumerate(terms)}
+        kept.space = Space(
+            space.included[terms],
+            [kept._places(space.parents[term]) for term in terms],
+            [kept._places(group) for group in space.exclusive],
+            space.min_size,
+            min(space.max_size, len(terms)),
+        )
+        return kept
 
     def assured(self) -> list[list[int]]:
         """For each term, the terms that come before it in every model that has it."""

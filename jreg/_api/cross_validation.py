@@ -20,6 +20,7 @@ from jreg._design.folds import DEFAULT_FOLDS, Folds, held_out_rows, read_folds, 
 from jreg._design.stream import Stream
 from jreg._engine import blas, workers
 from jreg._engine.measure import Problem
+from jreg._engine.progress import expect_repeats, one_call
 from jreg._engine.rounds import Run
 from jreg._engine.sample import row_blocks
 from jreg._engine.workers import Job
@@ -122,7 +123,7 @@ def cross_validate(
     if models[0][0].nobs < 2:
         raise DataError("Cross-validation needs at least two complete rows; found one.")
     row_folds = read_folds(folds, seed, models[0][0], table)
-    with blas.single_threaded():
+    with blas.single_threaded(), one_call("Cross-validating"):
         rows = [
             held_out_summary(design, row_folds)
             if search is None
@@ -142,6 +143,7 @@ def _fits_after_selection(
     fits: dict[int, FoldFit] = {}
 
     def search_fold(fold: int) -> tuple[list[Job], float]:
+        expect_repeats(len(held_out) - len(fits) - 1)
         rows = held_out[fold]
         training = folds[fold][0] if isinstance(folds, list) else np.delete(np.arange(length), rows)
         inner = shuffled(DEFAULT_FOLDS, seed, len(training)) if select == "cv" else None
@@ -158,7 +160,7 @@ def _fits_after_selection(
         return [], 1 / len(held_out)
 
     jobs = [Job(functools.partial(search_fold, fold)) for fold in range(len(held_out))]
-    workers.run(jobs, len(jobs), "Searching", run.progress, parallel=False, unit="folds")
+    workers.run(jobs, len(jobs), "Cross-validating", run.progress, parallel=False, unit="folds")
     return list(fits.values())
 
 

@@ -13,6 +13,7 @@ from jreg._design.binding import bind, placeholder_response, read
 from jreg._design.wording import suggestion
 from jreg._engine.draws import Noise, Scenario
 from jreg._engine.estimators import SELECTIONS, Estimator
+from jreg._engine.forks import require_live_jax
 from jreg._engine.tables import MOST_TERMS
 from jreg.errors import DataError, InputError, TooLargeError
 
@@ -93,6 +94,7 @@ def read_noise(noise: Any, df: Any) -> Noise:
         )
 
     def supplied(rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
+        require_live_jax()
         with jax.enable_x64():
             values = np.asarray(noise(jax.random.key(int(rng.integers(2**63))), shape), np.float64)
         if values.shape != shape or not np.isfinite(values).all():

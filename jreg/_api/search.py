@@ -57,14 +57,9 @@ class Search:
         )
         return cls(design, space, max_vif)
 
-    def count(
-        self, criterion: str | float, folds: int, method: str = "auto", timed: bool = False
-    ) -> list[int]:
+    def count(self, criterion: str | float, folds: int) -> list[int]:
         """The number of models of each size, if a search of them could finish."""
-        obstacle = search_limits.obstacle_to_bound(criterion, method, self.design, self.space)
-        return search_limits.count_models(
-            self.space, folds * (criterion == "cv"), timed or not obstacle, obstacle
-        )
+        return search_limits.count_searched(self.design, self.space, criterion, folds)
 
     def problem(self, sample: Sample, criterion: str | float) -> Problem:
         problem = problem_of(self.design, sample, self.space.included)

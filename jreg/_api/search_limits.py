@@ -1,7 +1,8 @@
 """Refuse a search that is ill-posed, would not finish or would not fit."""
 
-import itertools
+import bisect
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -13,7 +14,7 @@ from jreg._engine.best import Best
 from jreg._engine.ranking import full_variance
 from jreg._engine.sample import Sample
 from jreg._engine.space import Space
-from jreg._engine.strategy import cost_per_model
+from jreg._engine.strategy import cost_per_model, most_listed
 from jreg._report.page import counted
 from jreg.errors import DataError, InputError, TooLargeError
 
@@ -26,6 +27,9 @@ MOST_BOUNDED_TERMS = 128
 _CV_COST = 4
 # The same for an averaged model, and for one that the walk reaches, per squared term.
 _AVERAGED_COST, _WALKED_COST = 8, 4
+# A quick count keeps so many partial choices. A careful one keeps so many bits of them, or fewer
+# under a time limit.
+_QUICK_STATES, _COUNTED_BITS, _COUNTED_BITS_A_SECOND = 2**10, 2**28, 2**19
 CV_HAS_NO_BOUND = (
     "Cross-validation has no bound that would prune so large a search. Cross-validate the best few "
     "hundred by AIC instead: shortlist = jreg.subsets(formula, data, 'aic', top=300), then "
@@ -64,34 +68,79 @@ def leaving_a_residual(space: Space, n: int, intercept: bool) -> Space:
     return replace(space, max_size=min(space.max_size, most))
 
 
-def count_models(space: Space, folds: int, unlimited: bool, ways_out: str) -> list[int]:
-    """Count the models of each size, and refuse an enumeration that would not finish."""
-    counts, exact = space.count(most_states=2**10)
-    models = sum(counts)
-    if not models:
+def count_searched(
+    design: Design,
+    space: Space,
+    criterion: str | float,
+    folds: int,
+    method: str | None = None,
+    time_limit: float | None = None,
+) -> list[int]:
+    """Count the models of each size, and refuse a search that would not finish.
+
+    ``method`` is None for a verb that takes neither it nor a time limit.
+    """
+    cost = _CV_COST * folds if criterion == "cv" else 1
+
+    def most(space: Space) -> int:
+        return MOST_FITS // (cost * cost_per_model(space))
+
+    counts, exact = _first_count(space)
+    if time_limit is None and sum(counts) > most(space):
+        obstacle = _obstacle_to_bound(design, space)
+        if obstacle or criterion == "cv" or method == "enumerate":
+            advice = _smaller(space, most)
+            # Among models that fit almost any response exactly, the best by then is worthless.
+            if method and not (_is_wide(design) and 2 * space.max_size > design.nobs):
+                advice += " Or set time_limit for the best found by then."
+            if not obstacle and method and criterion == "cv":
+                advice += f" {CV_HAS_NO_BOUND}"
+            elif not obstacle and method:
+                advice += " method='auto' can use branch and bound instead."
+            elif criterion != "cv":
+                advice += f" {obstacle}"
+            raise _too_many("search", counts, exact, most(space), advice)
+    if exact:
+        return counts
+    # Counting may take long only beside an enumeration, which takes longer.
+    states = min(2**20 if sum(counts) <= most(space) else 2**15, _COUNTED_BITS // len(space))
+    if time_limit is not None:
+        states = int(min(states, time_limit * _COUNTED_BITS_A_SECOND / len(space)))
+    return space.count(most_states=states)[0] if states > _QUICK_STATES else counts
+
+
+def _first_count(space: Space) -> tuple[list[int], bool]:
+    counts, exact = space.count(most_states=_QUICK_STATES)
+    if not sum(counts):
         raise InputError(
             "No model meets min_size together with hierarchy and exclusive. Relax one."
         )
-    cost = _CV_COST * folds or 1
-    most = MOST_FITS // (cost * cost_per_model(space))
-    if models > most and not unlimited:
-        totals = enumerate(itertools.accumulate(counts))
-        fitting = max(
-            (
-                size
-                for size, total in totals
-                if total * cost * cost_per_model(replace(space, max_size=size)) <= MOST_FITS
-            ),
-            default=0,
-        )
-        raise TooLargeError(
-            f"This search has {counted(models, 'model', exact)}; the limit for it is "
-            f"{most:,}, several hours' work. "
-            f"Set max_size ({fitting} or less fits), settle terms with include or exclude, or "
-            f"set time_limit for the best found by then. {ways_out}".strip()
-        )
-    # Counting may take long only beside an enumeration, which takes longer.
-    return counts if exact else space.count(most_states=2**15 if models > most else 2**20)[0]
+    return counts, exact
+
+
+def _too_many(job: str, counts: list[int], exact: bool, most: int, advice: str) -> TooLargeError:
+    return TooLargeError(
+        f"This {job} has {counted(sum(counts), 'model', exact)}; the limit for it is {most:,}, "
+        f"several hours' work. {advice}"
+    )
+
+
+def _smaller(space: Space, most: Callable[[Space], int]) -> str:
+    """Advise a ``max_size`` that takes minutes rather than hours, counted as that call will be."""
+
+    def too_large(size: int) -> bool:
+        advised = min(most(replace(space, max_size=size)) // 16, most_listed(space) or math.inf)
+        return sum(space.count_up_to(size, _QUICK_STATES)[0]) > advised
+
+    # By doubling and then halving the step, since small sizes are the quickest to count.
+    least = size = max(space.min_size, int(space.included.sum()))
+    step = 4
+    while size + step < space.max_size and not too_large(size + step):
+        size, step = size + step, 2 * step
+    size += bisect.bisect(range(size, min(size + step, space.max_size)), False, key=too_large)
+    if size == least:
+        return "Lower min_size and max_size, or leave terms out with exclude."
+    return f"Set max_size ({size - 1} or less fits), or settle terms with include or exclude."
 
 
 def check_rows(counts: list[int], top: int | None, per_size: bool, terms: int) -> None:
@@ -117,16 +166,16 @@ def check_rankable(sample: Sample, criterion: str | float, design: Design) -> No
         )
 
 
-def obstacle_to_bound(criterion: str | float, method: str, design: Design, space: Space) -> str:
-    """Why branch and bound cannot be left to finish this search, if it cannot."""
-    if criterion == "cv":
-        return CV_HAS_NO_BOUND
-    if method == "enumerate":
-        return "method='auto' can use branch and bound instead."
-    if design.widths.sum() + design.formula.intercept >= design.nobs:
+def _is_wide(design: Design) -> bool:
+    return bool(design.widths.sum() + design.formula.intercept >= design.nobs)
+
+
+def _obstacle_to_bound(design: Design, space: Space) -> str:
+    """Why branch and bound cannot be left to finish a search of these terms, if it cannot."""
+    if _is_wide(design):
         return "Branch and bound needs more rows than the largest model has coefficients."
     if (~space.included).sum() > MOST_BOUNDED_TERMS:
-        return f"Past {MOST_BOUNDED_TERMS} terms, branch and bound needs a time_limit."
+        return f"Past {MOST_BOUNDED_TERMS} terms, branch and bound may never finish."
     return ""
 
 
@@ -142,13 +191,13 @@ def require_a_model(masks: np.ndarray, best: Best, models: int) -> None:
 
 def count_averaged(space: Space, max_vif: float | None) -> list[int]:
     """Count the models of each size, and refuse an average that would not finish."""
-    counts = count_models(space, 0, True, "")
-    # Under a cap on VIFs or a tight size limit, each model is reached by the walk.
-    walked = max_vif is not None or cost_per_model(space) > 1
-    most = MOST_FITS // (_WALKED_COST * len(space) ** 2 if walked else _AVERAGED_COST)
-    if sum(counts) > most:
-        raise TooLargeError(
-            f"This average has {counted(sum(counts), 'model')}; the limit for it is {most:,}, "
-            f"several hours' work. Lower max_size, or settle terms with include or exclude."
-        )
-    return counts
+
+    def most(space: Space) -> int:
+        # Under a cap on VIFs or a tight size limit, each model is reached by the walk.
+        walked = max_vif is not None or cost_per_model(space) > 1
+        return MOST_FITS // (_WALKED_COST * len(space) ** 2 if walked else _AVERAGED_COST)
+
+    counts, exact = _first_count(space)
+    if sum(counts) > most(space):
+        raise _too_many("average", counts, exact, most(space), _smaller(space, most))
+    return counts if exact else space.count(most_states=2**20)[0]

@@ -4,6 +4,7 @@ import math
 import os
 import time
 from collections.abc import Iterable
+from dataclasses import replace
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -17,12 +18,19 @@ from jreg._api.devices import read_hardware
 from jreg._api.estimates import read_reducible, reduce
 from jreg._api.search import Search
 from jreg._api.subsets_result import Subsets
+from jreg._api.time_limit import (
+    affordable_terms,
+    keep_what_fits,
+    leaving_time_for_table,
+    reading_in_time,
+)
 from jreg._design.binding import caller_scope
 from jreg._design.folds import DEFAULT_FOLDS, fold_count, read_folds
 from jreg._engine import blas, strategy
 from jreg._engine.checkpoint import Checkpoint
 from jreg._engine.identity import Identity
 from jreg._engine.listed import score_listed
+from jreg._engine.progress import one_call
 from jreg._engine.rounds import Run
 from jreg.errors import InputError
 
@@ -75,7 +83,7 @@ def subsets(
         weights: A column's name, or a weight per row.
         intercept: False leaves the intercept out.
         method: "enumerate", "bound" (branch and bound), or "auto" for the faster.
-        time_limit: Seconds after which to return the best so far, with a proved ``gap``.
+        time_limit: Seconds for the whole call. It returns the best so far, with a proved ``gap``.
         checkpoint: A file to save progress in every few seconds. The same call resumes from it.
         devices: "all", a kind such as "gpu", or JAX devices. By default, JAX's default device.
         dtype: "float32" or "float64", for screening. The result is the same, and in float64.
@@ -91,41 +99,61 @@ def subsets(
     run = Run(read_hardware(devices, dtype), progress, deadline)
     if not isinstance(checkpoint, str | os.PathLike | None):
         raise InputError(f"checkpoint must be a file's path; found {checkpoint!r}.")
-    parsed, table = read_reducible(formula, data, intercept, weights, folds, seed)
-    constraints = Constraints(parsed, include, exclude, min_size, max_size, hierarchy, exclusive)
-    listed = None if candidates is None else constraints.read_candidates(candidates)
-    search = Search.of(constraints, table, weights, caller_scope(), max_vif)
+    scope, hosts = caller_scope(), run.hardware.hosts
+    with reading_in_time(run):
+        parsed, table = read_reducible(formula, data, intercept, weights, folds, seed)
+        constraints = Constraints(
+            parsed, include, exclude, min_size, max_size, hierarchy, exclusive
+        )
+        listed = None if candidates is None else constraints.read_candidates(candidates)
+        search = Search.of(constraints, table, weights, scope, max_vif)
     design = search.design
     row_folds = read_folds(folds, seed, design, table)
-    if listed is None:
-        counts = search.count(
-            criterion, fold_count(row_folds, design.nobs), method, time_limit is not None
+    fold_number = fold_count(row_folds, design.nobs)
+
+    def count(search: Search) -> list[int]:
+        return search_limits.count_searched(
+            search.design, search.space, criterion, fold_number, method, time_limit
         )
-    else:
-        counts = np.bincount(listed.sum(axis=1)).tolist()
+
+    counts = count(search) if listed is None else np.bincount(listed.sum(axis=1)).tolist()
     search_limits.check_rows(counts, top, per_size, len(search.space))
 
-    with blas.single_threaded():
-        best = search.start(reduce(design, row_folds), criterion, counts, top, per_size)
+    def run_search(search: Search, counts: list[int], run: Run, checkpoint: Any) -> Subsets:
+        best = search.start(reduce(search.design, row_folds), criterion, counts, top, per_size)
         packed = None if listed is None else np.packbits(listed, axis=1)
 
         def identity() -> Identity:
             chosen = None if packed is None else packed.tobytes()
             return search.identity(best, criterion, method=method, candidates=chosen)
 
-        hosts = run.hardware.hosts
         hosts.require_same(identity)
         if (path := hosts.gather(checkpoint and os.fspath(checkpoint))[0]) is not None:
             run = run.saving(Checkpoint(Path(path).expanduser().resolve(), identity()), best)
+        searching = leaving_time_for_table(run, best, counts)
         if packed is None:
-            method = strategy.search(best, sum(counts), method, run)
+            used = strategy.search(best, sum(counts), method, searching)
         else:
-            method = "enumerate"
-            score_listed(best, packed, constraints.spared, run)
+            used = "enumerate"
+            score_listed(best, packed, constraints.spared, searching)
+        keep_what_fits(best, run)
         # A bar that was asked for is the search's; the table gets one only if it takes long.
-        return Subsets.of(
-            best, design, criterion, sum(counts), method, run.hardware.describe(), progress and None
+        device, bar = run.hardware.describe(), progress and None
+        return Subsets.of(best, search.design, criterion, sum(counts), used, device, bar)
+
+    with blas.single_threaded(), one_call("Searching"):
+        terms = time_limit and hosts.from_first(
+            lambda: affordable_terms(search, criterion, fold_number, listed is not None, deadline)
         )
+        if not terms:
+            return run_search(search, counts, run, checkpoint)
+        short = Search.of(
+            constraints.keeping(terms), table, weights, scope, max_vif, design.complete
+        )
+        found = run_search(short, count(short), run, None)
+    # Nothing is known of the models with other terms, the largest one among them.
+    without_cp = found.table.assign(cp=np.nan)
+    return replace(found, n_models=sum(counts), exact=False, gap=math.inf, _table=without_cp)
 
 
 def _check_options(criterion: Any, top: Any, method: Any, time_limit: Any, candidates: Any) -> None:

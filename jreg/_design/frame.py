@@ -10,6 +10,7 @@ import pandas as pd
 from pandas.api import types
 
 from jreg._design.conversion import as_column, to_pandas
+from jreg._design.interruption import between_steps
 from jreg._design.text import are_codes, refuse_mostly_numbers, refuse_stray_spaces
 from jreg._design.wording import listing, suggestion
 from jreg._threads import in_threads
@@ -47,6 +48,7 @@ class Table:
         self._counts = Counter(self.names if len(self._labels) < len(labels) else ())
 
     def column(self, name: str) -> pd.Series:
+        between_steps()
         if name not in self._labels:
             hint = self.misreading([name]) or suggestion(name, self.names)
             raise DataError(f"The data has no column {name!r}. {hint}")
@@ -140,7 +142,10 @@ class Table:
                 finite.append(bool(np.isfinite(part).all()))
             return finite
 
-        finite = np.all(list(in_threads(copy, range(0, len(self.index), step))), axis=0)
+        finite = np.ones(len(views), dtype=bool)
+        for own in in_threads(copy, range(0, len(self.index), step)):
+            between_steps()
+            finite &= np.array(own, dtype=bool)
         return dict(itertools.compress(copies.items(), finite))
 
     def per_row(self, argument: str, given: Any) -> pd.Series:

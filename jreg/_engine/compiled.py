@@ -3,16 +3,18 @@
 The caller's JAX settings are never touched.
 """
 
+import contextlib
 import functools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
-from jreg._engine.workers import check_cancelled
+from jreg._engine.forks import require_live_jax
+from jreg._engine.workers import aside, check_cancelled
 from jreg.kernels._namespace import over_chunks
 
 Kernel = Callable[..., Any]
@@ -36,6 +38,7 @@ class Runner:
         self.wide = self.compiled and is_accelerator(devices[0])
         self.has_pallas = self.wide and has_pallas(devices[0])
         self.used = False
+        self._functions: dict[tuple, Any] = {}
 
     def _fitting(self, item_bytes: int) -> int:
         """How many items an accelerator works on at once."""
@@ -100,14 +103,27 @@ class Runner:
         leaves, tree = jax.tree.flatten(arguments)
         shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
         self.used = True
-        # These settings are local to the thread, so each worker enters them itself.
-        with jax.enable_x64(), jax.disable_jit(False), jax.debug_nans(False):
-            with _compiling:
-                function = _compile(kernel, static, chunk, self.devices, tree, shapes)
+        require_live_jax()
+        program = (kernel, static, chunk, self.devices, tree, shapes)
+
+        def compiled() -> Any:
+            with _settings(), _compiling:
+                return _compile(*program)
+
+        if (function := self._functions.get(program)) is None:
+            function = self._functions[program] = aside(compiled)
+        with _settings():
             return jax.tree.map(collected, function(*arguments))
 
 
 NUMPY = Runner()
+
+
+@contextlib.contextmanager
+def _settings() -> Iterator[None]:
+    """These are local to the thread, so each worker enters them itself."""
+    with jax.enable_x64(), jax.disable_jit(False), jax.debug_nans(False):
+        yield
 
 
 def is_accelerator(device: jax.Device) -> bool:

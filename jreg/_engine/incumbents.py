@@ -8,11 +8,13 @@ import numpy as np
 from jreg._engine.best import Best
 from jreg._engine.moves import Model
 from jreg._engine.ranking import Ranking
-from jreg._engine.workers import check_cancelled
+from jreg._engine.workers import check_cancelled, until
 
 # A forward pass ends after this many steps that do not improve the criterion.
 _PATIENCE = 4
 _MOST_NEIGHBOURS = 64
+# Past a deadline, the forward pass goes on for this many seconds, and then measuring its models.
+_GRACE = 0.2
 _Found = tuple[np.ndarray, np.ndarray, np.ndarray]  # masks, RSS and rank
 
 
@@ -25,7 +27,8 @@ def offer_incumbents(best: Best, deadline: float) -> None:
         # An RSS rules none of them out, and each costs a fit for every fold.
         likely = np.argsort(passes.keys(rss, rank))[: 4 * best.top]
         masks, rss, rank = masks[likely], rss[likely], rank[likely]
-    best.offer(rss * (1 - 1e-6), masks.sum(axis=1), rank, masks.__getitem__)
+    with until(max(deadline, time.monotonic()) + _GRACE):
+        best.offer(rss * (1 - 1e-6), masks.sum(axis=1), rank, masks.__getitem__)
     best.remember_seeds()
 
 
@@ -42,9 +45,9 @@ class _Passes:
     def forward(self) -> Iterator[_Found]:
         model = Model(self.best.problem, self.space.included)
         yield _own(model)
-        least, waited = np.inf, 0
+        least, waited, deadline = np.inf, 0, max(self.deadline, time.monotonic()) + _GRACE
         while waited < _PATIENCE and model.mask.sum() < self.space.max_size:
-            found = self._step(model, self.space.addable(model.mask))
+            found = self._step(model, self.space.addable(model.mask), deadline)
             if found is None:
                 return
             yield found
@@ -60,17 +63,18 @@ class _Passes:
             sample.width > self.ranking.max_rank
             or space.exclusive
             or 2 * space.max_size < len(space)
+            or time.monotonic() > self.deadline
         ):
             return
         model = Model(self.best.problem, np.ones(len(space), dtype=bool))
         yield _own(model)
-        while (found := self._step(model, space.droppable(model.mask))) is not None:
+        while (found := self._step(model, space.droppable(model.mask), self.deadline)) is not None:
             yield found
             if self.best.per_size or self._key(model) < self.nearly_best:
                 yield from self._exchanges(model)
 
     def _exchanges(self, model: Model) -> Iterator[_Found]:
-        while self._exchange(model):
+        while time.monotonic() < self.deadline and self._exchange(model):
             yield _own(model)
 
     def _key(self, model: Model) -> float:
@@ -79,10 +83,10 @@ class _Passes:
     def keys(self, rss: np.ndarray, rank: np.ndarray) -> np.ndarray:
         return self.ranking.key(rss, np.minimum(rank, self.ranking.max_rank))
 
-    def _step(self, model: Model, movable: np.ndarray) -> _Found | None:
+    def _step(self, model: Model, movable: np.ndarray, deadline: float) -> _Found | None:
         """Make the best move, and return it with the next best."""
         terms = np.flatnonzero(movable)
-        if not len(terms) or time.monotonic() > self.deadline:
+        if not len(terms) or time.monotonic() > deadline:
             return None
         check_cancelled()
         rss, rank = model.moves(terms)

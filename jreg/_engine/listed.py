@@ -9,7 +9,7 @@ from jreg._engine import workers
 from jreg._engine.best import Best
 from jreg._engine.identity import digest
 from jreg._engine.measure import Measures, Problem
-from jreg._engine.rounds import Run, Work, in_rounds
+from jreg._engine.rounds import Run, Work, give_up_everything, in_rounds
 from jreg._engine.workers import Job, Rest
 
 _JOB_ENTRIES = 2**22
@@ -19,7 +19,7 @@ def score_listed(
     best: Best, packed: np.ndarray, spare: Callable[[np.ndarray], np.ndarray], run: Run
 ) -> None:
     """Offer these models, as packed bits. ``spare`` marks the terms that may add no rank."""
-    cv, sample = best.ranking.cross_validated, best.problem.sample
+    cv = best.ranking.cross_validated
 
     def score(start: int, stop: int) -> tuple[list[Job], float]:
         masks = best.unpack(packed[start:stop])
@@ -28,8 +28,7 @@ def score_listed(
 
     @functools.cache
     def give_up() -> None:
-        sizes = np.arange(best.space.max_size + 1)
-        best.unsettled(0.0 if cv and sample.pairs else sample.full_model.rss, sizes, sizes)
+        give_up_everything(best)
 
     def jobs(ranges: np.ndarray, share: float) -> list[Job]:
         return [

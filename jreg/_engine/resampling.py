@@ -2,17 +2,19 @@
 
 import collections
 import functools
+import itertools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from jreg._engine import workers
 from jreg._engine.best import Best
 from jreg._engine.hardware import Hardware
+from jreg._engine.progress import expect_repeats
 from jreg._engine.rounds import Run
 from jreg._engine.tables import MOST_TERMS, Tables
-from jreg._engine.workers import Job, check_cancelled
+from jreg._engine.workers import Job
 from jreg.kernels import crossproducts
 
 # Each block of resamples has its own stream, so the draws depend on the seed and n alone.
@@ -43,26 +45,36 @@ def count_winners(
     each, hosts = _block_size(n), run.hardware.hosts
     small = len(best.space) <= MOST_TERMS and best.problem.sample.width <= _MOST_COLUMNS
     batched = _Batched(best, reps, run.hardware) if small and best.max_vif is None else None
+    share, searched = hosts.count / reps, itertools.count(1)
+
+    def count(masks: Iterable[np.ndarray | None]) -> None:
+        with lock:
+            winners.update(mask.tobytes() for mask in masks if mask is not None)
+
+    def search_one(rows: np.ndarray) -> tuple[list[Job], float]:
+        if not batched:
+            expect_repeats(reps // hosts.count - next(searched))
+        count([search_alone(rows)])
+        return [], share
 
     def search_block(block: int) -> tuple[list[Job], float]:
-        draws = draw_rows(seed, block, n)[: reps - block * each]
-        found: list[np.ndarray | None] = []
-        doubtful = draws
+        draws = doubtful = draw_rows(seed, block, n)[: reps - block * each]
         if batched:
             masks, doubtful = batched.search(draws)
-            found.extend(masks)
-        for rows in doubtful:
-            check_cancelled()
-            found.append(search_alone(rows))
-        with lock:
-            winners.update(mask.tobytes() for mask in found if mask is not None)
-        return [], len(draws) * hosts.count / reps
+            count(masks)
+        jobs = [Job(functools.partial(search_one, rows)) for rows in doubtful]
+        return jobs, (len(draws) - len(doubtful)) * share
 
-    jobs = [
-        Job(functools.partial(search_block, block)) for block in hosts.own(range(-(-reps // each)))
-    ]
+    def release(blocks: range) -> tuple[list[Job], float]:
+        """Jobs are made as they are needed, so that memory does not grow with ``reps``."""
+        if not blocks:
+            return [], 0.0
+        later, first = functools.partial(release, blocks[1:]), blocks[0]
+        return [Job(later), Job(functools.partial(search_block, first))], 0.0
+
+    start = Job(functools.partial(release, hosts.own(range(-(-reps // each)))))
     # A search on its own has threads of its own.
-    workers.run(jobs, None, "Resampling", run.progress, bool(batched) and len(jobs) > 1)
+    workers.run([start], None, "Resampling", run.progress, bool(batched) and reps > each)
     return sum(hosts.gather(winners), collections.Counter())
 
 

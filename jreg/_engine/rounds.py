@@ -15,10 +15,13 @@ from jreg._engine import workers
 from jreg._engine.best import Best
 from jreg._engine.checkpoint import Checkpoint, Progress
 from jreg._engine.hardware import Hardware
+from jreg._engine.progress import watch
 from jreg._engine.workers import Job, Rest
 
 # Rounds start short, so that work soon spreads over the hosts, and grow with the time spent.
 _SHORTEST, _LONGEST, _GROWTH = 0.02, 3.0, 0.25
+# The most seconds to spend on bounding the work that a time limit leaves.
+_BOUNDING_SECONDS = 0.15
 
 
 @dataclass(frozen=True)
@@ -74,10 +77,11 @@ def in_rounds(
     jobs = dealt(parts)
     if hosts.count == 1 and not run.checkpoint:
         jobs = workers.run(jobs, models, label, run.progress, parallel, run.deadline)
-        _give_up(jobs)
+        _give_up(jobs, best)
         return not jobs
     save(parts)
-    with workers.bar(models, label, "models", run.progress, settled) as report:
+    most_seconds = workers.seconds_left(run.deadline)
+    with watch(models, label, "models", run.progress, settled, most_seconds) as report:
         while True:
             length = min(_LONGEST, max(_SHORTEST, _GROWTH * (time.monotonic() - began)))
             jobs, done = workers.work_through(
@@ -99,7 +103,7 @@ def in_rounds(
                 report(1.0)
                 return True
             if any(lates):
-                _give_up(jobs)
+                _give_up(jobs, best)
                 best.unseen = np.minimum.reduce(hosts.gather(best.unseen))
                 return False
             # Dealing again loses what is warm, so it must put another host to work.
@@ -111,9 +115,21 @@ def _rests(jobs: list[Job]) -> list[Rest]:
     return [rest for rest in dict.fromkeys(job.rest for job in jobs) if rest]
 
 
-def _give_up(jobs: list[Job]) -> None:
+def _give_up(jobs: list[Job], best: Best) -> None:
+    began = time.monotonic()
     for rest in _rests(jobs):
+        if time.monotonic() - began > _BOUNDING_SECONDS:
+            return give_up_everything(best)
         rest.give_up()
+    return None
+
+
+def give_up_everything(best: Best) -> None:
+    """Note that any model may be unseen. None has a lower RSS than the one with every term."""
+    sample, sizes = best.problem.sample, np.arange(best.space.max_size + 1)
+    unbounded = best.ranking.cross_validated and sample.pairs
+    ranks = np.maximum(sizes - best.space.included.sum(), 0)
+    best.unsettled(0.0 if unbounded else sample.full_model.rss, sizes, ranks)
 
 
 def _distinct(parts: np.ndarray) -> np.ndarray:

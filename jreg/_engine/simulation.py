@@ -14,6 +14,8 @@ from jreg._engine.rounds import Run
 from jreg._engine.workers import Job, check_cancelled
 
 _BLOCK_ENTRIES, _MOST_JOBS = 2**19, 256
+# A job reports its progress after so many blocks.
+_BLOCKS_AT_ONCE = 4
 
 
 class Totals(NamedTuple):
@@ -47,12 +49,12 @@ def simulate(
     hosts = run.hardware.hosts
 
     def run_blocks(
-        place: int, applied: list[Applied], size: int, blocks: range
+        place: int, applied: list[Applied], size: int, blocks: range, first: int
     ) -> tuple[list[Job], float]:
         scenario, done = scenarios[place], 0
         quantiles = _Quantiles(scenario, level)
-        sums: list[tuple[Totals, Draws]] = []
-        for block in blocks:
+        sums = results.get((place, first), [])
+        for block in blocks[:_BLOCKS_AT_ONCE]:
             check_cancelled()
             parts = draw(scenario, np.random.default_rng([seed, block]), size)[
                 ..., : reps - block * size
@@ -68,8 +70,9 @@ def simulate(
             ]
             sums = [_add(*pair) for pair in zip(sums, new, strict=True)] if sums else new
             done += parts.shape[-1]
-        results[place, blocks.start] = sums
-        return [], done * hosts.count / (reps * len(scenarios))
+        results[place, first], later = sums, blocks[_BLOCKS_AT_ONCE:]
+        rest = Job(functools.partial(run_blocks, place, applied, size, later, first))
+        return [rest] if later else [], done * hosts.count / (reps * len(scenarios))
 
     jobs = []
     for place, scenario in enumerate(scenarios):
@@ -81,7 +84,7 @@ def simulate(
         blocks = range(-(-reps // size))
         step = -(-len(blocks) // max(4, _MOST_JOBS // len(scenarios)))
         jobs += [
-            Job(functools.partial(run_blocks, place, applied, size, blocks[at : at + step]))
+            Job(functools.partial(run_blocks, place, applied, size, blocks[at : at + step], at))
             for at in blocks[::step]
         ]
     own, total = hosts.own(jobs)[::-1], reps * len(scenarios) // hosts.count

@@ -1,13 +1,12 @@
 """The subsets that a search admits, and how many there are."""
 
 import functools
-import math
-import random
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+
+from jreg._engine.counting import Tangle, binomials
 
 
 @dataclass(frozen=True)
@@ -97,22 +96,31 @@ class Space:
         """Count the subsets of each size, and say whether the counts are exact.
 
         Counting under a hierarchy is hard in general. Past ``most_states`` partial choices, the
-        count goes on from a random half of them, which gives an unbiased estimate.
+        count goes on from a random few that stand for the others, which gives an unbiased estimate.
         """
+        return self.count_up_to(self.max_size, most_states)
+
+    def count_up_to(self, max_size: int, most_states: int) -> tuple[list[int], bool]:
+        """`count`, as if this were the size limit."""
         forced = int(self.included.sum())
-        budget = self.max_size - forced
-        barred = {rival for term in np.flatnonzero(self.included) for rival in self.rivals[term]}
-        components = list(self._components())
-        free = sum(len(terms) == 1 and terms[0] not in barred for terms in components)
-        counts, exact = [math.comb(free, size) for size in range(min(free, budget) + 1)], True
-        for terms in components:
-            if len(terms) > 1:
-                more, whole = self._count_component(terms, barred, budget, most_states)
-                product = np.convolve(np.array(counts, dtype=object), np.array(more, dtype=object))
-                counts, exact = product[: budget + 1].tolist(), exact and whole
+        budget, (free, tangles) = max_size - forced, self._tangles
+        counts, exact = binomials(free, budget), True
+        for tangle in tangles:
+            more, whole = tangle.count(budget, most_states)
+            product = np.convolve(np.array(counts, dtype=object), np.array(more, dtype=object))
+            counts, exact = product[: budget + 1].tolist(), exact and whole
         # A search skips the sizes that have no model, so an estimate must never be zero.
         counts = [0] * forced + [count if exact else max(count, 1) for count in counts]
         return [count if size >= self.min_size else 0 for size, count in enumerate(counts)], exact
+
+    @functools.cached_property
+    def _tangles(self) -> tuple[int, list[Tangle]]:
+        """The number of terms that are free to enter, and the groups that constrain each other."""
+        barred = {rival for term in np.flatnonzero(self.included) for rival in self.rivals[term]}
+        groups = list(self._components())
+        free = sum(len(terms) == 1 and terms[0] not in barred for terms in groups)
+        linked = (terms for terms in groups if len(terms) > 1)
+        return free, [Tangle(terms, barred, self.children, self.rivals) for terms in linked]
 
     def _components(self) -> Iterator[list[int]]:
         """Groups of optional terms that constrain each other, parents first."""
@@ -127,40 +135,3 @@ class Space:
                 seen |= linked
                 terms.extend(linked)
             yield sorted(terms, key=lambda term: (len(self.parents[term]), term))
-
-    def _count_component(
-        self, terms: list[int], barred: set[int], budget: int, most_states: int
-    ) -> tuple[list[int], bool]:
-        bit = {term: 1 << place for place, term in enumerate(terms)}
-
-        def bits(some: Sequence[int]) -> int:
-            return sum(bit.get(term, 0) for term in some)
-
-        # Ways to reach each (terms still allowed, size so far).
-        states = {(bits([term for term in terms if term not in barred]), 0): 1}
-        exact, draw = True, random.Random(0)
-        for term in terms:
-            if not (self.children[term] or self.rivals[term]):
-                continue
-            if_skipped, if_taken = (
-                ~bits([term, *others]) for others in (self.children[term], self.rivals[term])
-            )
-            reached: defaultdict[tuple[int, int], int] = defaultdict(int)
-            for (allowed, size), ways in states.items():
-                reached[allowed & if_skipped, size] += ways
-                if allowed & bit[term] and size < budget:
-                    reached[allowed & if_taken if size + 1 < budget else 0, size + 1] += ways
-            states = reached
-            if len(states) > most_states:
-                states = {state: 2 * ways for state, ways in states.items() if draw.random() < 0.5}
-                exact = False
-
-        # What is still allowed constrains nothing.
-        by_freedom: defaultdict[tuple[int, int], int] = defaultdict(int)
-        for (allowed, size), ways in states.items():
-            by_freedom[allowed.bit_count(), size] += ways
-        counts = [0] * (min(len(terms), budget) + 1)
-        for (free, size), ways in by_freedom.items():
-            for more in range(min(free, budget - size) + 1):
-                counts[size + more] += ways * math.comb(free, more)
-        return counts, exact

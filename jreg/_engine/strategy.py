@@ -1,11 +1,13 @@
 """Choose between enumeration and branch and bound."""
 
+import math
 import time
 from dataclasses import replace
 
 from jreg._engine import walk
 from jreg._engine.best import Best
 from jreg._engine.combination_screen import MOST_TERMS
+from jreg._engine.incumbents import offer_incumbents
 from jreg._engine.listed import score_listed
 from jreg._engine.rounds import Run
 from jreg._engine.space import Space
@@ -16,11 +18,21 @@ from jreg._threads import core_count
 _MODELS_A_SECOND, _SPARSE_COST, _COMPILATION_SECONDS = 2e9, 16, 0.7
 _QUICKLY_ENUMERATED = 2**18
 _MOST_WALKED_TERMS, _MOST_LISTED_BITS = 100, 2**31
+_LISTED_BITS_A_SECOND = 2e8
 
 
 def cost_per_model(space: Space) -> int:
     """A size limit that leaves the lattice sparse makes each model dearer."""
     return _SPARSE_COST if 3 * space.max_size < len(space) else 1
+
+
+def most_listed(space: Space) -> int | None:
+    """How many models can be listed, if that is the only quick way to enumerate them.
+
+    Under a hierarchy of many terms, the walk would carry hundreds of columns to reach each model.
+    """
+    tangled = len(space) > _MOST_WALKED_TERMS and any(space.parents)
+    return _MOST_LISTED_BITS // len(space) if tangled else None
 
 
 def search(best: Best, models: int, method: str, run: Run) -> str:
@@ -61,11 +73,16 @@ def _enumeration_seconds(best: Best, models: int) -> float:
 
 def _enumerate(best: Best, models: int, run: Run) -> None:
     space = best.space
-    most = _MOST_LISTED_BITS // max(len(space), 1)
-    # Under a hierarchy of many terms, the walk would carry hundreds of columns to reach each model.
-    if len(space) > _MOST_WALKED_TERMS and any(space.parents) and models <= most:
+    most = most_listed(space) or 0
+    if most and run.deadline < math.inf and not run.checkpoint:
+        # Making the list cannot be interrupted.
+        bits = _LISTED_BITS_A_SECOND * max(run.deadline - time.monotonic(), 0.5) / 2
+        most = min(most, run.hardware.hosts.gather(int(bits) // len(space))[0])
+    if models <= most:
         counts, exact = replace(space, min_size=0).count(2**20)
         if exact and sum(counts) <= most:
+            if run.deadline < math.inf:
+                offer_incumbents(best, run.deadline)
             packed = space.packed_subsets(sum(counts))
             score_listed(best, packed, lambda masks: space.included, run)
             return

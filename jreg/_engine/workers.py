@@ -2,16 +2,15 @@
 
 import contextlib
 import math
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
-from tqdm.auto import tqdm
 
+from jreg._engine.progress import watch
 from jreg._threads import core_count
 
 
@@ -28,6 +27,7 @@ class Job(NamedTuple):
     rest: Rest | None = None
 
 
+Result = TypeVar("Result")
 _worker = threading.local()
 
 
@@ -36,6 +36,34 @@ def check_cancelled() -> None:
     stack = getattr(_worker, "stack", None)
     if stack and stack.stopped:
         raise CancelledError
+
+
+def seconds_left(deadline: float) -> float:
+    return deadline - time.monotonic()
+
+
+@contextlib.contextmanager
+def until(deadline: float) -> Iterator[None]:
+    """Abandon the work inside at its first `check_cancelled` after a finite deadline."""
+    if deadline == math.inf:
+        yield
+        return
+    outer, _worker.stack = getattr(_worker, "stack", None), _Stack([], deadline, math.inf)
+    try:
+        with contextlib.suppress(CancelledError):
+            yield
+    finally:
+        _worker.stack = outer
+
+
+def aside(step: Callable[[], Result]) -> Result:
+    """Run a step that cannot be interrupted in a thread, so that a cancelled job need not wait."""
+    pool = ThreadPoolExecutor(1, thread_name_prefix="jreg")
+    future = pool.submit(step)
+    pool.shutdown(wait=False)
+    while not wait([future], timeout=0.05).done:
+        check_cancelled()
+    return future.result()
 
 
 class _Stack:
@@ -98,7 +126,7 @@ def run(
 
     Their shares add up to 1, which the bar shows as a count of ``models`` if there is one.
     """
-    with bar(models, label, unit, progress) as report:
+    with watch(models, label, unit, progress, most_seconds=seconds_left(deadline)) as report:
         return work_through(jobs, parallel, report, deadline)[0]
 
 
@@ -126,35 +154,7 @@ def work_through(
                 future.result()
             report(stack.settled)
     finally:
-        # Without waiting: a worker may be compiling, which cannot be interrupted.
+        # Without waiting, so that Ctrl-C takes effect even if a worker is in a long step.
         stack.cancel()
         pool.shutdown(wait=False)
     return stack.jobs, stack.settled
-
-
-@contextlib.contextmanager
-def bar(
-    models: int | None, label: str, unit: str, progress: bool | None, settled: float = 0.0
-) -> Iterator[Callable[[float], None]]:
-    if progress is False:
-        yield lambda settled: None
-        return
-    # Unasked, tqdm draws only on a terminal, which a notebook's stream is not.
-    shown = progress or "ipykernel" in sys.modules
-    total = models or 10**9
-    with tqdm(
-        total=total,
-        initial=round(settled * total),
-        desc=label,
-        unit=f" {unit}",
-        unit_scale=True,
-        bar_format=None
-        if models
-        else "{desc}: {percentage:5.1f}% settled|{bar}| [{elapsed}<{remaining}]",
-        delay=0 if progress else 1,
-        disable=False if shown else None,
-        leave=bool(progress),
-        miniters=0,
-        smoothing=0.05,
-    ) as drawn:
-        yield lambda settled: drawn.update(min(round(settled * total), total) - drawn.n)

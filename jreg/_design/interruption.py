@@ -1,0 +1,22 @@
+"""Let a call with a time limit stop the reading of a long table, or of chunks."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+
+_check: ContextVar[Callable[[], None] | None] = ContextVar("check", default=None)
+
+
+@contextlib.contextmanager
+def checking(check: Callable[[], None] | None) -> Iterator[None]:
+    """Inside, the reading calls ``check`` between its steps, and ends if that raises."""
+    token = _check.set(check)
+    try:
+        yield
+    finally:
+        _check.reset(token)
+
+
+def between_steps() -> None:
+    if check := _check.get():
+        check()
