@@ -11,6 +11,7 @@ import numpy as np
 from jreg._engine import workers
 from jreg._engine.best import Best
 from jreg._engine.hardware import Hardware
+from jreg._engine.measure import FAR_FROM_ALIASED
 from jreg._engine.progress import expect_repeats
 from jreg._engine.rounds import Run
 from jreg._engine.tables import MOST_TERMS, Tables
@@ -57,6 +58,9 @@ def count_winners(
         count([search_alone(rows)])
         return [], share
 
+    plain = best.max_vif is None and not best.problem.mixed.any()
+    batched = _Batched(best, reps, run.hardware) if small and plain else None
+
     def search_block(block: int) -> tuple[list[Job], float]:
         draws = doubtful = draw_rows(seed, block, n)[: reps - block * each]
         if batched:
@@ -89,6 +93,7 @@ class _Batched:
         self.columns = np.ascontiguousarray(
             (sample.rows / np.append(np.ones(int(sample.intercept)), sample.triangle.scale)).T
         )
+        self.tolerance = sample.tolerance[:-1].max(initial=0)
         self.spare = sample.n - sample.intercept - sample.width
 
         masks = self._masks(np.arange(2 ** len(self.order)))
@@ -118,7 +123,10 @@ class _Batched:
         with np.errstate(all="ignore"):
             [gram] = crossproducts.take((gram,), int(self.intercept))
             rss = crossproducts.take((gram,), len(gram) - 1)[0][0, 0]
-            margin = crossproducts.margin(crossproducts.inverse_trace(gram[:-1, :-1]), gram[-1, -1])
+            trace = crossproducts.inverse_trace(gram[:-1, :-1])
+            # A resample that may have an aliased column gets a search of its own.
+            trace[trace * self.tolerance**2 > FAR_FROM_ALIASED] = np.inf
+            margin = crossproducts.margin(trace, gram[-1, -1])
         gram, variance = np.moveaxis(gram, -1, 0), None if self.logarithmic else rss / self.spare
         sure = margin < _MOST_ERROR * rss
         places = np.zeros(count, dtype=np.intp)
