@@ -11,6 +11,7 @@ from jreg._api.constraints import Constraints
 from jreg._design.binding import bind
 from jreg._design.design import Design
 from jreg._design.frame import Table
+from jreg._design.size_limits import check_searched_folds
 from jreg._engine import strategy
 from jreg._engine.best import Best
 from jreg._engine.hardware import Hardware
@@ -62,6 +63,7 @@ class Search:
         return search_limits.count_searched(self.design, self.space, criterion, folds)
 
     def problem(self, sample: Sample, criterion: str | float) -> Problem:
+        check_searched_folds(sample.n, sample.width, sample.fold_count)
         problem = problem_of(self.design, sample, self.space.included)
         search_limits.check_rankable(problem.sample, criterion, self.design)
         return problem

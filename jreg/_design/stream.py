@@ -28,6 +28,7 @@ from jreg._design.rows import (
     refuse_unusable,
 )
 from jreg._design.rowwise import require_rowwise
+from jreg._design.size_limits import check_columns
 from jreg._design.span import Span
 from jreg._design.variable import Variable, borrow, evaluate_all
 from jreg._design.wording import listing
@@ -200,6 +201,7 @@ class _Pass:
             refuse_row_labels(formula, variables)
             check_factors(formula, met, self._complete, self._header)
         change = self._span.extend({name: len(own) for name, own in met.items()}, variables)
+        check_columns(self._complete, self._span.width - 1 - len(responses))
         if change is not None:
             self._triangles.recombine(change)
         block = functools.partial(self._span.block, variables, responses)

@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jreg._engine.fold_fits import fold_fits
 from jreg._engine.sample import Sample, gather
+from jreg._tolerances import FAR_FROM_ALIASED
 from jreg.kernels import collinearity
 from jreg.kernels._namespace import in_batches
 from jreg.kernels.solve import Solution, adding_rank, independent, invert, residuals, solve
@@ -17,8 +19,6 @@ _BATCH_ENTRIES = 2**19
 LEAST_ROOM = 1e-5
 # Cross-products lose as many digits as the largest VIF has, counting the response's.
 _MOST_INFLATION = 2e3
-# No column is aliased while the VIFs, each times its column's squared tolerance, sum to less.
-FAR_FROM_ALIASED = 0.1
 
 
 class Measures(NamedTuple):
@@ -215,8 +215,7 @@ class Problem:
 
     def fold_fits(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """The full model's centre and standardized coefficients in each training fold."""
-        coef = self._fold_coefficients(np.arange(self.sample.width + 1)[None])[:, 0]
-        return list(zip(self.sample.fold_centres, coef, strict=True))
+        return fold_fits(self.sample)
 
     def errors_left_out(self) -> np.ndarray:
         """The full model's standardized and weighted error on each row, when it is left out."""

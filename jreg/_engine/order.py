@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jreg._engine.measure import FAR_FROM_ALIASED, Problem
+from jreg._engine.measure import Problem
 from jreg._engine.sample import Sample
 from jreg._engine.space import Space
-from jreg._tolerances import EXACT_TOL
+from jreg._tolerances import EXACT_TOL, FAR_FROM_ALIASED
 from jreg.kernels.solve import regularized_inverse
 from jreg.kernels.triangle import alias_tolerance
 

@@ -92,10 +92,9 @@ def ridge_path(
     gains, coef = spectrum.gains(penalties), spectrum.coef(penalties)
     tolerance = sample.tolerance
     if sample.rows is None:
-        folds = zip(*sample.folds, strict=True)
         cv = sum(
             (_residuals(held, Spectrum.of(fit, tolerance, raw).coef(penalties)) ** 2).sum(axis=0)
-            for fit, held in folds
+            for fit, held in sample.each_fold()
         )
     else:
         cv = _leave_one_out(sample, spectrum, penalties)

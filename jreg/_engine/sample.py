@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -21,6 +22,9 @@ Block = Callable[[slice | np.ndarray], np.ndarray]
 Folds = Literal["loo"] | np.ndarray | list[tuple[np.ndarray, np.ndarray]] | None
 
 _BLOCK_ENTRIES, _WORTH_PRODUCTS = 2**17, 2**15
+# Blocks of many columns, and the triangles that wait to be merged, stay near this size.
+_MOST_ENTRIES = 2**24
+_FOLDS_AT_ONCE = 32
 # Cross-products lose as many digits as the largest VIF has, counting the response's.
 _MOST_INFLATION = 1e3
 
@@ -116,25 +120,35 @@ class Sample:
     def _with_intercept(self, columns: np.ndarray) -> np.ndarray:
         return np.append(0, columns + 1) if self.intercept else columns
 
-    @functools.cached_property
-    def _fold_pairs(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        pairs = self.pairs or zip(_complements(self.parts), self.parts, strict=True)
-        return [(compress(training), held_out) for training, held_out in pairs]
+    @property
+    def fold_count(self) -> int:
+        return len(self.pairs or self.parts)
+
+    def fold_pairs(self, folds: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The compressed training rows and the held-out rows of these folds, in rising order."""
+        if self.pairs:
+            pairs: Iterable[tuple[np.ndarray, np.ndarray]] = (self.pairs[fold] for fold in folds)
+        else:
+            pairs = _with_complements(self.parts, folds)
+        return ((compress(training), held_out) for training, held_out in pairs)
+
+    def each_fold(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Standardized training and held-out rows."""
+        pairs = self.fold_pairs(np.arange(self.fold_count))
+        return (split(*pair, self.triangle.scale, self.intercept) for pair in pairs)
 
     @functools.cached_property
     def folds(self) -> tuple[np.ndarray, np.ndarray]:
-        """Standardized training and held-out rows, each of shape (folds, rows, columns)."""
-        splits = [split(*pair, self.triangle.scale, self.intercept) for pair in self._fold_pairs]
-        training, held_out = zip(*splits, strict=True)
-        return _stack(training, len(self.triangle.rows)), _stack(held_out, 0)
-
-    @property
-    def fold_centres(self) -> list[np.ndarray]:
-        """Each training fold's mean, less the triangle's shift."""
-        none = np.zeros(self.width + 1)
-        return [
-            rows[0, 1:] / rows[0, 0] if self.intercept else none for rows, _ in self._fold_pairs
-        ]
+        """`each_fold`, stacked with shape (folds, rows, columns) and padded with zeros."""
+        pairs, width = self.pairs or [(part[:0], part) for part in self.parts], self.width + 1
+        most_training, most_held = np.max([list(map(len, pair)) for pair in pairs], axis=0)
+        if not self.pairs:
+            most_training = sum(map(len, self.parts)) - min(map(len, self.parts))
+        height = max(len(self.triangle.rows), min(most_training - self.intercept, width))
+        training, held_out = (np.zeros((len(pairs), rows, width)) for rows in (height, most_held))
+        for fold, (fitted, held) in enumerate(self.each_fold()):
+            training[fold, : len(fitted)], held_out[fold, : len(held)] = fitted, held
+        return training, held_out
 
     @functools.cached_property
     def uncentred(self) -> np.ndarray:
@@ -198,7 +212,7 @@ def gather(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
 
 
 def row_blocks(rows: int, columns: int) -> Iterator[slice]:
-    step = max(_BLOCK_ENTRIES // columns, 8 * columns)
+    step = max(_BLOCK_ENTRIES // columns, min(8 * columns, _MOST_ENTRIES // columns), 1)
     return (slice(start, start + step) for start in range(0, rows, step))
 
 
@@ -279,14 +293,20 @@ def _factor(read: Callable[[Any], np.ndarray], blocks: Sequence[Any]) -> np.ndar
     if not others and (first.size < _WORTH_PRODUCTS or len(first) < 4 * first.shape[1]):
         return shrink(first)
     with blas.single_threaded():
-        factor = _cholesky(gram := products(first))
+        # A block with few rows for its columns says little about their VIFs.
+        gram, telling = products(first), len(first) >= 4 * first.shape[1] or not others
         del first  # so that later blocks reuse its pages
+        factor = _cholesky(gram) if telling else gram
         if factor is not None and others:
             later = in_threads(lambda rows: products(read(rows)), others)
             factor = _cholesky(functools.reduce(np.add, later, gram))
         if factor is not None:
             return factor
-        return merge(in_threads(lambda rows: shrink(read(rows)), blocks))
+        del gram
+        if telling:
+            return merge(in_threads(lambda rows: shrink(read(rows)), blocks))
+    # Blocks this wide are held one at a time, and BLAS's own threads share the work.
+    return merge(map(read, blocks))
 
 
 def _cholesky(gram: np.ndarray) -> np.ndarray | None:
@@ -304,26 +324,37 @@ def merge(blocks: Iterable[np.ndarray]) -> np.ndarray:
     pending: list[np.ndarray] = []
     for block in blocks:
         pending.append(shrink(block))
-        if len(pending) == 16:
+        if len(pending) == 16 or (
+            len(pending) > 1 and sum(each.size for each in pending) > 2 * _MOST_ENTRIES
+        ):
             pending = [shrink(np.concatenate(pending))]
     return pending[0] if len(pending) == 1 else shrink(np.concatenate(pending))
 
 
-def _complements(parts: tuple[np.ndarray, ...]) -> Iterator[np.ndarray]:
-    """For each part, all the others, from running merges in each direction."""
+def _with_complements(
+    parts: Sequence[np.ndarray], wanted: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each wanted part, all the others and itself. Parts go in groups, so that few are held."""
+    if not len(wanted):
+        return
+    size = max(_FOLDS_AT_ONCE, math.isqrt(len(parts)))
+    groups = [parts[start : start + size] for start in range(0, len(parts), size)]
+    outside = _complements([merge(own) for own in groups]) if len(groups) > 1 else [parts[0][:0]]
+    for number, (own, others) in enumerate(zip(groups, outside, strict=True)):
+        if len(places := wanted[wanted // size == number] % size):
+            pairs = zip(_complements(own, others), own, strict=True)
+            yield from itertools.compress(pairs, np.bincount(places))
 
-    def running(parts: Iterable[np.ndarray], empty: np.ndarray) -> list[np.ndarray]:
-        return list(itertools.accumulate(parts, lambda a, b: merge([a, b]), initial=empty))
+
+def _complements(
+    parts: Sequence[np.ndarray], outside: np.ndarray | None = None
+) -> Iterator[np.ndarray]:
+    """For each part, all the others and any rows ``outside``, from running merges each way."""
+
+    def running(parts: Iterable[np.ndarray], initial: np.ndarray) -> Iterator[np.ndarray]:
+        return itertools.accumulate(parts, lambda a, b: merge([a, b]), initial=initial)
 
     empty = parts[0][:0]
-    before, after = running(parts[:-1], empty), running(parts[:0:-1], empty)
-    return (np.concatenate(pair) for pair in zip(before, reversed(after), strict=True))
-
-
-def _stack(matrices: Iterable[np.ndarray], least_rows: int) -> np.ndarray:
-    matrices = list(matrices)
-    height = max(least_rows, *map(len, matrices))
-    stacked = np.zeros((len(matrices), height, matrices[0].shape[1]))
-    for target, matrix in zip(stacked, matrices, strict=True):
-        target[: len(matrix)] = matrix
-    return stacked
+    before = running(parts[:-1], empty if outside is None else outside)
+    after = reversed(list(running(parts[:0:-1], empty)))
+    return (np.concatenate(pair) for pair in zip(before, after, strict=True))

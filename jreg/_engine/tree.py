@@ -81,10 +81,11 @@ class Tree:
             loose, room = sample.loose_rows
             rows = np.concatenate([rows, loose[None]], axis=1)
         elif self.k_fold:
-            folds = np.concatenate(sample.folds, axis=1)
-            self.fitted = sample.folds[0].shape[1]
-            rows = np.pad(rows, ((0, 0), (0, folds.shape[1] - rows.shape[1]), (0, 0)))
-            rows = np.concatenate([rows, folds])
+            training, held_out = sample.folds
+            self.fitted = training.shape[1]
+            height = self.fitted + held_out.shape[1]
+            rows = np.pad(rows, ((0, len(training)), (0, height - rows.shape[1]), (0, 0)))
+            np.concatenate(sample.folds, axis=1, out=rows[1:])
         self.held = slice(self.fitted, rows.shape[1])
         self.folds = len(room) if self.leave_one_out else max(1, len(rows) - 1)
         most_columns = np.sort(self.widths)[::-1][: space.max_size].sum()
@@ -93,6 +94,7 @@ class Tree:
 
         vectors = np.zeros((len(rows), len(columns) + 1, rows.shape[1] + self.slots))
         vectors[..., : rows.shape[1]] = rows.mT[:, np.append(columns, -1)]
+        del rows
         self.caps = np.full(len(columns), np.inf)
         self._study_terms(vectors, best.max_vif)
 

@@ -1,0 +1,26 @@
+"""Refuse a model whose triangles would not fit in a few gigabytes."""
+
+from jreg._design.fold_rules import DEFAULT_FOLDS
+from jreg.errors import TooLargeError
+
+MOST_COLUMNS = 5000
+# A search by cross-validation holds about ten arrays of this size.
+MOST_FOLD_ENTRIES = 20_000_000
+
+
+def check_columns(rows: int, columns: int) -> None:
+    """With no more rows than the limit, the triangle is no larger than the model matrix."""
+    if min(rows, columns) > MOST_COLUMNS:
+        raise TooLargeError(
+            f"The model has {columns:,} columns, counting one for each level of a factor; the "
+            f"limit is {MOST_COLUMNS:,}. Merge levels or leave terms out."
+        )
+
+
+def check_searched_folds(rows: int, columns: int, folds: int) -> None:
+    most = max(DEFAULT_FOLDS, MOST_FOLD_ENTRIES // max(min(rows, columns) * columns, 1))
+    if folds > most:
+        raise TooLargeError(
+            f"A search holds a triangle of its {columns:,} columns for each of the {folds:,} "
+            f"folds, which is too much. Use at most {most:,} folds."
+        )
