@@ -18,6 +18,7 @@ from jreg._api.statistics import criterion_name
 from jreg._design.binding import caller_scope
 from jreg._design.design import Design
 from jreg._engine import averaging, blas
+from jreg._engine.progress import one_call
 from jreg._engine.rounds import Run
 from jreg._engine.sample import Sample
 from jreg._report.page import Part, Printable, counted, rows_used
@@ -69,7 +70,7 @@ def average(
     design = search.design
     counts = search_limits.count_averaged(search.space, max_vif)
 
-    with blas.single_threaded():
+    with blas.single_threaded(), one_call("Averaging"):
         whole = reduce(design)
         best, mask = search.winner(whole, criterion, counts, run.hardware)
         if not np.isfinite(best.least_key):

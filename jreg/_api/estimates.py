@@ -71,13 +71,17 @@ def _reduced(design: Design, folds: Folds | None, rows: np.ndarray | None) -> Sa
     return reduce_rows(block, weights, length, intercept, folds)
 
 
-def raw_sample(design: Design, sample: Sample) -> Sample:
-    """The sample of the raw columns themselves, where the design's are mixed from them."""
+def raw_sample(design: Design, sample: Sample, places: np.ndarray | None = None) -> Sample:
+    """The sample of the raw columns themselves, where the design's are mixed from them.
+
+    ``places`` gives each predictor's place in the design, if the sample has another order.
+    """
     if not isinstance(design.basis, MixedBasis):
         return sample
-    columns, first = design.basis.columns, int(sample.intercept)
-    change = design.basis.raw_columns[:, columns + first]
-    sample = sample.combined(columns, change[columns + first])
+    places, first = np.arange(sample.width) if places is None else places, int(sample.intercept)
+    columns = np.flatnonzero(np.isin(places, design.basis.columns))
+    change = design.basis.raw_columns[:, places[columns] + first]
+    sample = sample.combined(columns, change[places[columns] + first])
     sample.triangle.shift[columns] += change[0] * first
     return sample
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from jreg._api import search_limits
 from jreg._api.constraints import Constraints
+from jreg._api.estimates import raw_sample
 from jreg._design.binding import bind
 from jreg._design.design import Design
 from jreg._design.frame import Table
@@ -95,7 +96,8 @@ class Search:
             "exclusive": sorted(map(list, space.exclusive)),
             "max_vif": self.max_vif and float(self.max_vif),
         }
-        return Identity.of(options | more, best.problem.sample)
+        sample = raw_sample(self.design, best.problem.sample, best.problem.columns)
+        return Identity.of(options | more, sample)
 
     def winner(
         self, sample: Sample, criterion: str | float, counts: list[int], hardware: Hardware

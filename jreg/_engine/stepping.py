@@ -7,6 +7,7 @@ import numpy as np
 from jreg._engine.measure import Problem
 from jreg._engine.mixing import MixedProblem
 from jreg._engine.moves import MixedModel, Model
+from jreg._engine.progress import watch
 from jreg._engine.ranking import Ranking
 from jreg._engine.space import Space
 
@@ -20,6 +21,11 @@ class Step(NamedTuple):
     rank: int
 
 
+class _Move(NamedTuple):
+    term: int
+    improving: int  # how many moves would help, which is about the number of steps left
+
+
 def step_path(problem: Problem, space: Space, ranking: Ranking, direction: str) -> list[Step]:
     start = space.included if direction == "forward" else np.ones(len(space), dtype=bool)
     model = (
@@ -29,27 +35,29 @@ def step_path(problem: Problem, space: Space, ranking: Ranking, direction: str) 
     entered = np.arange(len(space))
     path = [Step(model.mask.copy(), model.rss, model.rank)]
     visited = {model.mask.tobytes()}
-    while (term := _best_move(model, space, ranking, direction, entered)) is not None:
-        model.toggle(term)
-        # At the very edge of the alias tolerance, a term can add rank and then seem to be idle.
-        if (key := model.mask.tobytes()) in visited:
-            break
-        visited.add(key)
-        entered[term] = entered.max() + 1
-        path.append(Step(model.mask.copy(), model.rss, model.rank))
+    with watch(None, "Stepping", "steps", False) as report:
+        while move := _best_move(model, space, ranking, direction, entered):
+            model.toggle(move.term)
+            # At the very edge of the alias tolerance, a term can add rank and then seem idle.
+            if (key := model.mask.tobytes()) in visited:
+                break
+            visited.add(key)
+            entered[move.term] = entered.max() + 1
+            path.append(Step(model.mask.copy(), model.rss, model.rank))
+            report(len(path) / (len(path) + move.improving))
     return path
 
 
 def _best_move(
     model: Model | MixedModel, space: Space, ranking: Ranking, direction: str, entered: np.ndarray
-) -> int | None:
+) -> _Move | None:
     drops = np.flatnonzero(space.droppable(model.mask) & (direction != "forward"))
     drops = drops[np.argsort(entered[drops])]
     adds = np.flatnonzero(space.addable(model.mask) & (direction != "backward"))
     terms = np.concatenate([drops, adds])
     rss, rank = model.moves(terms)
     if len(idle := drops[rank[: len(drops)] == model.rank]):
-        return int(idle[-1])
+        return _Move(int(idle[-1]), len(idle))
 
     useful = (rank != model.rank) & (rank <= ranking.max_rank)
     terms, errors, ranks = (
@@ -67,5 +75,7 @@ def _best_move(
     tie = _TIE if ranking.logarithmic else _TIE * errors[0]
     choice = int(np.argmax(keys <= keys.min() + tie))
     if choice:
-        return int(terms[choice - 1])
-    return int(terms[shrinks][np.argmin(errors[1:][shrinks])]) if shrinks.any() else None
+        return _Move(int(terms[choice - 1]), int((keys < keys[0]).sum()))
+    if not shrinks.any():
+        return None
+    return _Move(int(terms[shrinks][np.argmin(errors[1:][shrinks])]), int(shrinks.sum()))
