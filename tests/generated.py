@@ -137,7 +137,9 @@ GRAMMAR = {
         bs(z, knots = c(3, 6)); bs(z, df = 5, intercept = TRUE)
         bs(z, df = 4, Boundary.knots = c(2, 8)); bs({number}); ns({number}, {c})
         ns(z, knots = c(3, 6)); ns(x, df = 3, int = TRUE); ns({date}, df = 2)
-        ns(z, 3, Bound = c(2, 8)); ns(x, knots = quantile(x, c(0.3, 0.6))); splines::ns(u.v, 2L)
+        ns(z, 3, Bound = c(2, 8))
+        ns(z, 2, Boundary.knots = range(z, 0))
+        ns(x, knots = quantile(x, c(0.3, 0.6))); splines::ns(u.v, 2L)
         scale({number}); scale({number}, center = FALSE); scale({number}, 1, 2)
         scale({logical}, s = F)""",
     "variable": """x; z; u.v; k; m; flag; ok; flag; ok; g; h; f; o; n; I({number}); I({number})
@@ -176,7 +178,7 @@ LEAVES = {
 # Code whose training values jreg keeps for prediction, where R starts afresh on the new rows.
 _LEARNS = re.compile(
     r"\b(mean|median|sd|var|min|max|sum|quantile|length|scale|cut|difftime|relevel|labels|t"
-    r"|as\.integer|as\.numeric|ordered|as\.POSIXct)\b"
+    r"|as\.integer|as\.numeric|ordered|interaction|as\.POSIXct)\b"
 )
 
 

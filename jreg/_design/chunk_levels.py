@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from formulaic.transforms.contrasts import Contrasts, TreatmentContrasts
 
+from jreg._design.evaluation import Memory
 from jreg._design.factors import MovedFirst
 from jreg._design.frame import Table, as_numbers
 from jreg._design.variable import Variable
@@ -19,7 +20,7 @@ class Kinds:
 
     def __init__(self) -> None:
         self._kinds: dict[tuple[str, bool], bool] = {}
-        self._units: dict[str, list[float]] = {}
+        self._memories: dict[str, Memory] = {}
 
     def check(self, variable: Variable, table: Table) -> None:
         expression = variable.expression
@@ -29,7 +30,7 @@ class Kinds:
                 self._agree(name, numeric, values)
         usable = variable.missing is None or not variable.missing.all()
         if usable and variable.memory:
-            self._agree_on_units(expression.name, variable.memory.units)
+            self._agree_on_meaning(expression.name, variable.memory)
         if variable.levels is not None:
             if len(variable.levels):
                 self._agree(expression.name, False, variable.levels)
@@ -37,8 +38,15 @@ class Kinds:
         elif usable:
             self._agree(expression.name, True, variable.values[0])
 
-    def _agree_on_units(self, name: str, units: list[float]) -> None:
-        if self._units.setdefault(name, units) != units:
+    def _agree_on_meaning(self, name: str, memory: Memory) -> None:
+        """Code may read a unit of time, or the numbering of levels, from the rows that it sees."""
+        first = self._memories.setdefault(name, memory)
+        if _numbered_levels(memory) != _numbered_levels(first):
+            raise DataError(
+                f"{name} numbers other levels than in an earlier chunk. List them all, as in "
+                "as.integer(factor(g, levels=c('a', 'b', 'c')))."
+            )
+        if memory.units != first.units:
             raise DataError(
                 f"{name} counts time in another unit than in an earlier chunk, because the unit "
                 "is read from the values. State it: as.Date(x) counts days and as.POSIXct(x) "
@@ -59,6 +67,10 @@ class Kinds:
             "numbers, tell the reader what stands for a missing value (pandas.read_csv takes "
             "na_values=). For categories, read the column as text (dtype=) and wrap it in factor()."
         )
+
+
+def _numbered_levels(memory: Memory) -> list[list[Any]]:
+    return [state["levels"].tolist() for state in memory.states.values() if "levels" in state]
 
 
 class Levels:

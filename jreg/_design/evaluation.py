@@ -18,7 +18,7 @@ from jreg._design import operators
 from jreg._design.arguments import match, parameters_of
 from jreg._design.columns import read_column
 from jreg._design.expression import Expression, position, tree_of
-from jreg._design.factors import as_character, cut
+from jreg._design.factors import CONTRASTS, as_character, cut
 from jreg._design.foreign import Foreign, as_python, as_r, gaps_in, has_exact_labels, is_summary
 from jreg._design.frame import Table
 from jreg._design.functions import ELEMENTWISE, R_FUNCTIONS, SEQUENCES
@@ -46,6 +46,7 @@ _OPERATORS: dict[type, tuple[Any, Any]] = {
 }
 # Besides a function's first parameter, these take a value per row. The others are settings.
 _ROW_PARAMETERS = frozenset({"y", "yes", "no", "time2"})
+_NO_ROWS = Table({})
 _R_FUNCTIONS = {id(function) for function in R_FUNCTIONS.values()}
 
 
@@ -57,6 +58,7 @@ class Memory:
     summaries: dict[Any, Any] = field(default_factory=dict)
     states: dict[Any, dict] = field(default_factory=dict)  # of functions such as poly
     units: list[float] = field(default_factory=list)  # in which dates and times became numbers
+    makes_gaps: bool = False  # whether a row can be missing though no column is, as under a lag
 
 
 class Evaluation(PythonCode):
@@ -73,6 +75,7 @@ class Evaluation(PythonCode):
         super().__init__(expression, table)
         self._borrowed, self._training = borrowed, memory is None
         self.memory = memory or Memory()
+        self._makes_gaps = self.memory.makes_gaps
         # Whether a summary passes over missing values when na.rm is not given, and whether one did.
         self._skips_gaps, self.skipped_gaps = skips_gaps, False
         self._columns: dict[tuple[str, str], Any] = {}
@@ -81,6 +84,8 @@ class Evaluation(PythonCode):
         with np.errstate(all="ignore"):
             value = self._rows(self._step(tree_of(str(self.expression.code))))
         self._note_units([value])
+        if self._training:
+            self.memory.makes_gaps = self._makes_gaps
         return value
 
     def may_lack(self) -> np.ndarray:
@@ -183,6 +188,13 @@ class Evaluation(PythonCode):
         unnamed, named = self._arguments(node)
         if id(function) in _R_FUNCTIONS:
             return self._r_call(node, function, unnamed, named)
+        counts_levels = unnamed and type(getattr(unnamed[0].value, "value", None)) is int
+        if counts_levels and function in CONTRASTS.values():
+            raise ValueError(
+                "jreg counts the levels itself, so write the contrasts without a number, as in "
+                "C(g, contr.sum). For a base level, write C(g, base=2) by position or "
+                "C(g, Treatment('b')) by label"
+            )
         if function is np.where and len(unnamed) == 3 and not named:
             return self._by_row(functools.partial(self._where, node, unnamed), unnamed)
         return self._python_call(node, callee.value, unnamed, named)
@@ -253,11 +265,12 @@ class Evaluation(PythonCode):
             return value
 
         def called(*unnamed: Any, **named: Any) -> Any:
-            steps = [Step(node, Foreign(each), False) for each in unnamed]
-            own = Evaluation(self.expression, Table({}), {})
-            settings = {name: Step(node, Foreign(each), False) for name, each in named.items()}
-            held = (each.index for each in unnamed if isinstance(each, pd.Series))
-            return as_python(own._r_call(node, value, steps, settings), next(held, pd.Index([])))
+            held = [each for each in unnamed if isinstance(each, pd.Series)]
+            rows = Table(held[0].to_frame()) if held else _NO_ROWS
+            steps = [Step(node, Foreign(each), True) for each in unnamed]
+            settings = {name: Step(node, Foreign(each), True) for name, each in named.items()}
+            own = Evaluation(self.expression, rows, {})
+            return as_python(own._r_call(node, value, steps, settings), rows.index)
 
         return called
 

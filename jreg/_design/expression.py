@@ -123,7 +123,8 @@ class _Resolver(ast.NodeTransformer):
             return self._refer("column", column, name)
         # No Python name is a keyword, so this one is R's, such as as.matrix.
         head = name if keyword.iskeyword(head) or not head else head
-        return self._refer("function" if called else "value", head, name)
+        is_function = called and (head == name or head in FUNCTIONS)
+        return self._refer("function" if is_function else "value", head, name)
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         name = node.func.id if type(node.func) is ast.Name else ""

@@ -247,8 +247,6 @@ def _breaks(x: np.ndarray, given: np.ndarray) -> np.ndarray:
     count, low, high = whole("the number of intervals", given[0], 2), np.nanmin(x), np.nanmax(x)
     if not np.isfinite(high - low):
         raise ValueError("equal intervals need finite values")
-    if count > _MOST_CELLS:
-        raise ValueError(f"it has more than {_MOST_CELLS:,} intervals")
     if low == high:
         margin = (abs(low) or 1) / 1000
         return np.linspace(low - margin, high + margin, count + 1)
@@ -276,6 +274,8 @@ def as_character(x: Any) -> Any:
         return x
     if isinstance(x, Categories):
         x.require_labels()
+        if x.is_text and x.values.categories.inferred_type == "string":
+            return x
     if isinstance(x, Clock) and x.is_span:
         x = x.counts
     elif isinstance(x, Clock) and x.unit == DAY:

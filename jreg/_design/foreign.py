@@ -120,6 +120,8 @@ def _vector(series: pd.Series, unit: float | None, exactly: bool) -> Any:
     elif inferred in ("complex", "period", "time"):
         return None
     elif inferred.startswith("mixed"):
+        if all(isinstance(value, Number | np.bool_) for value in series.dropna().unique()):
+            return series.to_numpy(np.float64, na_value=np.nan)
         series = series.map(spelling, na_action="ignore")
     return Categories(pd.Categorical(series), is_text=True, trimmed=True)
 

@@ -43,14 +43,18 @@ def round_(x: Any, digits: Any = 0, *, decimals: Any = None) -> Any:
         return replace(x, counts=round_(x.counts, digits, decimals=decimals))
     if decimals is not None and digits:
         raise ValueError("give digits or decimals, not both")
-    x, digits = numbers(x), whole("digits", digits if decimals is None else decimals, -300)
+    x, digits = numbers(x), whole("digits", digits if decimals is None else decimals, -300, 300)
     if not digits:
         return np.rint(x)
-    size, power = np.abs(x), 10.0 ** min(digits, 300)
-    floor = np.floor(size * power)
-    down, up = floor / power, np.ceil(size * power) / power
-    goes_down = (size - down < up - size) | ((size - down == up - size) & (floor % 2 == 0))
-    return np.where(size * power >= 1e15, x, np.copysign(np.where(goes_down, down, up), x))
+    power = 10.0**digits
+    scaled = np.atleast_1d(x * power)
+    rounded = np.rint(scaled)
+    # Scaling has its own rounding error, which matters only near a half.
+    doubtful = np.flatnonzero(np.abs(np.subtract(scaled, rounded, out=scaled), out=scaled) > 0.499)
+    own, low = x.ravel()[doubtful], np.floor(x.ravel()[doubtful] * power)
+    below, above = own - low / power, (low + 1) / power - own
+    rounded[doubtful] = low + ((above < below) | ((above == below) & (low % 2 == 1)))
+    return np.divide(rounded, power, out=rounded).reshape(x.shape)
 
 
 def signif(x: Any, digits: Any = 6) -> Any:
@@ -90,7 +94,7 @@ def seq(from_: Any = 1, to: Any = None, by: Any = None, length_out: Any = None) 
     if np.ndim(from_) or [to, by, length_out].count(None) not in (1, 2):
         raise ValueError("seq takes a start, and one or two of to, by and length.out")
     if length_out is not None:
-        count = whole("length.out", length_out, 1)
+        count = whole("length.out", length_out, 1, _LONGEST_SEQUENCE)
         step = (1 if by is None else by) if to is None else (to - from_) / max(count - 1, 1)
     else:
         if to is None:
@@ -179,7 +183,7 @@ FUNCTIONS: dict[str, Any] = {
 }
 # A caller is likely to have a function of their own under one of these names, and then it is used.
 OVERRIDABLE = frozenset(
-    "ns cut ordered interaction quantile length seq trunc signif xor difftime".split()
+    "ns cut ordered interaction quantile range length seq trunc signif xor difftime".split()
     + "asinh acosh atanh treatment helmert SAS".split()
 )
 # What to write for functions of R's that jreg lacks.
@@ -195,10 +199,13 @@ IN_PLACE_OF = {
 
 # What jreg knows of Python's functions and methods, by name. Any other gives a missing value
 # wherever an argument has one, and is tried on a few rows to see whether it draws on the others.
+# These find gaps, fill them and make them:
 GAP_TESTS = frozenset("is.na isna isnull notna notnull isnan isfinite".split())
 GAP_FILLERS = frozenset("fillna nan_to_num combine_first fmin fmax".split())
 GAP_MAKERS = frozenset("map replace where mask cut qcut to_numeric to_datetime".split())
+# These are meant to draw on other rows, and look values up in their argument:
 NEIGHBOURS = frozenset("lag shift diff rolling pct_change ffill bfill interpolate".split())
 LOOKUPS = frozenset("isin map replace".split())
-ROW_METHODS = frozenset("abs between clip fillna isna isnull mask notna round where".split())
+# These methods of a column, and of its .str, work row by row:
+ROW_METHODS = frozenset("abs astype between clip fillna isna isnull mask notna round where".split())
 TEXT_METHODS = frozenset("contains endswith len lower startswith strip upper".split())

@@ -1,8 +1,8 @@
 """Find code that cannot be run on new rows, because a row's value does not come from that row."""
 
-import copy
 import warnings
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -52,14 +52,14 @@ def restriction(
     again: Callable[[Table, Memory], Evaluation],
 ) -> TrainingRows | None:
     """None if the variable can be computed on any rows. ``again`` starts another evaluation."""
-    doubts = trained.doubts
+    doubts, count = trained.doubts, len(table.index)
     if all(doubt.is_meant for doubt in doubts):
         return None
     if all(doubt.values is not None for doubt in doubts) and all(
-        _holds_on(rows, expression, table, trained, again) for rows in _trials(doubts)
+        _holds_on(rows, expression, table, trained, again) for rows in _trials(doubts, count)
     ):
         return None
-    unique = (name for name in table.names if table.names.count(name) == 1)
+    unique = (name for name, count in Counter(table.names).items() if count == 1)
     return TrainingRows(
         {name: _checksum(table.column(name)) for name in unique},
         _checksum(table.index.to_series()),
@@ -73,30 +73,26 @@ def _checksum(column: pd.Series) -> int:
     return zlib.crc32("\0".join(map(str, column.to_numpy(object, na_value=None))).encode())
 
 
-def _as_frame(values: Any) -> pd.DataFrame:
+def _as_rows(values: Any) -> np.ndarray:
+    """Any code's values as a matrix of floats, or else of objects, with a row for each row."""
     if isinstance(values, dict):
-        values = {key: np.asarray(column) for key, column in values.items()}
-    return pd.DataFrame(
-        values if isinstance(values, dict | pd.DataFrame | pd.Series) else np.asarray(values)
-    )
+        values = np.column_stack(list(values.values()))
+    matrix = np.asarray(values).reshape(len(values), -1)
+    return matrix.astype(np.float64, copy=False) if matrix.dtype.kind in "fiub" else matrix
 
 
-def _trials(doubts: list[Doubt]) -> Iterator[np.ndarray]:
+def _trials(doubts: list[Doubt], count: int) -> Iterator[np.ndarray]:
     """Sets of rows whose ranks, extremes, means and order are unlike those of the whole."""
     ends: set[int] = set()
     for doubt in doubts:
-        column = _as_frame(doubt.values).iloc[:, 0]
-        if not doubt.is_meant and column.notna().any():
-            order = as_floats(column) if column.dtype.kind in "fiub" else _first_met(column)
+        order = _as_rows(doubt.values)[:, 0]
+        if order.dtype != np.float64:
+            order = np.where((codes := pd.factorize(order)[0]) < 0, np.nan, codes)
+        if not doubt.is_meant and not np.isnan(order).all():
             ends |= {int(np.nanargmin(order)), int(np.nanargmax(order))}
-    count = len(column)
-    yield np.arange(count - 1, 0, -1 - count // _SPREAD_ROWS) if count > 1 else np.zeros(2, int)
     yield from (np.array([end, end]) for end in sorted(ends))
-
-
-def _first_met(column: pd.Series) -> np.ndarray:
-    codes = pd.factorize(column.astype(str).where(column.notna()))[0]
-    return np.where(codes < 0, np.nan, codes)
+    if count > 2:
+        yield np.arange(count - 1, 0, -1 - count // _SPREAD_ROWS)
 
 
 def _holds_on(
@@ -107,29 +103,35 @@ def _holds_on(
     again: Callable[[Table, Memory], Evaluation],
 ) -> bool:
     """Whether the code gives these rows, on their own, the values that they have in the whole."""
-    index = pd.RangeIndex(len(rows))
     columns = {name: table.column(name).array[rows] for name in expression.columns}
-    trial = again(Table(pd.DataFrame(columns, index)), copy.copy(trained.memory))
-    expected = {doubt.key: _as_frame(doubt.values).iloc[rows] for doubt in trained.doubts}
-    for doubt in trained.doubts:
-        if doubt.is_meant:
-            trial.given[doubt.key] = expected[doubt.key].set_axis(index).squeeze(axis=1)
+    few = Table(pd.DataFrame(columns, pd.RangeIndex(len(rows)), copy=False))
+    trial = again(few, trained.memory)
+    expected = {doubt.key: _taken(doubt.values, rows) for doubt in trained.doubts}
+    trial.given = {doubt.key: expected[doubt.key] for doubt in trained.doubts if doubt.is_meant}
     try:
         with warnings.catch_warnings(action="ignore"):
             trial.run()
     except Exception:
         return False
     found = {doubt.key: doubt.values for doubt in trial.doubts if doubt.values is not None}
-    return all(key in found and _alike(own, _as_frame(found[key])) for key, own in expected.items())
+    return all(key in found and _alike(own, found[key]) for key, own in expected.items())
 
 
-def _alike(first: pd.DataFrame, second: pd.DataFrame) -> bool:
-    if first.shape != second.shape:
+def _taken(values: Any, rows: np.ndarray) -> Any:
+    if isinstance(values, dict):
+        return {key: _taken(column, rows) for key, column in values.items()}
+    if isinstance(values, pd.Series | pd.DataFrame):
+        return values.take(rows).reset_index(drop=True)
+    return np.asarray(values)[rows]
+
+
+def _alike(first: Any, second: Any) -> bool:
+    a, b = _as_rows(first), _as_rows(second)
+    if a.shape != b.shape or (pd.isna(a) != pd.isna(b)).any():
         return False
-    try:
-        a, b = (each.to_numpy(np.float64, na_value=np.nan) for each in (first, second))
-    except (TypeError, ValueError):
-        a, b = (each.to_numpy(object, na_value=None).astype(str) for each in (first, second))
-        return np.array_equal(a, b)
+    a, b = a[~pd.isna(a)], b[~pd.isna(b)]
+    if a.dtype != np.float64 or b.dtype != np.float64:
+        return bool((a.astype(object) == b.astype(object)).all())
     rounding = 1e-9 * np.abs(a[np.isfinite(a)]).max(initial=0)
-    return np.allclose(a, b, rtol=0, atol=rounding, equal_nan=True)
+    with np.errstate(invalid="ignore"):
+        return bool(((a == b) | (np.abs(a - b) <= rounding)).all())

@@ -60,6 +60,10 @@ def compare(operation: np.ufunc, left: Any, right: Any) -> Logical:
     return Logical.of(operation(first, second), np.isnan(first) | np.isnan(second))
 
 
+def _labels(text: Any) -> list[str]:
+    return [text] if isinstance(text, str) else text.values.categories.tolist()
+
+
 def _ranks(left: Any, right: Any, ordering: bool) -> list[np.ndarray]:
     """Numbers that compare as two values do, of which at least one is text or a factor."""
     sides = [left, right]
@@ -67,7 +71,7 @@ def _ranks(left: Any, right: Any, ordering: bool) -> list[np.ndarray]:
         if isinstance(text, str) and not is_text(other) and not is_missing(other).all():
             _require_spelt_as(text, other, ordering)
     texts = [as_character(side) for side in sides]
-    labels = [[text] if isinstance(text, str) else text.values.categories for text in texts]
+    labels = list(map(_labels, texts))
     order = sorted({*labels[0], *labels[1]})
     factors = [side for side in sides if isinstance(side, Categories) and not side.is_text]
     if ordering and factors:
@@ -75,10 +79,13 @@ def _ranks(left: Any, right: Any, ordering: bool) -> list[np.ndarray]:
         if not all(each.values.ordered for each in factors):
             raise ValueError("the levels of this factor have no order. Wrap it in ordered()")
         if unknown := {*labels[0], *labels[1]}.difference(order):
-            raise ValueError(f"{min(unknown)!r} is not among the ordered levels")
+            raise ValueError(
+                f"{min(unknown)!r} is not among the ordered levels. List it in levels="
+            )
     elif ordering and not all(is_text(side) or is_missing(side).all() for side in sides):
         raise ValueError("text and numbers have no common order. Use as.numeric() on the text")
-    places = [pd.Index(order).get_indexer(own).astype(np.float64) for own in labels]
+    place = {label: float(number) for number, label in enumerate(order)}
+    places = [np.array([place[label] for label in own]) for own in labels]
     return [
         own[0] if isinstance(text, str) else text.by_level(own).reshape(shape_of(side))
         for own, text, side in zip(places, texts, sides, strict=True)
@@ -159,7 +166,7 @@ def choose(test: Any, yes: Any, no: Any) -> Any:
     factors = [each for each in (yes, no) if isinstance(each, Categories) and not each.is_text]
     # Choose between the branches' places among all the labels.
     texts = [as_character(yes), as_character(no)]
-    labels = [[text] if isinstance(text, str) else text.values.categories for text in texts]
+    labels = list(map(_labels, texts))
     order = pd.Index(sorted({*labels[0], *labels[1]}))
     places = [
         order.get_loc(text) if isinstance(text, str) else text.by_level(order.get_indexer(own))

@@ -39,11 +39,26 @@ class Doubt(NamedTuple):
     is_callers: bool = False
 
 
+class _Traits(NamedTuple):
+    """What is known of one of Python's functions."""
+
+    name: str
+    is_method: bool  # of a Series
+    is_ufunc: bool
+    is_stateful: bool  # as formulaic's splines are
+    is_lookup: bool
+    by_row: bool
+    on_neighbours: bool
+    minds_gaps: bool  # if not, a row that is missing in an argument is missing in the result
+
+
 def key_of(node: ast.expr) -> tuple[int, Any]:
     return node.col_offset, node.end_col_offset
 
 
 class PythonCode(ABC):
+    """The half of an evaluation that deals with Python's values."""
+
     def __init__(self, expression: Expression, table: Table) -> None:
         self.expression, self.table = expression, table
         self._index, self._count = table.index, len(table.index)
@@ -122,68 +137,80 @@ class PythonCode(ABC):
                 named[keyword.arg] = step
         return unnamed, named
 
-    def _python_call(
-        self, node: ast.expr, callee: Foreign, unnamed: list[Step], named: dict[str, Step]
-    ) -> Any:
-        function, name = callee.value, self._name_of(node)
-        owner = getattr(function, "__self__", None)
+    def _traits(self, node: ast.expr, function: Any) -> _Traits:
+        name, owner = self._name_of(node), getattr(function, "__self__", None)
         is_method = isinstance(owner, pd.Series)
         is_ufunc = isinstance(function, np.ufunc) and function.signature is None
         is_stateful = getattr(function, "__is_stateful_transform__", False)
-        by_row = is_ufunc or is_stateful or (is_method and name in known.ROW_METHODS)
-        on_window = self._name_of(getattr(getattr(node, "func", None), "value", node)) == "rolling"
+        on_window = isinstance(owner, pd.api.typing.Rolling)
+        on_text = name in known.TEXT_METHODS and isinstance(owner, pd.Series.str)
         on_neighbours = name in known.NEIGHBOURS or on_window
-        minds_gaps = on_neighbours or name in known.GAP_FILLERS or self._tests_gaps(node)
-
-        def prepared(step: Step) -> Step:
-            own = getattr(step.value, "value", None)
-            reordered = self._covers(own) and (is_method or has_rows(own, self._count))
-            takes_rows = by_row or on_neighbours or (reordered and name not in known.LOOKUPS)
-            is_setting = is_stateful and step is not unnamed[0]
-            return self._aligned(step) if takes_rows and not is_setting else step
-
-        def given(step: Step) -> Any:
-            value = step.value
-            if isinstance(value, Column) and is_method and name in ("where", "mask"):
-                value = value.value if isinstance(value.value, Logical) else value
-            if isinstance(value, Logical) and is_ufunc and not name.startswith(("bit", "invert")):
-                value = numbers(value)
-            return as_python(value, self._index, nullable=minds_gaps and name != "select")
-
-        steps = [prepared(step) for step in [*unnamed, *named.values()]]
-        values = list(map(given, steps))
-        settings = dict(zip(named, values[len(unnamed) :], strict=True))
-        if is_stateful:
-            settings["_state"] = self._state(node)
-        if is_method and minds_gaps and callee.gaps is not None and name not in known.GAP_MAKERS:
-            function = getattr(_showing(owner, callee.gaps), name, function)
-        if key_of(node) in self.given:
-            result = self.given[key_of(node)]
-        else:
-            result = function(*values[: len(unnamed)], **settings)
-        result = getattr(result, "__wrapped__", result) if is_stateful else result
-
-        sources = [callee, *(step.value for step in steps if name not in known.LOOKUPS)]
-        is_vector = has_rows(result, self._count) or isinstance(result, dict)
-        from_rows = is_method or any(step.from_data for step in steps) or callee.gaps is not None
-        self._makes_gaps |= is_vector and (
-            on_neighbours or name in known.GAP_MAKERS or not from_rows or "extrapolation" in named
-        )
-        gaps = None if minds_gaps or not is_vector else self._gaps_of(sources)
-        made = self._dated(node, Foreign(result, gaps), sources)
-        if on_neighbours and is_vector:
-            self.doubts.append(Doubt(key_of(node), result, is_meant=True))
-        on_text = name in known.TEXT_METHODS and type(owner).__name__ == "StringMethods"
-        trusted = by_row or on_neighbours or on_text or (is_method and name in ("astype", "isin"))
-        return (
-            made
-            if trusted and not any(s.from_data for s in steps if name == "isin")
-            else self._opaque(node, made)
-        )
-
-    def _tests_gaps(self, node: ast.expr) -> bool:
         calls = (part for part in ast.walk(node) if isinstance(part, ast.Call))
-        return any(self._name_of(call) in known.GAP_TESTS for call in calls)
+        tests_gaps = any(self._name_of(call) in known.GAP_TESTS for call in calls)
+        return _Traits(
+            name,
+            is_method,
+            is_ufunc,
+            is_stateful,
+            is_lookup=(is_method and name in known.LOOKUPS) or function in (np.isin, np.digitize),
+            by_row=is_ufunc or is_stateful or on_text or (is_method and name in known.ROW_METHODS),
+            on_neighbours=on_neighbours,
+            minds_gaps=on_neighbours or tests_gaps or name in known.GAP_FILLERS,
+        )
+
+    def _python_call(
+        self, node: ast.expr, callee: Foreign, unnamed: list[Step], named: dict[str, Step]
+    ) -> Any:
+        function, traits = callee.value, self._traits(node, callee.value)
+        steps = [*unnamed, *named.values()]
+        # The arguments after these are settings, such as a spline's knots or the table of isin.
+        rows = 1 if traits.is_stateful else len(steps)
+        if traits.is_lookup:
+            rows = int(not traits.is_method)
+        steps[:rows] = [self._in_row_order(step, traits) for step in steps[:rows]]
+        values = [self._as_argument(step.value, traits) for step in steps]
+        settings = dict(zip(named, values[len(unnamed) :], strict=True))
+        if traits.is_stateful:
+            settings["_state"] = self._state(node)
+        if traits.is_method and traits.minds_gaps and callee.gaps is not None:
+            function = getattr(_showing(function.__self__, callee.gaps), traits.name, function)
+        result = self.given.get(key_of(node))
+        if result is None:
+            result = function(*values[: len(unnamed)], **settings)
+        if traits.is_stateful:
+            result = getattr(result, "__wrapped__", result)
+
+        sources = [callee, *(step.value for step in steps[:rows])]
+        if not (has_rows(result, self._count) or isinstance(result, dict)):
+            return self._dated(node, Foreign(result), sources)
+        # Nothing is known of a NaN that comes from an object such as x.groupby(g).
+        sees_rows = callee.gaps is not None or any(step.from_data for step in steps)
+        is_maker = traits.on_neighbours or traits.name in known.GAP_MAKERS
+        self._makes_gaps |= is_maker or not sees_rows or "extrapolation" in named
+        gaps = None if traits.minds_gaps else self._gaps_of(sources)
+        made = self._dated(node, Foreign(result, gaps), sources)
+        if traits.on_neighbours:
+            self.doubts.append(Doubt(key_of(node), result, is_meant=True))
+        is_fixed = not any(step.from_data for step in steps[rows:])
+        is_known = traits.by_row or traits.on_neighbours or traits.is_lookup
+        return made if is_known and is_fixed else self._opaque(node, made)
+
+    def _in_row_order(self, step: Step, traits: _Traits) -> Step:
+        """Unknown code may take a longer Series whole, as np.mean(q) does, so that one stays."""
+        own = getattr(step.value, "value", None)
+        reordered = self._covers(own) and (traits.is_method or has_rows(own, self._count))
+        is_known = traits.by_row or traits.on_neighbours or traits.is_lookup
+        return self._aligned(step) if is_known or reordered else step
+
+    def _as_argument(self, value: Any, traits: _Traits) -> Any:
+        if _is_logical_column(value) and traits.is_method and traits.name in ("where", "mask"):
+            value = value.value
+        # On booleans, np.add is "or" and np.exp has half precision.
+        on_bits = traits.name.startswith(("bitwise", "invert"))
+        if isinstance(value, Logical) and traits.is_ufunc and not on_bits:
+            value = numbers(value)
+        nullable = traits.name in known.GAP_TESTS or traits.on_neighbours
+        return as_python(value, self._index, nullable)
 
     def _gaps_of(self, values: list[Any]) -> np.ndarray | None:
         found = [gaps for each in values if (gaps := gaps_in(each, self._count)) is not None]
@@ -219,7 +246,7 @@ class PythonCode(ABC):
             case ast.Subscript(owner, key):
                 return self._subscript(node, self._step(owner), self._step(key))
             case ast.List(items) | ast.Tuple(items) | ast.Set(items):
-                values = [self._aligned_if_long(self._step(item)) for item in items]
+                values = [self._as_item(self._step(item)) for item in items]
                 kind = {ast.List: list, ast.Tuple: tuple, ast.Set: set}[type(node)]
                 return Foreign(kind(map(self._python, values)), self._gaps_of(values))
             case ast.Dict(keys, entries):
@@ -245,15 +272,19 @@ class PythonCode(ABC):
     def _plain(self, node: Any) -> Any:
         return node and self._python(self._step(node).value)
 
-    def _aligned_if_long(self, step: Step) -> Any:
+    def _as_item(self, step: Step) -> Any:
+        """A Series in a list, as in np.column_stack([x, q]), is matched by its index too."""
         own = getattr(step.value, "value", None)
         is_column = self._covers(own) and has_rows(own, self._count)
         return (self._aligned(step) if is_column else step).value
 
     def _attribute(self, node: ast.expr, owner: Step, name: str) -> Foreign:
         source = owner.value
-        as_written = isinstance(source, Column) and name == "str"
-        held = source.series if as_written else self._python(source)
+        held = self._python(source)
+        if isinstance(source, Column) and name == "str":
+            held = source.series
+        elif _is_logical_column(source) and name == "fillna":
+            held = held.map({0.0: False, 1.0: True}).astype(object)
         value = getattr(held, name)
         self._makes_gaps |= value is np.nan or value is pd.NA
         made = self._dated(node, Foreign(value, gaps_in(source, self._count)), [source])

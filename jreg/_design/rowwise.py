@@ -53,6 +53,7 @@ _WAYS_OUT = {
     "interaction": "Cross the factors with factor(a) * factor(b)",
     "relevel": "Give the level in quotes, as in relevel(factor(k), '3')",
     **dict.fromkeys(["factor", "ordered"], "With labels=, give levels= too"),
+    "C": "In place of relevel(), list the levels: C(g, Sum, levels=c('b', 'a'))",
     "poly": "poly(x, 3, raw=TRUE) fits the same curve as accurately. Use that",
 }
 _COLUMN = object()
@@ -132,6 +133,11 @@ class _Judge:
         if id(function) not in _WITH_SETTINGS:
             return function is np.isin
         name = _WITH_SETTINGS[id(function)]
+        # Only relevel's own contrasts can say which level comes first in a chunk that lacks it.
+        inner = (part.func for part in ast.walk(call.args[0]) if isinstance(part, ast.Call))
+        if any(self._value(each) is FUNCTIONS["relevel"] for each in inner):
+            self.refused.add("C")
+            return False
         try:
             named = {str(keyword.arg): keyword.value for keyword in call.keywords}
             given, _ = match(parameters_of(function), call.args, named)

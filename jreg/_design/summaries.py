@@ -12,14 +12,11 @@ from jreg._design.values import Clock, numbers, shape_of, switch
 def _summary(statistic: Callable[[np.ndarray], Any], parts: tuple, na_rm: Any, least: int) -> Any:
     """A statistic of all the parts' values, which is missing if there are under ``least``."""
     clock = next((part for part in parts if isinstance(part, Clock)), None)
-    values = np.hstack(
-        [
-            np.ravel(
-                part.counted_in(clock.unit) if clock and type(part) is Clock else numbers(part)
-            )
-            for part in parts
-        ]
-    )
+    each = [
+        np.ravel(part.counted_in(clock.unit) if clock and type(part) is Clock else numbers(part))
+        for part in parts
+    ]
+    values = np.concatenate(each) if len(each) > 1 else each[0]
     if (gaps := np.isnan(values)).any():
         values = values[~gaps]
     unknown = len(values) < least or (not switch("na.rm", na_rm) and gaps.any())
@@ -36,9 +33,8 @@ def mean(x: Any, trim: Any = 0, na_rm: Any = False) -> Any:
             return np.median(values)
         left_out = int(len(values) * trim)
         kept = np.sort(values)[left_out:-left_out] if left_out else values
-        # The second pass gives R's last digit, on which x > mean(x) may turn.
-        first = kept.mean(dtype=np.longdouble)
-        return np.float64(first + (kept - first).mean() if np.isfinite(first) else first)
+        # Extended precision gives R's last digit, on which x > mean(x) may turn.
+        return np.float64(kept.mean(dtype=np.longdouble))
 
     return _summary(trimmed, (x,), na_rm, 1)
 
@@ -67,6 +63,13 @@ def sum_(x: Any, *more: Any, na_rm: Any = False) -> Any:
     return _summary(np.sum, (x, *more), na_rm, 0)
 
 
+def range_(x: Any, *more: Any, na_rm: Any = False) -> Any:
+    """R's least and greatest of a vector, or Python's range of whole numbers."""
+    if all(isinstance(part, int) for part in (x, *more)):
+        return np.arange(x, *more)
+    return _summary(lambda values: np.array([values.min(), values.max()]), (x, *more), na_rm, 1)
+
+
 def quantile(x: Any, probs: Any = (0, 0.25, 0.5, 0.75, 1), na_rm: Any = False) -> Any:
     return _summary(lambda values: np.quantile(values, numbers(probs)), (x,), na_rm, 1)
 
@@ -77,5 +80,5 @@ def length(x: Any) -> int:
 
 SUMMARIES: dict[str, Callable[..., Any]] = {
     function.__name__.rstrip("_"): function
-    for function in (mean, median, var, sd, min_, max_, sum_, quantile, length)
+    for function in (mean, median, var, sd, min_, max_, sum_, range_, quantile, length)
 }

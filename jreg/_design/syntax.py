@@ -20,7 +20,7 @@ _TOKEN = re.compile(
     |`(?P<quoted>(?:\\.|[^`\\])*)`
     |(?P<number>(?:[0-9][0-9_]*\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?L?)(?![\w.])
     |(?P<name>[\w.]+)
-    |(?P<symbol>%(?:in|/|\*)?%|\*\*|//|[<>=!]=|&&|\|\||::|\S))""",
+    |(?P<symbol>%(?:[a-z]+|[/*>])?%|\*\*|//|[<>=!]=|&&|\|\||::|\S))""",
     re.VERBOSE | re.DOTALL,
 )
 _CHOICE, _OR, _AND, _NOT, _COMPARE, _SUM, _PRODUCT, _SPECIAL, _RANGE, _SIGN, _POWER = range(11)
@@ -118,7 +118,7 @@ def _call(name: str, *arguments: ast.expr) -> ast.Call:
 class _Parser:
     def __init__(self, source: str, tokens: list[_Token], columns: Container[str]) -> None:
         self._source, self._columns = source, columns
-        self._tokens = [_END, _END, *reversed(tokens)]
+        self._tokens = [_END, _END, _END, *reversed(tokens)]
         # The brackets that are open. In a subscript or a dict, `:` is Python's and not R's.
         self._open: list[str] = []
 
@@ -180,17 +180,12 @@ class _Parser:
 
     def _operand(self) -> ast.expr:
         symbol = self._ahead()
-        is_column = symbol.isalpha() and symbol in self._columns
-        if symbol in _PREFIX and not is_column:
+        if symbol in _PREFIX and not (symbol == "not" and symbol in self._columns):
             self._tokens.pop()
             level, operator = _PREFIX[symbol]
             return ast.UnaryOp(operator(), self._expression(level))
-        if symbol == "lambda" and not is_column:
-            self._tokens.pop()
-            name = ast.arg(self._tokens.pop().text) if self._tokens[-1].kind == "name" else None
-            if name is None:
-                raise self._unexpected()
-            self._expect(":")
+        if symbol == "lambda" and self._tokens[-2].kind == "name" and self._ahead(2) == ":":
+            _, name, _ = (ast.arg(self._tokens.pop().text) for _ in range(3))
             return ast.Lambda(ast.arguments([], [name], None, [], [], None, []), self._expression())
         node = self._atom()
         while True:
@@ -222,7 +217,8 @@ class _Parser:
                 raise self._error(error.msg, "Write each backslash twice.") from None
         if kind == "symbol":
             return self._bracketed(text)
-        if text in _PACKAGES and self._take("::"):
+        # The lag in R's stats package does not shift a column, as jreg's does.
+        if text in _PACKAGES and self._ahead(1) != "lag" and self._take("::"):
             return self._atom()
         if text in _CONSTANTS and text not in self._columns:
             return ast.Constant(_CONSTANTS[text])

@@ -139,10 +139,10 @@ def relabelled(values: pd.Categorical, labels: Any, sort: bool = False) -> pd.Ca
     return pd.Categorical.from_codes(np.append(codes, -1)[values.codes], distinct, values.ordered)
 
 
-def whole(name: str, value: Any, least: int) -> int:
+def whole(name: str, value: Any, least: int, most: int = 10_000) -> int:
     """Read an argument that must be one whole number."""
-    if np.ndim(value) or isinstance(value, str | None) or value % 1 or value < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}")
+    if np.ndim(value) or isinstance(value, str | None) or value % 1 or not least <= value <= most:
+        raise ValueError(f"{name} must be a whole number from {least} to {most:,}")
     return int(value)
 
 
