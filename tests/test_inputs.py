@@ -229,6 +229,7 @@ def test_masked_is_missing(dtype):
     for call in [
         lambda v: jreg.lm(v, Y).coef,
         lambda v: jreg.lm(np.ma.column_stack([v, X**2]), Y).coef,
+        lambda v: jreg.lm(list(v[:, None]), Y).coef,
         lambda v: jreg.subsets(Y, v).table.rss,
         lambda v: jreg.lm("y ~ x", {"x": v, "y": Y}).coef,
         lambda v: jreg.lm(X, Y, weights=abs(v)).coef,
@@ -258,6 +259,7 @@ IDS = [None, *(2**60 + row % 3 for row in range(1, ROWS))]
     ("table", "ids"),
     [
         *((table, IDS) for table in (dict, pl.DataFrame, pa.table, pa.record_batch)),
+        (dict, [np.nan, *IDS[1:]]),
         (dict, np.ma.masked_equal([each or 0 for each in IDS], 0)),
     ],
 )

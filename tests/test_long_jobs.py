@@ -14,6 +14,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.model_selection import LeaveOneOut, LeavePOut
 
 import jreg
 from jreg._api import time_limit
@@ -214,6 +215,8 @@ def test_the_estimate_of_the_time_to_go(monkeypatch):
         (lambda: jreg.subsets("y ~ .", plain(14), top=None, method="enumerate"), "time_limit"),
         (lambda: jreg.bootstrap("y ~ .", plain(4), reps=40, max_vif=5), "lower reps"),
         (lambda: jreg.cross_validate("y ~ .", plain(4), 40, select="aic"), "fewer folds"),
+        (lambda: jreg.average("y ~ .", plain(12), max_vif=5), "it, lower max_size"),
+        (lambda: jreg.stepwise("y ~ .", plain(40)), "fewer terms"),
         (lambda: jreg.simulate([1], n=range(20, 60), reps=9, progress=False), "lower reps"),
     ],
 )
@@ -279,3 +282,26 @@ def test_a_forked_child_answers_or_names_spawn():
     """
     printed = subprocess.check_output([sys.executable, "-Wignore", "-c", script], cwd=ROOT)
     assert printed.decode().split() == ["answer"] * 2 + ["spawn"] * 3 + ["answer"] * 3
+
+
+@pytest.mark.parametrize(
+    ("terms", "options", "message"),
+    [
+        (1, {"n": 10**9, "noise": "t"}, "at most 50,000,000"),
+        (3, {"n": 10**8, "structure": "polynomial"}, "at most 10,000,000"),
+        (12_000, {"n": 20_000}, "fewer terms"),
+        (10, {"n": 10**6, "folds": 10**6, "estimators": "cv"}, "fewer folds"),
+        (2, {"n": range(10, 1000), "sigma": range(1, 1000)}, "989,010 scenarios"),
+    ],
+)
+def test_a_simulation_that_would_not_fit(terms, options, message):
+    with pytest.raises(jreg.TooLargeError, match=message):
+        jreg.simulate(np.ones(terms), **options)
+
+
+def test_splits_too_many_to_keep(monkeypatch):
+    monkeypatch.setattr("jreg._design.folds._MOST_KEPT", 2000)
+    found = jreg.cross_validate("y ~ .", plain(3), LeaveOneOut())
+    pd.testing.assert_frame_equal(found, jreg.cross_validate("y ~ .", plain(3), "loo"))
+    with pytest.raises(jreg.TooLargeError, match="limit for 200 rows is 10 folds"):
+        jreg.cross_validate("y ~ .", plain(3), LeavePOut(2))

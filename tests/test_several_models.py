@@ -102,13 +102,13 @@ def test_cross_validate_equals_refitting(cars, formula, folds):
     else:
         labels = np.arange(32) if isinstance(folds, str) else folds
         splits = [(labels != label, labels == label) for label in np.unique(labels)]
-    parts = [
-        cars.iloc[test].assign(
-            e=cars.mpg.iloc[test]
-            - jreg.lm(formula, cars.iloc[train], "drat").predict(cars.iloc[test])
-        )
-        for train, test in splits
-    ]
+
+    def with_errors(train, test):
+        # A column that a training fold cannot estimate has coefficient zero in it.
+        own = formula if (train.carb == 8).any() else formula.replace(" + I(carb == 8)", "")
+        return test.assign(e=test.mpg - jreg.lm(own, train, "drat").predict(test))
+
+    parts = [with_errors(cars.iloc[train], cars.iloc[test]) for train, test in splits]
     e, w, y = (np.concatenate([part[name] for part in parts]) for name in ("e", "drat", "mpg"))
     means = [np.mean(part.drat * part.e**2) for part in parts]
     cv = np.mean(w * e**2)

@@ -17,7 +17,9 @@ from jreg._engine.forks import require_live_jax
 from jreg._engine.tables import MOST_TERMS
 from jreg.errors import DataError, InputError, TooLargeError
 
-MOST_DEGREE = 10
+MOST_DEGREE, MOST_SCENARIOS = 10, 100_000
+# The most numbers that one replicate may need at once.
+MOST_NUMBERS = 50_000_000
 # Replicates are solved from cross-products, which keep about six digits at these limits.
 _LEAST_EIGENVALUE, _MOST_SIGNAL = 1e-9, 1e9
 
@@ -176,6 +178,14 @@ def read_grid(
         refuse_sigma_per_row(sigma, sizes[0])
     rhos = read_numbers("rho", 0 if rho is None else rho).tolist() if uses_rho else [np.nan]
 
+    if (count := len(sizes) * len(rhos) * len(sigmas)) > MOST_SCENARIOS:
+        raise TooLargeError(
+            f"n, rho and sigma make {count:,} scenarios; the limit is {MOST_SCENARIOS:,}. "
+            "Give fewer values."
+        )
+    largest = max(sizes, default=1)
+    _check_replicate(largest, len(beta), min(parts, largest), named == "polynomial", noise)
+
     scenarios = {}
     for size, correlation, deviation in itertools.product(sizes, rhos, sigmas.tolist()):
         kind: Any = (
@@ -188,6 +198,20 @@ def read_grid(
             size, deviation, beta, kind, matrix, noise, min(parts, size)
         )
     return scenarios
+
+
+def _check_replicate(n: int, terms: int, parts: int, polynomial: bool, noise: Noise) -> None:
+    width = terms + 2
+    if parts * width**2 > MOST_NUMBERS:
+        raise TooLargeError(
+            f"A replicate of {terms:,} terms would hold {parts * width**2:,} cross-products; the "
+            f"limit is {MOST_NUMBERS:,}. Use fewer {'folds' if parts > 1 else 'terms'}."
+        )
+    if (per_row := width if polynomial else noise is not None) and n > MOST_NUMBERS // per_row:
+        raise TooLargeError(
+            f"This design or noise is drawn row by row, so n can be at most "
+            f"{MOST_NUMBERS // per_row:,}; found {n:,}."
+        )
 
 
 def check_scenario(scenario: Scenario, estimators: list[Estimator]) -> None:

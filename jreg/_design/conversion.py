@@ -1,6 +1,7 @@
 """Convert other libraries' tables and columns to pandas, without losing a gap or a digit."""
 
 import sys
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ def to_pandas(data: Any) -> Any:
     if not hasattr(type(data), "column_names"):
         return _from_arrow_column(data) if _has_long_integers(data) else data.to_pandas()
     frame = data.to_pandas()
+    # Arrow turns integers with a gap into floats.
     for name, column in zip(data.column_names, data.columns, strict=True):
         if _has_long_integers(column) and name in frame and frame.columns.is_unique:
             frame[name] = _from_arrow_column(column).array
@@ -40,7 +42,7 @@ def to_pandas(data: Any) -> Any:
 
 def _has_long_integers(column: Any) -> bool:
     """Whether this is an Arrow column of 64-bit integers with a gap."""
-    return str(getattr(column, "type", "")) in ("int64", "uint64") and column.null_count > 0
+    return getattr(column, "null_count", 0) > 0 and str(column.type) in ("int64", "uint64")
 
 
 def _from_arrow_column(column: Any) -> pd.Series:
@@ -80,11 +82,16 @@ def as_column(values: Any) -> Any:
 
 
 def _is_gappy_integers(values: Any) -> bool:
-    return any(value is None for value in values) and types.infer_dtype(values) == "integer"
+    first = next((value for value in values if pd.isna(value) is not True), None)
+    if not isinstance(first, Integral) or types.infer_dtype(values, skipna=False) == "integer":
+        return False
+    return types.infer_dtype(values) in ("integer", "integer-na")
 
 
 def unmasked(values: Any) -> Any:
     """A masked array as a plain one with NaN or None in its gaps, and anything else as it is."""
+    if isinstance(values, list) and values and isinstance(values[0], np.ma.MaskedArray):
+        values = np.ma.asarray(values)
     if not isinstance(values, np.ma.MaskedArray):
         return values
     if values.dtype.kind == "f":

@@ -1,7 +1,7 @@
 """Read the ``folds`` argument into the rows that each fold holds out."""
 
 import reprlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from numbers import Integral
 from typing import Any, Literal
 
@@ -17,13 +17,15 @@ from jreg._design.frame import Table
 from jreg._design.stream import Reduced
 from jreg._design.wording import listing
 from jreg._labels import rows_by_label
-from jreg.errors import InputError
+from jreg.errors import InputError, TooLargeError
 
 # The training rows and the held-out rows of each fold.
 Pairs = list[tuple[np.ndarray, np.ndarray]]
 # Leave-one-out, a fold number per row, or pairs. What is left of data in chunks has a triangle for
 # each fold, and those are its rows here.
 Folds = Literal["loo"] | np.ndarray | Pairs
+# The most folds times rows to keep as pairs.
+_MOST_KEPT = 2**28
 
 
 def read_folds(folds: Any, seed: Any, design: Design, table: Table) -> Folds:
@@ -52,11 +54,15 @@ def _read(folds: Any, seed: Any, design: Design, table: Table) -> Folds:
         labels = shuffled(int(folds), seed, rows)
     elif hasattr(folds, "get_n_splits") or _are_pairs(folds):
         splits = _on_complete(folds, design) if _are_pairs(folds) else _split(folds, design)
-        if not _is_partition(splits, rows):
+        if (partition := _as_partition(splits, rows)) is not None:
+            labels = partition
+        elif isinstance(splits, list):
             return splits
-        labels = np.empty(rows, dtype=np.intp)
-        for fold, (_, test) in enumerate(splits):
-            labels[test] = fold
+        else:
+            raise TooLargeError(
+                f"Folds that do not hold each row out once must be kept whole, and the limit for "
+                f"{rows:,} rows is {_MOST_KEPT // rows:,} folds. Use fewer."
+            )
     else:
         labels = _labelled(folds, design, table)
     return "loo" if labels.max() + 1 == rows else labels
@@ -79,10 +85,14 @@ def shuffled(count: int, seed: Any, rows: int) -> np.ndarray:
     return generator(seed).permutation(rows) % count
 
 
-def _split(splitter: Any, design: Design) -> Pairs:
+def _split(splitter: Any, design: Design) -> Iterable[tuple[np.ndarray, np.ndarray]]:
+    """A list of pairs, or one pair at a time if there are too many to keep."""
     rows = len(design.response)
+    data = np.zeros((rows, 1)), design.response
     try:
-        pairs = list(splitter.split(np.zeros((rows, 1)), design.response))
+        if splitter.get_n_splits(*data) * rows > _MOST_KEPT:
+            return splitter.split(*data)
+        pairs = list(splitter.split(*data))
     except ValueError as error:
         raise InputError(
             f"folds could not split the {rows:,} complete rows ({error}). Pass a fold label per "
@@ -144,14 +154,16 @@ def _without_empty(splits: Pairs) -> Pairs:
     return splits
 
 
-def _is_partition(splits: Pairs, rows: int) -> bool:
-    """Whether each row is held out once, from a fit to all the rows that are not."""
-
-    def has_each_once(*parts: np.ndarray) -> bool:
-        return bool((np.bincount(np.concatenate(parts), minlength=rows) == 1).all())
-
-    tests = (test for _, test in splits)
-    return has_each_once(*tests) and all(has_each_once(*pair) for pair in splits)
+def _as_partition(splits: Iterable[tuple[np.ndarray, np.ndarray]], rows: int) -> np.ndarray | None:
+    """Each row's fold, if it is held out once, from a fit to all the rows that are not."""
+    labels = np.full(rows, -1)
+    for fold, (train, test) in enumerate(splits):
+        named = np.zeros(rows, dtype=bool)
+        named[train] = named[test] = True
+        if len(train) + len(test) != rows or not named.all() or (labels[test] >= 0).any():
+            return None
+        labels[test] = fold
+    return labels if labels.min() >= 0 else None
 
 
 def _labelled(folds: Any, design: Design, table: Table) -> np.ndarray:

@@ -214,9 +214,9 @@ def read_values(
         return None
     codes, distinct = _factorize(name, column)
     values = distinct.to_numpy(object)
-    text = [str(value).strip() for value in values]
+    text = list(map(str.strip, map(str, values)))
     numbers = np.asarray(pd.to_numeric(values, errors="coerce"), dtype=np.float64)
-    readable, blank = ~np.isnan(numbers), np.array([not value for value in text], dtype=bool)
+    readable, blank = ~np.isnan(numbers), np.array(text, dtype=object) == ""
     if not (readable | blank).all():
         refuse_mostly_numbers(name, text, numbers, np.bincount(codes + 1)[1:])
     elif keep_codes and are_codes(text):

@@ -45,7 +45,7 @@ def is_written_date(values: Iterable[object]) -> bool:
 
 def are_codes(text: Sequence[str]) -> bool:
     """Whether leading zeros show these digits to be labels, as in postal codes."""
-    return any(map(_CODE.fullmatch, text)) and not any("." in value for value in text)
+    return not any("." in value for value in text) and any(map(_CODE.fullmatch, text))
 
 
 def refuse_mostly_numbers(

@@ -21,7 +21,10 @@ _Found = tuple[np.ndarray, np.ndarray, np.ndarray]  # masks, RSS and rank
 def offer_incumbents(best: Best, deadline: float) -> None:
     """Offer the models along a forward pass, with exchanges, and a backward pass."""
     passes = _Passes(best, deadline)
-    found = [*passes.forward(), *passes.backward()]
+    found = list(passes.forward())
+    # Beside an exact fit, every larger model is a tie that it wins.
+    if found[-1][1].min() > 0:
+        found += passes.backward()
     masks, rss, rank = map(np.concatenate, zip(*found, strict=True))
     if best.ranking.cross_validated and best.top and not best.per_size:
         # An RSS rules none of them out, and each costs a fit for every fold.

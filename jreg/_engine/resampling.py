@@ -11,11 +11,11 @@ import numpy as np
 from jreg._engine import workers
 from jreg._engine.best import Best
 from jreg._engine.hardware import Hardware
-from jreg._engine.measure import FAR_FROM_ALIASED
 from jreg._engine.progress import expect_repeats
 from jreg._engine.rounds import Run
 from jreg._engine.tables import MOST_TERMS, Tables
 from jreg._engine.workers import Job
+from jreg._tolerances import FAR_FROM_ALIASED
 from jreg.kernels import crossproducts
 
 # Each block of resamples has its own stream, so the draws depend on the seed and n alone.

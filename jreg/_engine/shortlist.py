@@ -114,5 +114,6 @@ class _Path:
             cross = self._cross[places]
             ridged = grams + _ALIASED * np.eye(places.shape[1])
             explained[terms] = np.vecdot(cross, np.linalg.solve(ridged, cross[..., None])[..., 0])
-        rss = max(self._cross[-1], _ALIASED)
+        # After an exact fit, only rounding error is left to explain.
+        rss = self._cross[-1] if self._cross[-1] > _ALIASED else np.inf
         return -np.log(np.clip(1 - explained / rss, _ALIASED, 1))
