@@ -96,7 +96,7 @@ def programs(monkeypatch):
     monkeypatch.setattr(compiled, "is_accelerator", lambda device: True)
     monkeypatch.setattr(compiled, "_compile", record)
     if jax.default_backend() == "cpu":
-        monkeypatch.setattr(compiled, "_MOST_BYTES", 2**24)
+        monkeypatch.setattr(compiled, "_MOST_BYTES", 2**28)
     return seen
 
 

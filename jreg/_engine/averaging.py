@@ -147,7 +147,7 @@ class _Summing:
         repeats = np.zeros(nodes.number, dtype=bool)
         masks = self.tree.masks(nodes.taken[suspect])
         repeats[suspect] = self.best.problem.repeats_smaller(
-            masks, nodes.rank[suspect], self.tree.space.included
+            masks, nodes.rank[suspect], self.tree.space.included, self.tree.space.children
         )
         return nodes.pick(~repeats)
 

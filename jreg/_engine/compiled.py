@@ -40,10 +40,11 @@ class Runner:
         self.used = False
         self._functions: dict[tuple, Any] = {}
 
-    def _fitting(self, item_bytes: int) -> int:
-        """How many items an accelerator works on at once."""
+    @functools.cached_property
+    def most_bytes(self) -> int:
+        """The memory that a call on an accelerator may work in."""
         memory = min((d.memory_stats() or {}).get("bytes_limit", 2**33) for d in self.devices)
-        return round_down(min(_MOST_BYTES, memory // _MEMORY_SHARE) // item_bytes)
+        return min(_MOST_BYTES, memory // _MEMORY_SHARE)
 
     def total(self, buffer: int) -> int:
         return buffer * max(len(self.devices), 1)
@@ -71,7 +72,7 @@ class Runner:
             if count > step:
                 part = jax.tree.map(lambda array, at=start: array[at : at + step], batch)
             if self.wide:
-                chunk = min(buffer, self._fitting(item_bytes))
+                chunk = min(buffer, round_down(self.most_bytes // item_bytes))
                 with _in_flight:
                     parts.append(self._call(kernel, part, shared, static, buffer, chunk))
             elif self.compiled:

@@ -1,6 +1,7 @@
 """Score every model below a node at once, to learn which branches can hold one of the best."""
 
 import functools
+import importlib
 from collections.abc import Iterator
 from types import ModuleType
 from typing import NamedTuple
@@ -23,59 +24,11 @@ _LEAST_FOLDS, _MOST_FOLDS = 16, 4096
 _NUMPY_MODELS = 2**16
 # A call on an accelerator holds a few milliseconds of work, and at most this many folds of nodes.
 _WIDE_FITS, _WIDE_FOLDS = 2**33, 2048
-# An accelerator's first screen has one of these numbers of further terms, or the host could not
-# keep it fed. Each doubles the memory of a node, so a search with many folds takes fewer.
-_DEEPER, _MOST_DEEP_FOLDS = (10, 6), 2**14
 
 
-class _Split(NamedTuple):
-    """The most terms of each kind that keep a kernel's inner levels in one loop, in registers."""
-
-    unrolled: int
-    unrolled_columns: int
-    flagged: int
-    inner_columns: int  # of the unrolled and flagged terms together
-    outer: int  # flagged and doubled terms together
-
-
-# For each kind of device: without cross-validation, and with it.
-_SPLITS = {
-    "cpu": (_Split(7, 11, 4, 11, 9), _Split(5, 8, 0, 8, 9)),
-    "accelerator": (_Split(5, 11, 6, 11, 11), _Split(5, 8, 0, 8, 9)),
-    "pallas": (_Split(7, 11, 4, 11, 9), _Split(5, 8, 4, 9, 9)),
-}
-
-
-def screens_for(tree: Tree, best: Best, hardware: Hardware | None) -> dict[int, "LatticeScreen"]:
-    """By level. The last is on NumPy, and with ``hardware`` there are compiled ones above it.
-
-    Each takes as many of the last terms as keep its lanes in the cache and compilation short.
-    """
-    fitting = functools.partial(Shape.fitting, tree.widths.tolist())
-    # Leaving one of many rows out, the walk is quicker than any but a full compiled screen.
-    fewest = 12 if tree.leave_one_out and tree.folds > 100 else 2
-    small, screens = fitting((3, 3), (0, 0), (5, 16)), []
-    if len(small.widths) >= fewest:
-        screens.append(LatticeScreen(tree, best, small, None))
-    if hardware:
-        runner = hardware.double if hardware.dtype == np.float64 else hardware.single
-        kind = "pallas" if runner.has_pallas else "accelerator" if runner.wide else "cpu"
-        split = _SPLITS[kind][best.ranking.cross_validated]
-        unrolled = split.unrolled, split.unrolled_columns
-        spare = split.inner_columns - sum(fitting(unrolled, (0, 0), (0, 0)).unrolled)
-        flagged = split.flagged, spare
-        doubled = split.outer - len(fitting(unrolled, flagged, (0, 0)).flagged)
-        usual = fitting(unrolled, flagged, (doubled, 36))
-        if len(usual.widths) >= max(fewest, 9):
-            screens.append(LatticeScreen(tree, best, usual, hardware))
-            for deeper in _DEEPER if runner.wide else ():
-                deep = fitting(unrolled, flagged, (doubled + deeper, 36 + 2 * deeper))
-                more = len(deep.widths) - len(usual.widths)
-                roomy = len(deep.widths) + 2 <= tree.depth
-                if more and roomy and tree.folds << more <= _MOST_DEEP_FOLDS:
-                    screens.append(LatticeScreen(tree, best, deep, hardware, more))
-                    break
-    return {screen.level: screen for screen in screens}
+def _kernels(runner: Runner) -> ModuleType:
+    # Pallas takes a while to load, so it is imported only where it will run.
+    return importlib.import_module("jreg.kernels.lattice_pallas") if runner.has_pallas else lattice
 
 
 class _Prepared(NamedTuple):
@@ -134,6 +87,13 @@ class LatticeScreen:
         if not runner.compiled:
             return max(1, (_NUMPY_MODELS >> self.terms) * 16 // folds)
         return max(1, _CV_FITS // folds) if self.cross_validated else _NODES
+
+    def item_bytes(self, runner: Runner, itemsize: int) -> int:
+        """The memory that the runner's kernel needs for a node."""
+        if runner.has_pallas:
+            matrices = 2 * self._folds if self.cross_validated else 1
+            return _kernels(runner).item_bytes(self.shape, matrices, itemsize)
+        return self.shape.item_bytes(self.cross_validated)
 
     def slack(self, nodes: Nodes) -> np.ndarray:
         """By node and branch: positive if no model matters, and otherwise lower if promising."""
@@ -201,19 +161,12 @@ class LatticeScreen:
         nodes, folds = state[0].shape[:2]
         if self.cross_validated:
             state = tuple(padded(matrix, nodes, self._folds) for matrix in state)
-        kernels: ModuleType = lattice
-        item_bytes = self.shape.item_bytes(self.cross_validated)
-        if runner.has_pallas:
-            # Imported here, because Pallas takes a while to load.
-            from jreg.kernels import lattice_pallas
-
-            kernels, matrices = lattice_pallas, len(state) * state[0].shape[1]
-            item_bytes = lattice_pallas.item_bytes(self.shape, matrices, limits.itemsize)
+        kernels = _kernels(runner)
         run = functools.partial(
             runner.map,
             static=(self.shape, self.branching),
             buffer=self._buffer(runner),
-            item_bytes=item_bytes,
+            item_bytes=self.item_bytes(runner, limits.itemsize),
         )
         if self.cross_validated:
             return run(kernels.held_out_slack, (state, limits), (folds,)).reshape(nodes, -1)

@@ -18,9 +18,9 @@ from jreg._engine.compiled import NUMPY
 from jreg._engine.handover import hand_over, takes_root
 from jreg._engine.hardware import Hardware
 from jreg._engine.incumbents import offer_incumbents
-from jreg._engine.lattice_screen import screens_for
 from jreg._engine.order import choose_order
 from jreg._engine.rounds import Run, Work, in_rounds
+from jreg._engine.screen_plan import screens_for
 from jreg._engine.tree import Nodes, Tree
 from jreg._engine.workers import Job, Rest
 
