@@ -21,7 +21,7 @@ from tests.problems import plain
 from tests.reference.wooldridge import numbers
 
 # Here R keeps a column that is the difference of two others, and fits its rounding error.
-R_FITS_ROUNDING = {"beveridge": 2, "crime2": 1, "hseinv": 1, "intqrt": 2, "mlb1": 1}
+R_FITS_ROUNDING = {"beveridge": 2, "crime2": 1, "hseinv": 1, "intqrt": 2, "mathpnl": 1, "mlb1": 1}
 
 
 def test_rank_of_every_wooldridge_set():

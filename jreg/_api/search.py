@@ -106,7 +106,7 @@ class Search:
         best = self.start(sample, criterion, counts)
         hardware.hosts.require_same(lambda: self.identity(best, criterion))
         strategy.search(best, sum(counts), "auto", Run(hardware, False))
-        masks, _ = best.result()
+        masks = best.result()
         search_limits.require_a_model(masks, best, sum(counts))
         return best, masks[0]
 

@@ -49,15 +49,15 @@ class Subsets(Printable):
         device: str,
         progress: bool | None,
     ) -> "Subsets":
-        masks, winner = best.result()
+        masks = best.result()
         exact = not len(best.threats()[0])
         if not len(masks) and not exact:
             raise InputError("time_limit passed before any admissible model was found. Raise it.")
         require_a_model(masks, best, models)
         found = describe(best.problem, masks, progress)
         # Among fits that are nearly exact, the table's own rounding decides the order.
-        order = best.rank_again(found.cv if criterion == "cv" else found.rss)
-        found, (masks, winner) = Measures(*(field[order] for field in found)), best.result()
+        order, winner = best.rank_again(found.cv if criterion == "cv" else found.rss)
+        found, masks = Measures(*(field[order] for field in found)), masks[order]
         table = _tabulate(best, design, masks, found, criterion, winner, progress)
         gap = 0.0 if exact else _gap(best, table, criterion)
         return cls(criterion, models, method, exact, gap, device, table, masks, winner, design)

@@ -160,18 +160,15 @@ class Best:
         size, rank = np.nonzero(np.isfinite(self.unseen) & (self.unseen <= self.limits))
         return self.unseen[size, rank], size, rank
 
-    def result(self) -> tuple[np.ndarray, int]:
-        """The kept models in their reported order, and which of them is best."""
-        self._merge()
-        masks = self.unpack(self._kept.packed)
-        return masks, int(self._order(self._kept)[0]) if self.per_size and len(masks) else 0
+    def result(self) -> np.ndarray:
+        """The kept models in their reported order."""
+        return self.unpack(self.kept.packed)
 
-    def rank_again(self, error: np.ndarray) -> np.ndarray:
-        """Give the kept models these errors, and return the new order of their rows."""
+    def rank_again(self, error: np.ndarray) -> tuple[np.ndarray, int]:
+        """The order of the result's rows if they had these errors, and which is then the best."""
         entries = self._kept._replace(error=error)
         order = self._reported_order(entries)
-        self._kept = entries.pick(order)
-        return order
+        return order, int(self._order(entries.pick(order))[0]) if self.per_size else 0
 
     def unpack(self, packed: np.ndarray) -> np.ndarray:
         return np.unpackbits(packed, axis=1, count=len(self.space)).astype(bool)

@@ -4,7 +4,7 @@ import numpy as np
 
 from jreg._engine.measure import Problem
 from jreg._engine.mixing import MixedProblem
-from jreg.kernels.solve import fit, independent
+from jreg.kernels.solve import independent, solve
 from jreg.kernels.triangle import shrink
 
 # Updating past a column with a larger VIF would cost too many digits, so the model is refitted.
@@ -84,7 +84,12 @@ class Model:
         inside, first = self.mask[terms], self._first[terms]
         response = self._residuals[-1]
         rss, rank = np.empty(len(terms)), np.full(len(terms), self.rank)
-        one_by_one = self._wide[terms] | (inside & self._aliased.any())
+        one_by_one = self._wide[terms].copy()
+        if (waiting := self._aliased).any():
+            # Only a column that helps to explain an aliased one needs more than the usual update.
+            duals = self._duals[first]
+            reach = (duals @ self._vectors[:-1][waiting].T / self._waiting_floors[waiting]) ** 2
+            one_by_one |= inside & (reach.max(axis=1) >= np.vecdot(duals, duals))
 
         dropping = inside & ~one_by_one
         duals = self._duals[first[dropping]]
@@ -135,8 +140,9 @@ class Model:
         if waiting.any() and lost.size:
             # Aliased columns of other terms take over the directions that they reach.
             reach = lost.T @ self._vectors[:-1][waiting].T / self._waiting_floors[waiting]
-            directions, reach, _ = np.linalg.svd(reach * (np.linalg.norm(reach, axis=0) > 1))
-            lost = lost @ directions[:, (reach > 1).sum() :]
+            if (reach := reach[:, (reach**2).sum(axis=0) > 1]).size:
+                directions, reach, _ = np.linalg.svd(reach)
+                lost = lost @ directions[:, (reach > 1).sum() :]
         response, freed = self._residuals[-1], self._vectors[-1] @ lost
         return response @ response + freed @ freed, self.rank - lost.shape[1]
 
@@ -156,8 +162,15 @@ class MixedModel:
 
     def __init__(self, problem: MixedProblem, mask: np.ndarray) -> None:
         self.problem, self.mask, self._mixed = problem, mask.copy(), problem.mixed
-        self._whole = Model(problem.settled(mask), mask)
         self._others = Model(problem, mask & ~self._mixed)
+        self._settle()
+
+    def _settle(self) -> None:
+        """Refit for the mixed terms now in, and find their columns after toggling each of them."""
+        problem, owners = self.problem, self.problem.term_of[self.problem.mixing.columns]
+        self._whole = Model(problem.settled(self.mask), self.mask)
+        toggled = self.mask[owners] ^ (owners == np.flatnonzero(self._mixed)[:, None])
+        self._toggled = problem.mixing.change(np.arange(len(owners)), toggled)
 
     @property
     def rank(self) -> int:
@@ -170,7 +183,7 @@ class MixedModel:
     def toggle(self, term: int) -> None:
         self.mask[term] ^= True
         if self._mixed[term]:
-            self._whole = Model(self.problem.settled(self.mask), self.mask)
+            self._settle()
         else:
             self._whole.toggle(term)
             self._others.toggle(term)
@@ -180,17 +193,15 @@ class MixedModel:
         rss, rank = np.empty(len(terms)), np.empty(len(terms), dtype=np.intp)
         rss[~mixed], rank[~mixed] = self._whole.moves(terms[~mixed])
 
-        owners = self.problem.term_of[mixing.columns]
-        change = mixing.change(
-            np.arange(len(owners)), self.mask[owners] ^ (owners == terms[mixed, None])
-        )
         rows = shrink(self._others._residuals[np.append(mixing.columns, -1)].T)
-        response = np.broadcast_to(rows[:, -1:], (mixed.sum(), len(rows), 1))
-        rows = np.concatenate([rows[:, :-1] @ change.columns, response], axis=-1)
-        floors = self._others._floors(mixing.columns, 0.0)
-        tolerance = np.maximum(change.tolerance, np.sqrt(floors**2 @ change.columns**2))
-        tolerance = np.pad(tolerance, ((0, 0), (0, 1)))
-        solution = fit(rows, np.zeros_like(tolerance), tolerance)
-        rss[mixed] = self._whole._cleaned(solution.rss)
-        rank[mixed] = self._others.rank + solution.kept.sum(axis=1)
+        columns = self._toggled.columns
+        response = np.broadcast_to(rows[:, -1:], (len(columns), len(rows), 1))
+        rows = np.concatenate([rows[:, :-1] @ columns, response], axis=-1)
+        inherited = np.sqrt(self._others._floors(mixing.columns, 0.0) ** 2 @ columns**2)
+        tolerance = np.maximum(self._toggled.tolerance, inherited)
+        kept = independent(rows[..., :-1], tolerance)
+        solution = solve(rows, np.zeros((len(rows), rows.shape[-1])), kept, inverted=False)
+        own = self._mixed.cumsum()[terms[mixed]] - 1
+        rss[mixed] = self._whole._cleaned(solution.rss[own])
+        rank[mixed] = self._others.rank + kept[own].sum(axis=1)
         return rss, rank

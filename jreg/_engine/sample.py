@@ -13,7 +13,7 @@ from scipy.linalg import lapack
 from jreg._engine import blas
 from jreg._labels import rows_by_label
 from jreg._threads import in_threads
-from jreg._tolerances import DEFAULT_TOL, EXACT_TOL
+from jreg._tolerances import DEFAULT_TOL, EXACT_TOL, FAR_FROM_ALIASED
 from jreg.kernels.solve import Solution, fit, independent, solve
 from jreg.kernels.triangle import Triangle, alias_tolerance, compress, shrink, split, standardize
 
@@ -179,6 +179,8 @@ class Sample:
     @functools.cached_property
     def kept(self) -> np.ndarray:
         """Which columns add rank to those before them."""
+        if _plainly_independent(self.triangle.rows[:, :-1], self.tolerance[:-1]):
+            return np.ones(self.width, dtype=bool)
         return kept_columns(self.triangle.rows, self.tolerance, self.n - self.intercept)
 
     def fit(self, columns: np.ndarray, rows: np.ndarray | None = None) -> Solution:
@@ -191,6 +193,16 @@ class Sample:
         """The fit to the `kept` columns alone."""
         columns = np.append(np.flatnonzero(self.kept), self.width)
         return solve(self.triangle.rows[:, columns], self.triangle.noise[columns])
+
+
+def _plainly_independent(columns: np.ndarray, tolerance: np.ndarray) -> bool:
+    """Whether these columns are a triangle whose VIFs leave no doubt of its rank."""
+    width = len(tolerance)
+    if not 0 < width <= len(columns) or columns[np.tri(len(columns), width, -1, dtype=bool)].any():
+        return False
+    inverse, singular = lapack.dtrtri(columns[:width])
+    with np.errstate(over="ignore", invalid="ignore"):
+        return not singular and np.vecdot(inverse, inverse) @ tolerance**2 < FAR_FROM_ALIASED
 
 
 def kept_columns(rows: np.ndarray, tolerance: np.ndarray, most: int) -> np.ndarray:
