@@ -224,7 +224,7 @@ def tables(columns, form):
 _ONLY_JREG_FITS = {
     "a factor with one level": "contrasts can be applied only|contrasts not defined for 0",
     "gaps in poly": "missing values are not allowed in 'poly'",
-    "a summary passes over gaps": r"0 \(non-NA\) cases|na.rm' is FALSE",
+    "a summary passes over gaps": r"0 \(non-NA\) cases|na.rm' is FALSE|'from' must be a fin",
     "text or numbers as a factor": "only for \\(unordered\\) factors|not interpretable as a factor"
     "|only for unordered factors",
     "a date as a number": 'not defined for "(Date|difftime|POSIXt)" objects',

@@ -188,6 +188,7 @@ def test_a_column_may_share_a_functions_name(frame):
         ("y ~ y + x", "is the response"),
         ("g ~ x", "response 'g' must be numeric"),
         ("y ~ log(g)", r"Cannot evaluate log\(g\)"),
+        ("y ~ factor(sign(log(x - 2)))", "undefined in rows"),
         ("y ~ poly(k, 12)", "distinct values"),
         ("y ~ offset(k):x", "offset"),
         ("y ~ factor(g, levels=c('a', 'b'))", "does not list 'c'"),

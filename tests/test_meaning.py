@@ -246,6 +246,18 @@ def test_a_remedy_for_chunks_works(cars, wrong, message, remedy):
     assert_series_equal(jreg.lm(formula, in_chunks(frame)).coef, jreg.lm(formula, frame).coef)
 
 
+@pytest.mark.parametrize(
+    "term", ["I({} > 'B')", "as.integer({})", "I(factor({}, labels=1:3) == 3)"]
+)
+def test_an_order_that_turns_on_capitals_must_be_stated(cars, term):
+    frame = cars.assign(g=cars.cyl.map({4: "a", 6: "B", 8: "c"}))
+    with pytest.raises(jreg.FormulaError, match=r"capitals.*ordered\(g, levels="):
+        jreg.lm(f"mpg ~ {term.format('ordered(g)')}", frame)
+    fit = jreg.lm("mpg ~ " + term.format("ordered(g, levels=c('a', 'B', 'c'))"), frame)
+    expected = jreg.lm("mpg ~ cyl" if "integer" in term else "mpg ~ I(cyl == 8)", frame)
+    assert fit.rss == pytest.approx(expected.rss)
+
+
 def test_several_responses(cars):
     with pytest.raises(jreg.FormulaError, match=r"one response at a time.*for each response"):
         jreg.lm("cbind(mpg, hp) ~ wt", cars)

@@ -100,7 +100,7 @@ def _unit_named(units: Any) -> float:
 def in_units(x: Any, units: Any) -> np.ndarray:
     if not (isinstance(x, Clock) and x.is_span):
         raise ValueError("units= is for the difference of two dates or times")
-    return x.counted_in(_unit_named(units))
+    return x.counts * (x.unit / _unit_named(units))
 
 
 def as_date(x: Any, format: str | None = None, *, origin: Any = None, tz: Any = None) -> Clock:

@@ -21,11 +21,12 @@ from jreg._design.expression import Expression, position, tree_of
 from jreg._design.factors import CONTRASTS, as_character, cut
 from jreg._design.foreign import Foreign, as_python, as_r, gaps_in, has_exact_labels, is_summary
 from jreg._design.frame import Table
-from jreg._design.functions import ELEMENTWISE, R_FUNCTIONS, SEQUENCES
+from jreg._design.functions import ELEMENTWISE, R_FUNCTIONS, SEQUENCES, TAKE_LABELS
 from jreg._design.outside import outside_value
 from jreg._design.python_code import Doubt, PythonCode, Step, key_of
 from jreg._design.summaries import SUMMARIES
 from jreg._design.values import Categories, Clock, Logical, is_missing, is_text, shape_of
+from jreg._design.wording import listing
 
 # For each operator: R's, and Python's for values that R has no kind for.
 _OPERATORS: dict[type, tuple[Any, Any]] = {
@@ -251,7 +252,20 @@ class Evaluation(PythonCode):
         if function in ELEMENTWISE.values():
             exactly = function is as_character
             return self._by_row(apply, steps, exactly)
+        if function in TAKE_LABELS.values():
+            self._require_defined(steps)
         return apply(*(self._rows(step) for step in steps))
+
+    def _require_defined(self, steps: list[Step]) -> None:
+        """R would make a level of the NaN that log(-1) gives."""
+        for step in steps:
+            if isinstance(step.value, np.ndarray) and step.value.shape == (self._count,):
+                undefined = np.isnan(step.value)
+                if undefined.any() and (undefined := undefined & ~self.may_lack()).any():
+                    raise ValueError(
+                        f"it is undefined in rows {listing(self._index[undefined])}. "
+                        "Drop those rows or change the transform"
+                    )
 
     def _setting(self, step: Step) -> Any:
         value = as_python(step.value, self._index)

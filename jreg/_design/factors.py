@@ -89,7 +89,9 @@ def factor(
     values = made.values if levels is None else _with_levels(made.values, levels)
     if labels is not None:
         made.require_labels()
-        known = _state.setdefault("levels", made.levels if levels is None else values.categories)
+        if "levels" not in _state:
+            _state["levels"] = made.numbered_levels if levels is None else values.categories
+        known = _state["levels"]
         labels = list(map(spelling, _listed(labels)))
         if len(labels) == 1 < len(known):
             labels = [f"{labels[0]}{number}" for number in range(1, len(known) + 1)]
@@ -293,7 +295,9 @@ def _spelt_numbers(x: Any) -> np.ndarray:
 
 
 def _codes(x: Categories, state: dict) -> np.ndarray:
-    codes = _as_in_training(x.values, state.setdefault("levels", x.levels)).codes
+    if "levels" not in state:
+        state["levels"] = x.numbered_levels
+    codes = _as_in_training(x.values, state["levels"]).codes
     return np.where(codes < 0, np.nan, codes + 1.0)
 
 

@@ -1,6 +1,7 @@
 """R's operators, on R's kinds of value."""
 
 import functools
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from jreg._design.values import (
     is_missing,
     is_text,
     numbers,
+    require_one_order,
     shape_of,
     spelling,
     truth,
@@ -74,6 +76,8 @@ def _ranks(left: Any, right: Any, ordering: bool) -> list[np.ndarray]:
     labels = list(map(_labels, texts))
     order = sorted({*labels[0], *labels[1]})
     factors = [side for side in sides if isinstance(side, Categories) and not side.is_text]
+    if ordering and (not factors or factors[0].trimmed):
+        require_one_order(factors[0].values.categories if factors else order)
     if ordering and factors:
         order = list(map(spelling, factors[0].values.categories))
         if not all(each.values.ordered for each in factors):
@@ -147,6 +151,8 @@ def ifelse(test: Any, yes: Any, no: Any, *, _state: dict) -> Any:
     if _state.setdefault("taken", taken) not in ([True, False], [False, True]):
         return choose(test, yes, no)
     used, unused = (yes, no) if _state["taken"][0] else (no, yes)
+    if isinstance(used, Categories) and not used.is_text:
+        replace(used, for_codes=True).require_labels()
     if is_text(unused) and not is_text(used):
         if taken[_state["taken"][0]]:
             raise ValueError("it gave no text when the model was fitted, but does now")

@@ -28,18 +28,7 @@ _ELEMENTWISE = (
 # These take the rows first, and then settings that name no column.
 _WITH_SETTINGS = {
     id(FUNCTIONS[name]): name
-    for name in (
-        "factor",
-        "as.factor",
-        "ordered",
-        "C",
-        "relevel",
-        "cut",
-        "poly",
-        "bs",
-        "ns",
-        WITHIN,
-    )
+    for name in [WITHIN, *"factor as.factor ordered C relevel cut poly bs ns".split()]
 }
 _METHODS_WITH_SETTINGS = frozenset({"astype", "isin"})
 
@@ -159,7 +148,8 @@ class _Judge:
                 return knotted and (bounded or "Boundary_knots" in given)
             case "cut":
                 breaks = given["breaks"]
-                return isinstance(breaks, ast.Call | ast.List) or np.size(self._value(breaks)) > 1
+                listed = getattr(breaks, "args", getattr(breaks, "elts", ()))
+                return len(listed) > 1 or np.size(self._value(breaks)) > 1
             case "factor" | "ordered":
                 return "levels" in given or "labels" not in given
             case "relevel":

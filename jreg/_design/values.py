@@ -43,6 +43,13 @@ class Categories:
     def levels(self) -> pd.Index:
         return (self.values.remove_unused_categories() if self.trimmed else self.values).categories
 
+    @property
+    def numbered_levels(self) -> pd.Index:
+        """The levels, for code that takes them by position."""
+        if self.trimmed:
+            require_one_order(self.levels)
+        return self.levels
+
     def require_labels(self) -> None:
         if self.for_codes:
             raise ValueError(
@@ -131,6 +138,17 @@ def spelling(label: Any) -> str:
     if isinstance(label, pd.Timestamp) and label == label.normalize():
         return str(label.date())
     return str(label)
+
+
+def require_one_order(labels: Any) -> None:
+    """For code whose values turn on the order of sorted text, which in R is the locale's."""
+    text = [label for label in labels if isinstance(label, str)]
+    by_alphabet = sorted(text, key=lambda label: (label.casefold(), label.swapcase()))
+    if text == sorted(text) != by_alphabet:
+        raise ValueError(
+            f"the order of {listing(text)} depends on whether capitals come first. State it, as "
+            "in ordered(g, levels=c('a', 'B')) or factor(g, levels=c('a', 'B'))"
+        )
 
 
 def relabelled(values: pd.Categorical, labels: Any, sort: bool = False) -> pd.Categorical:
