@@ -105,6 +105,20 @@ def test_interactions_that_lack_lower_powers(data):
     assert_exact("y ~ z:poly(year, 6, raw=TRUE)", [X**0, *(Z * X**k for k in range(1, 7))], data())
 
 
+@pytest.mark.parametrize("data", [lambda: FRAME, chunks], ids=["memory", "chunks"])
+@pytest.mark.parametrize(
+    "terms",
+    [
+        " + ".join(f"I({'*'.join(['year'] * k)})" for k in range(1, 6)),
+        " + ".join(f"np.power(year, {k})" for k in range(1, 6)),
+        " + ".join(f"I(year^{k})" for k in range(1, 6)),
+        "poly(year, 3, raw=TRUE) + np.square(year**2) + I(year * year^4)",
+    ],
+)
+def test_other_ways_to_write_a_power(terms, data):
+    assert_exact(f"y ~ {terms}", [X**k for k in range(6)], data())
+
+
 def test_an_aliased_lower_power_has_no_coefficient():
     columns = [X**0, X - 1990, *(X**k for k in range(2, 7))]
     assert assert_exact(f"y ~ t + {written(range(1, 7))}", columns).aliased == ("year",)

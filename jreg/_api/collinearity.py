@@ -24,7 +24,7 @@ def vif(model: Any, data: Any = None, *, weights: Any = None) -> pd.DataFrame:
     """Each term's VIF, from a fit, a formula and data, or a frame of predictors.
 
     For a term of several columns, ``vif`` is Fox and Monette's generalised VIF. ``adjusted`` is
-    vif^(1/(2 df)), the factor on a standard error. An exact dependency makes both infinite.
+    vif^(1/(2 df)), the factor on a standard error. Aliasing makes both infinite.
 
     >>> vif(pd.DataFrame({"a": [1, 2, 3, 4], "b": [1, 3, 2, 4]})).vif.round(4).tolist()
     [2.7778, 2.7778]

@@ -17,10 +17,8 @@ from scipy.linalg import eigh_tridiagonal, solve_triangular
 from jreg._compensated import Compensated
 from jreg._design.coding import CodedTerm, Variables
 from jreg._design.expression import Expression
+from jreg._design.powers import Powers, base_values, highest_powers
 
-# For a variable that holds powers: the variable whose first column gives their base, and which they
-# are.
-Powers = dict[Expression, tuple[Expression, Sequence[int]]]
 # A column, as its (base, power) and (variable, label) parts.
 _Key = frozenset[tuple[Expression, int | str]]
 
@@ -178,43 +176,6 @@ def choose_basis(
             return Basis(powers, recurrences, keys)
         powers = {name: value for name, value in powers.items() if value[0] not in failing}
     return None
-
-
-def find_powers(variables: Variables) -> Powers:
-    bases = {
-        name.name: name
-        for name, v in variables.items()
-        if v.levels is None and len(v.values) == 1 and not v.logical
-    }
-    powers: Powers = {}
-    baseless: dict[str, dict[Expression, int]] = {}
-    for name, variable in variables.items():
-        if variable.raw_powers and len(variable.values) > 1:
-            powers[name] = name, range(1, len(variable.values) + 1)
-        elif name.power_of and (base := bases.get(name.power_of[0])) and not base.power_of:
-            powers[name], powers[base] = (base, [name.power_of[1]]), (base, [1])
-        elif name.power_of and name.name in bases:
-            baseless.setdefault(name.power_of[0], {})[name] = name.power_of[1]
-    for own in baseless.values():
-        # A root of one power stands in for their base. An odd power also has its sign.
-        base = min(own.items(), key=lambda item: (item[1] % 2 == 0, item[1]))[0]
-        powers |= {name: (base, [power]) for name, power in own.items() if len(own) > 1}
-    return powers
-
-
-def base_values(base: Expression, values: np.ndarray, side: float = 1.0) -> np.ndarray:
-    """The x that a base's values are a power of. An even root takes the sign of ``side``."""
-    if not base.power_of:
-        return values
-    power = base.power_of[1]
-    return np.copysign(np.abs(values) ** (1 / power), values if power % 2 else side)
-
-
-def highest_powers(powers: Powers) -> dict[Expression, int]:
-    degrees = {base: 0 for base, _ in powers.values()}
-    for base, own in powers.values():
-        degrees[base] = max(degrees[base], *own)
-    return degrees
 
 
 def _keys(term: CodedTerm, powers: Powers) -> list[_Key]:

@@ -10,13 +10,14 @@ import pandas as pd
 from formulaic.transforms.contrasts import SumContrasts
 
 from jreg._compensated import Compensated
-from jreg._design.basis import Basis, Powers, Recurrence, choose_basis, find_powers
+from jreg._design.basis import Basis, Recurrence, choose_basis
 from jreg._design.chunks import is_chunked, needs_rows
 from jreg._design.coding import CodedTerm, ContrastMatrix, Variables, code_for_search, code_in_order
 from jreg._design.expression import Expression
 from jreg._design.formula import INTERCEPT, Formula
 from jreg._design.frame import Table
 from jreg._design.mixed_basis import MixedBasis, mix_powers
+from jreg._design.powers import Powers, find_powers
 from jreg._design.rows import Rows, complete_rows, predictors, total_offset
 from jreg._design.storage import most_widening, widening
 from jreg._design.stream import Reduced
@@ -57,9 +58,14 @@ class Design:
         else:
             coded = code_for_search(formula.terms, variables, formula.intercept, assured)
         design, powers = cls(formula, variables, coded, None, source, tol), find_powers(variables)
+        if (known := design._known) is not None:
+            # Chunks that an earlier release read may have other powers as plain columns.
+            powers = {
+                name: own for name, own in powers.items() if name in known and own[0] in known
+            }
         if not powers:
             return design
-        basis = choose_basis(coded, variables, formula.intercept, powers, assured, design._known)
+        basis = choose_basis(coded, variables, formula.intercept, powers, assured, known)
         mixed = design._mixed(powers, list(basis.recurrences) if basis else [])
         return replace(design, basis=mixed or basis)
 

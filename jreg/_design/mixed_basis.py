@@ -16,9 +16,10 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from jreg._compensated import Compensated
-from jreg._design.basis import Basis, Powers, Recurrence, base_values, highest_powers
+from jreg._design.basis import Basis, Recurrence
 from jreg._design.coding import CodedTerm, Variables
 from jreg._design.expression import Expression
+from jreg._design.powers import Powers, base_values, highest_powers
 from jreg._design.storage import base_widening
 from jreg._echelon import echelon
 

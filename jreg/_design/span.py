@@ -11,11 +11,12 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from jreg._design.basis import Basis, Recurrence, base_values, find_powers, highest_powers
+from jreg._design.basis import Basis, Recurrence
 from jreg._design.coding import CodedTerm, Coding, Variables
 from jreg._design.expression import Expression
 from jreg._design.formula import Formula
 from jreg._design.mixed_basis import MixedBasis
+from jreg._design.powers import base_values, find_powers, highest_powers
 from jreg._design.rows import single_column, total_offset
 from jreg._design.storage import most_widening
 

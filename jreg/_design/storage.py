@@ -9,9 +9,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from jreg._design.basis import Powers, Recurrence
+from jreg._design.basis import Recurrence
 from jreg._design.coding import CodedTerm, Variables
 from jreg._design.expression import Expression
+from jreg._design.powers import Powers
 
 _PROBED_ROWS = 64
 # Decimals with the digits of a float32 may also be exact numbers that are far from zero, so their
