@@ -22,6 +22,7 @@ from jreg._api.time_limit import (
     affordable_terms,
     keep_what_fits,
     leaving_time_for_table,
+    narrowed,
     reading_in_time,
 )
 from jreg._design.binding import caller_scope
@@ -147,9 +148,7 @@ def subsets(
         )
         if not terms:
             return run_search(search, counts, run, checkpoint)
-        short = Search.of(
-            constraints.keeping(terms), table, weights, scope, max_vif, design.complete
-        )
+        short = narrowed(search, constraints.keeping(terms))
         found = run_search(short, count(short), run, None)
     # Nothing is known of the models with other terms, the largest one among them.
     without_cp = found.table.assign(cp=np.nan)

@@ -8,8 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from jreg._api.constraints import Constraints
 from jreg._api.search import Search
 from jreg._design import interruption
+from jreg._design.design import Design
 from jreg._engine import pace
 from jreg._engine.best import Best
 from jreg._engine.rounds import Run
@@ -22,7 +24,7 @@ from jreg.kernels import criteria
 _GRACE = 0.6
 # Shares of the time left: the most that setting up the whole search may take, and, for a shortlist,
 # what goes to copying the rows, to the forward path, and to setting up its search.
-_WHOLE_SETUP, _COPYING, _PATH, _SHORT_SETUP = 0.6, 0.3, 0.3, 0.25
+_WHOLE_SETUP, _COPYING, _PATH, _SHORT_SETUP = 0.5, 0.35, 0.3, 0.25
 _MOST_COPIED_ENTRIES = 2**26
 
 
@@ -50,13 +52,10 @@ def affordable_terms(
         return None
     rows, width = len(design.response), int(design.widths.sum())
     # Leaving one row out needs no triangle for each fold.
-    folds = folds * (criterion == "cv" and folds < design.nobs)
+    table_folds = folds * (folds < design.nobs)
 
-    def setup(columns: int) -> float:
+    def setup(columns: int, folds: int = table_folds * (criterion == "cv")) -> float:
         return pace.setup_seconds(rows, columns + 1, folds)
-
-    def most_columns(seconds: float) -> int:
-        return bisect.bisect(range(1, width + 1), seconds, key=setup)
 
     def allowed(share: float) -> float:
         return share * max(seconds_left(deadline) + _GRACE, 0)
@@ -65,31 +64,39 @@ def affordable_terms(
         return None
     # Cp needs the variance of the model with every term.
     if not listed and criterion != "cp" and setup(1) < allowed(_WHOLE_SETUP):
-        entries = min(_MOST_COPIED_ENTRIES, allowed(_COPYING) / pace.BUILD_SECONDS)
-        most_rows = max(100, int(entries / width))
+        share = min(allowed(_COPYING) / pace.build_seconds(rows * width), 1)
+        most_rows = max(100, min(int(share * rows), _MOST_COPIED_ENTRIES // width))
+        widths = range(1, width + 1)
         columns = unit_columns(
             design.block, design.weights, rows, design.formula.intercept, most_rows
         )
-        found = shortlist(
-            columns,
-            design.widths,
-            space,
-            _column_penalty(criterion, columns.shape[1]),
-            most_columns(allowed(_SHORT_SETUP)),
-            deadline + _GRACE - allowed(1 - _PATH),
-        )
-        totals = np.cumsum(design.widths[found.terms])
-        fitting = int(np.searchsorted(totals, most_columns(allowed(_SHORT_SETUP)), side="right"))
-        count = max(fitting, found.on_path)
+        # The table cross-validates its models, which limits how wide they can be.
+        widest = bisect.bisect(widths, allowed(_SHORT_SETUP), key=lambda w: setup(w, table_folds))
+        penalty = _column_penalty(criterion, columns.shape[1])
+        path_deadline = deadline + _GRACE - allowed(1 - _PATH)
+        found = shortlist(columns, design.widths, space, penalty, widest, path_deadline)
+        most_columns = bisect.bisect(widths, allowed(_SHORT_SETUP), key=setup)
+        if space.max_size > widest:
+            most_columns = min(most_columns, widest)
+        totals = np.cumsum(design.widths[found.terms]).tolist()
+        count = max(bisect.bisect(totals, most_columns), found.on_path)
         if max(space.min_size, 1) <= count < len(space) and setup(totals[count - 1]) < allowed(1):
             return found.terms[:count]
     if setup(width) <= allowed(1):
         return None
     raise TooLargeError(
         f"time_limit is too short: preparing this search of {rows:,} rows and {width:,} columns "
-        f"takes about {setup(width):.0f} seconds. Raise time_limit by "
-        f"{math.ceil(2 * setup(width))} or more, or use fewer terms."
+        f"takes about {setup(width):.1f} seconds. Raise time_limit by "
+        f"{math.ceil(3 * setup(width))} or more, or use fewer terms."
     )
+
+
+def narrowed(search: Search, fewer: Constraints) -> Search:
+    """The search of fewer terms, on the same rows."""
+    whole = search.design
+    design = Design.of(fewer.formula, whole.variables, whole.source, fewer.assured())
+    space = replace(fewer.space, max_size=min(fewer.space.max_size, search.space.max_size))
+    return Search(design.with_raw_powers() if search.max_vif else design, space, search.max_vif)
 
 
 def _column_penalty(criterion: str | float, rows: int) -> float:
