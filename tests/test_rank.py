@@ -153,6 +153,13 @@ def test_nearly_exact_fits_come_in_their_true_order(method):
     assert found.table.aic[0] <= jreg.stepwise("y ~ .", frame).best.aic + 1e-3
 
 
+def test_stepwise_does_not_take_a_close_fit_for_an_exact_one():
+    frame = plain(8).assign(y=lambda f: f.x0 + f.x5 + 1e-12 * np.sin(np.arange(200) ** 2))
+    path = jreg.stepwise("y ~ .", frame)
+    assert path.table.rss.iloc[-1] == pytest.approx(path.best.rss, rel=1e-2, abs=0)
+    assert path.best.rss > 0
+
+
 def test_an_interaction_with_an_empty_cell_is_ranked_with_its_main_effects():
     frame = pd.DataFrame({"a": list("pppqq") * 2, "c": list("klmlm") * 2, "y": np.arange(10) % 7})
     for method in ("enumerate", "bound"):

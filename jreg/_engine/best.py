@@ -202,6 +202,17 @@ class Best:
         first = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_index=True)[1]
         return by_key[order[np.sort(first)]]
 
+    def _with_rounding(self, limits: np.ndarray) -> np.ndarray:
+        """Widen limits by how far rounding may move an error that is nearly zero."""
+        sample, widened = self.problem.sample, limits + self.problem.rounding_error
+        swamped = (limits >= 0) & (widened > 1.01 * limits)
+        if swamped.any() and not self.ranking.cross_validated and sample.kept.all():
+            # That would have every nearly exact fit measured. The VIFs give a closer margin.
+            reach = 1 + np.linalg.norm(sample.full_model.inverse)
+            closer = (np.sqrt(limits[swamped]) + 4 * sample.triangle.noise.max() * reach) ** 2
+            widened[swamped] = np.minimum(widened[swamped], closer)
+        return widened
+
     def _set_limits(self) -> None:
         kept, space = self._kept, self.space
         keys = self.ranking.key(kept.error, kept.rank)
@@ -216,7 +227,7 @@ class Best:
             if keys[-1] == -np.inf:
                 largest = kept.size[-1]
         with np.errstate(over="ignore"):
-            limits = self.ranking.limits(worst) * (1 + _AGREEMENT) + self.problem.rounding_error
+            limits = self._with_rounding(self.ranking.limits(worst) * (1 + _AGREEMENT))
         limits[self._empty_sizes] = limits[largest + 1 :] = -np.inf
         # The last row and column stand for every size and rank beyond.
         padded = np.full((len(limits) + 1, limits.shape[1] + 1), -np.inf)

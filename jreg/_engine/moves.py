@@ -50,9 +50,11 @@ class Model:
         return self.mask[self.problem.term_of] & ~self._kept
 
     def _cleaned(self, rss: np.ndarray) -> np.ndarray:
-        """An RSS within the rounding error of the columns in use is an exact fit."""
-        noise = self.problem.sample.triangle.noise[np.append(self._kept, True)]
-        return np.where(rss > max(1e-12, 30 * noise.max()) ** 2, rss, 0)
+        """An RSS within the rounding error of the columns in use is an exact fit, if any can be."""
+        sample = self.problem.sample
+        noise = sample.triangle.noise[np.append(self._kept, True)]
+        exact = rss <= max(1e-12, 30 * noise.max()) ** 2
+        return np.where(exact, 0, rss) if exact.any() and not sample.full_model.rss else rss
 
     def _columns(self, term: int) -> np.ndarray:
         return self._first[term] + np.arange(self.problem.widths[term])

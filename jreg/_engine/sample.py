@@ -278,8 +278,12 @@ def reduce_rows(
     n = held_out = int(positive.sum())
     pieces: dict = {}
     if isinstance(folds, np.ndarray):
-        pieces["parts"] = tuple(shifted.factors(r for r in rows_by_label(folds) if len(r)))
-        factor = _factor(np.concatenate, [pieces["parts"]])
+        parts = tuple(shifted.factors(r for r in rows_by_label(folds) if len(r)))
+        pieces["parts"] = parts
+        step = max(1, _MOST_ENTRIES // max(part.size for part in parts))
+        factor = _factor(
+            np.concatenate, [parts[at : at + step] for at in range(0, len(parts), step)]
+        )
     else:
         (factor,) = shifted.factors([slice(0, length)])
     if isinstance(folds, str):
@@ -347,7 +351,10 @@ def _with_complements(
     parts: Sequence[np.ndarray], wanted: np.ndarray
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """For each wanted part, all the others and itself. Parts go in groups, so that few are held."""
-    if not len(wanted):
+    heavy = len(parts) <= _FOLDS_AT_ONCE and len(parts) * parts[0].shape[1] ** 2 > 4 * _MOST_ENTRIES
+    # The running merges below cost as much as three complements, and hold a triangle each.
+    if len(wanted) <= 3 or heavy:
+        yield from ((merge([*parts[:fold], *parts[fold + 1 :]]), parts[fold]) for fold in wanted)
         return
     size = max(_FOLDS_AT_ONCE, math.isqrt(len(parts)))
     groups = [parts[start : start + size] for start in range(0, len(parts), size)]
