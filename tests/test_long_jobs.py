@@ -209,6 +209,20 @@ def test_the_estimate_of_the_time_to_go(monkeypatch):
         work(300, limit=660)
 
 
+def test_the_bound_warns_even_if_its_share_stands_still(monkeypatch):
+    monkeypatch.setattr(progress, "time", SlowClock())
+
+    def work(minutes):
+        with progress.watch(None, "Searching", "models", False, even=False) as report:
+            for _ in range(minutes):
+                report(1.0)
+
+    with pytest.warns(UserWarning, match="about 16 minutes to go.*time_limit"):
+        work(20)
+    with warnings.catch_warnings(action="error"):
+        work(10)
+
+
 @pytest.mark.parametrize(
     ("call", "way_out"),
     [

@@ -137,7 +137,7 @@ def keep_what_fits(best: Best, run: Run) -> None:
     terms_used = np.bitwise_count(np.bitwise_or.accumulate(kept.packed[order])).sum(axis=1)
     seconds = np.cumsum(pace.row_seconds(sample, kept.rank[order]))
     seconds += pace.fold_seconds(sample, terms_used * sample.width / max(len(best.space), 1))
-    fitting = np.searchsorted(seconds, max(seconds_left(run.deadline) + _GRACE, _GRACE / 4))
+    fitting = np.searchsorted(seconds, max(seconds_left(run.deadline) + _GRACE / 2, _GRACE / 4))
     count = run.hardware.hosts.gather(max(int(fitting), 1))[0]
     if count < len(order):
         dropped = kept.pick(order[count:])

@@ -13,7 +13,8 @@ from tqdm.auto import tqdm
 from jreg._warnings import warn_caller
 
 # A job warns if it has this many seconds to go, once it has run long enough to show its pace.
-_LONG, _FIRST_LOOK = 600.0, 5.0
+# That takes longer where the pace is uneven.
+_LONG, _FIRST_LOOK, _FIRST_UNEVEN_LOOK = 600.0, 5.0, 120.0
 _FEWER_MODELS = "lower max_size, or settle terms with include or exclude"
 # By the label of the call, which is that of its first bar unless `one_call` gives it.
 _WAYS_OUT = {
@@ -79,12 +80,14 @@ def watch(
     progress: bool | None,
     settled: float = 0.0,
     most_seconds: float = math.inf,
+    even: bool = True,
 ) -> Iterator[Callable[[float], None]]:
     """Yield a function to call with the share of the job that is settled.
 
-    ``most_seconds`` is how long a time limit lets the job run.
+    ``most_seconds`` is how long a time limit lets the job run. A job is not ``even`` if its share
+    says little of its time; then it is also expected to last as long again as it has run.
     """
-    began = time.monotonic()
+    began, first_look = time.monotonic(), _FIRST_LOOK if even else _FIRST_UNEVEN_LOOK
     looked, settled_then = 0.0, settled
 
     def report(settled: float) -> None:
@@ -94,9 +97,11 @@ def watch(
         draw(settled)
         spent = time.monotonic() - began
         # The pace is taken over the latter half of the time, which leaves out compilation.
-        if call.warned or spent < max(_FIRST_LOOK / 2, 2 * looked) or settled <= settled_then:
+        stalled = settled <= settled_then
+        if call.warned or spent < max(first_look / 2, 2 * looked) or (stalled and even):
             return
-        left = (1 - settled) * (spent - looked) / (settled - settled_then)
+        left = 0 if stalled else (1 - settled) * (spent - looked) / (settled - settled_then)
+        left = left if even else max(left, spent)
         left += repeats * (spent + left)
         if looked and (left := min(left, most_seconds - spent)) > _LONG:
             call.warned = True

@@ -75,13 +75,16 @@ def in_rounds(
             hosts.from_first(lambda: checkpoint.save(progress))
 
     jobs = dealt(parts)
+    # Branch and bound settles nearly all of the tree at once, and spends its time on the rest.
+    most_seconds, even = workers.seconds_left(run.deadline), work.stage != "bound"
+    watching = watch(models, label, "models", run.progress, settled, most_seconds, even)
     if hosts.count == 1 and not run.checkpoint:
-        jobs = workers.run(jobs, models, label, run.progress, parallel, run.deadline)
+        with watching as report:
+            jobs, _ = workers.work_through(jobs, parallel, report, run.deadline)
         _give_up(jobs, best)
         return not jobs
     save(parts)
-    most_seconds = workers.seconds_left(run.deadline)
-    with watch(models, label, "models", run.progress, settled, most_seconds) as report:
+    with watching as report:
         while True:
             length = min(_LONGEST, max(_SHORTEST, _GROWTH * (time.monotonic() - began)))
             jobs, done = workers.work_through(

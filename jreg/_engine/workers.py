@@ -119,15 +119,14 @@ def run(
     label: str,
     progress: bool | None,
     parallel: bool,
-    deadline: float = math.inf,
     unit: str = "models",
-) -> list[Job]:
-    """Run the jobs and all that follow, and return those left at the deadline.
+) -> None:
+    """Run the jobs and all that follow.
 
     Their shares add up to 1, which the bar shows as a count of ``models`` if there is one.
     """
-    with watch(models, label, unit, progress, most_seconds=seconds_left(deadline)) as report:
-        return work_through(jobs, parallel, report, deadline)[0]
+    with watch(models, label, unit, progress) as report:
+        work_through(jobs, parallel, report, math.inf)
 
 
 def work_through(
