@@ -133,9 +133,8 @@ class Tree:
                 vectors[1:, columns] *= (kept | self.mixed[levels, None])[..., None]
             if max_vif:
                 # A column's VIF is at most its VIF within the term, times the term's GVIF.
-                within = (regularized_inverse(own[0], 1e-4 * self.tolerance[columns]) ** 2).sum(
-                    axis=-1
-                )
+                ridge = self.tolerance[columns] / 1e4  # so small that it lowers no VIF
+                within = (regularized_inverse(own[0], ridge) ** 2).sum(axis=-1)
                 with np.errstate(over="ignore"):
                     caps = within * np.float64(max_vif) ** width * (1 + 1e-6)
                 # A term that can stay though aliased has no VIF that only grows.
