@@ -261,6 +261,9 @@ class PolynomialRegressor(RegressorMixin, _Estimator):
     3
     """
 
+    # If features were passed over, the fit that tells which new rows the data cannot estimate.
+    _linear: jreg.Fit | None = None
+
     def __init__(
         self,
         max_degree: Any = None,
@@ -285,10 +288,12 @@ class PolynomialRegressor(RegressorMixin, _Estimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit every degree and keep the best. ``sample_weight`` is the verb's ``weights``."""
         X, y, weights = self._training(X, y, sample_weight)
-        self.support_ = np.ones(X.shape[1], dtype=bool)
+        self.support_, self._linear = np.ones(X.shape[1], dtype=bool), None
         if X.shape[1] > 1 and self.degrees == "total":
             # One aliased feature would leave no surface but the constant.
-            estimated = jreg.lm(X, y, weights).coef.notna().to_numpy()[1:]
+            linear = jreg.lm(X, y, weights)
+            self._linear = linear if linear.aliased and linear.df_resid else None
+            estimated = linear.coef.notna().to_numpy()[1:]
             self.support_ = estimated if estimated.any() else self.support_
         X = X.loc[:, self.support_]
         response = next(name for k in itertools.count() if (name := "y" + "_" * k) not in X)
@@ -311,7 +316,11 @@ class PolynomialRegressor(RegressorMixin, _Estimator):
     def predict(self, X: Any) -> np.ndarray:
         """The chosen polynomial's value at each row."""
         check_is_fitted(self)
-        return self.model_.predict(self._features(X, reset=False)).to_numpy(copy=True)
+        X = self._features(X, reset=False)
+        values = self.model_.predict(X).to_numpy(copy=True)
+        if self._linear is not None:
+            values[self._linear.predict(X).isna().to_numpy()] = np.nan
+        return values
 
     def _degree_limit(self, samples: Any) -> Any:
         if self.degrees != "total":

@@ -396,3 +396,18 @@ def test_polars_times_keep_their_zone():
     )
     fits = [jreg.lm("y ~ I(t.dt.hour)", data) for data in (frame, pl.from_pandas(frame))]
     assert_allclose(fits[0].coef, fits[1].coef)
+
+
+def test_nesting_allows_for_single_precision():
+    frame = pd.DataFrame({"a": X, "b": X**2}, dtype=np.float32).assign(y=Y)
+    frame = frame.assign(c=frame.a + frame.b, d=frame.a + frame.b + np.float32(0.01) * frame.a**3)
+    big = jreg.lm("y ~ a + b", frame)
+    assert jreg.anova(jreg.lm("y ~ c", frame), big).df.iloc[1] == 1
+    with pytest.raises(jreg.InputError, match="not nested"):
+        jreg.anova(jreg.lm("y ~ d", frame), big)
+
+
+def test_a_surface_does_not_predict_off_the_plane_of_its_features():
+    model = PolynomialRegressor(2).fit(np.column_stack([X, 2 * X]), Y)
+    with pytest.warns(UserWarning, match="estimate"):
+        assert np.isnan(model.predict([[1, 2], [1, 3]])).tolist() == [False, True]

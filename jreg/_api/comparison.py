@@ -218,10 +218,17 @@ def _is_nested(small: Estimates, big: Estimates) -> bool:
         part = slice(start, start := start + len(rows))
         coordinates += rows.T @ (probes[:, part] * weights[part]).T
     left = probes - big.combination(coordinates).T
-    rounding = max(1e-9, *(100 * _rounding(model) for model in (small, big)))
+    rounding = max(1e-9, *map(_rounding, (small, big)))
     return bool((left**2 @ weights <= rounding**2 * (probes**2 @ weights)).all())
 
 
 def _rounding(model: Estimates) -> float:
-    """The error in the model's orthonormal basis."""
-    return float(np.linalg.norm(model.triangle.noise[:-1, None] * model.sample.full_model.inverse))
+    """How far the model's orthonormal basis may be off, by rounding and by its rule for rank."""
+    sample = model.sample
+
+    def carried(errors: np.ndarray) -> float:
+        return float(np.linalg.norm(errors[:, None] * sample.full_model.inverse))
+
+    # Without the cap, an ill-conditioned model would seem to hold any other.
+    by_rank = min(10 * carried(sample.tolerance[:-1][sample.kept]), 1e-3)
+    return max(100 * carried(model.triangle.noise[:-1]), by_rank)

@@ -60,15 +60,11 @@ def closing_seconds(sample: Sample) -> float:
 def row_seconds(sample: Sample, ranks: np.ndarray) -> np.ndarray:
     """To give a model of each of these ranks its row in the result's table."""
     rows = len(sample.triangle.rows) + ranks  # as `Problem.cost`, which would make the folds
-    rows = rows + sample.n if sample.rows is not None else 2 * rows * _fold_count(sample)
+    rows = rows + sample.n if sample.rows is not None else 2 * rows * sample.fold_count
     seconds = _ROW_SECONDS + _MEASURE_SECONDS * rows * (ranks + 1.0)
     return _on_this_machine(seconds)
 
 
 def fold_seconds(sample: Sample, columns: np.ndarray) -> np.ndarray:
     """To make each training fold's triangle, for a table whose models use so many columns."""
-    return _on_this_machine(_FOLD_SECONDS * _fold_count(sample) * columns**3.0)
-
-
-def _fold_count(sample: Sample) -> int:
-    return len(sample.parts or sample.pairs)
+    return _on_this_machine(_FOLD_SECONDS * sample.fold_count * columns**3.0)
