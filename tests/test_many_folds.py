@@ -44,5 +44,7 @@ def test_too_many_columns_or_folds_are_refused():
     for data in (frame, [frame[:25_000], frame[25_000:]]):
         with pytest.raises(jreg.TooLargeError, match="the limit is 5,000"):
             jreg.lm("y ~ g", data)
+    with pytest.raises(jreg.TooLargeError, match="at most 5 folds"):
+        jreg.cross_validate("y ~ g", frame.assign(g=pd.Categorical(frame.y % 3000)))
     with pytest.raises(jreg.TooLargeError, match="at most 500 folds"):
         jreg.subsets("y ~ .", plain(200, 1200), max_size=1, folds=600)

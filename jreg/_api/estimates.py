@@ -16,7 +16,7 @@ from jreg._design.folds import Folds
 from jreg._design.formula import Formula
 from jreg._design.frame import Table
 from jreg._design.mixed_basis import MixedBasis
-from jreg._design.size_limits import check_columns
+from jreg._design.size_limits import check_columns, check_parts
 from jreg._design.stream import Reduced, Stream
 from jreg._echelon import entangled
 from jreg._engine.dependencies import Dependencies
@@ -52,6 +52,8 @@ def read_reducible(
 def reduce(design: Design, folds: Folds | None = None, rows: np.ndarray | None = None) -> Sample:
     """Reduce the design, or these of its rows, which may repeat."""
     check_columns(design.nobs, int(design.widths.sum()))
+    if isinstance(folds, np.ndarray) and design.has_rows:
+        check_parts(len(folds), int(design.widths.sum()), len(design.variables), folds.max() + 1)
     sample = _reduced(design, folds, rows)
     return replace(sample, tol=design.tolerances(sample.uncentred_lengths))
 

@@ -341,7 +341,7 @@ def merge(blocks: Iterable[np.ndarray]) -> np.ndarray:
     for block in blocks:
         pending.append(shrink(block))
         if len(pending) == 16 or (
-            len(pending) > 1 and sum(each.size for each in pending) > 2 * _MOST_ENTRIES
+            len(pending) > 1 and sum(each.size for each in pending) > _MOST_ENTRIES
         ):
             pending = [shrink(np.concatenate(pending))]
     return pending[0] if len(pending) == 1 else shrink(np.concatenate(pending))
