@@ -54,8 +54,8 @@ LIMITS = {
     "rows with 1,024 terms": Limit(2**17, lambda top: enumerated(1024, top=top, max_size=2)),
     "terms averaged": Limit(42, lambda p: jreg.average("y ~ .", noise(p))),
     "terms averaged with max_vif": Limit(32, lambda p: jreg.average("y ~ .", noise(p), max_vif=5)),
-    # A triangle of this order is 0.8 GB, and so are its inverse and each copy that QR makes.
-    "levels": Limit(10_000, factor, 12),
+    # A triangle of this order is 0.2 GB, and so are its inverse and each copy that QR makes.
+    "levels": Limit(5_001, factor, 3),
     # The result is 2.1 GB, and NumPy joins it from parts.
     "columns of all_subsets": Limit(28, every_rss, 5),
     "degree": Limit(100, lambda degree: jreg.polynomial("y ~ .", noise(1), degree)),
