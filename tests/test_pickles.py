@@ -66,7 +66,8 @@ def assert_holds(found, recorded, where=""):
 
 @pytest.mark.parametrize("name", [*stored.CALLS, *stored.CHANGED_TERMS])
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
-def test_release_0_2_0(name):
+def test_release_0_2_0(name, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "120")  # the width that the results were printed at
     record = records()[name]
     result = pickle.loads(record["pickle"])
     assert repr(result) == record["repr"]
