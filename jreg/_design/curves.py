@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from formulaic import transforms
-from scipy.interpolate import BSpline
 
 from jreg._design.values import RawPowers, numbers, switch, whole
 
@@ -134,6 +133,8 @@ def ns(
         if np.isin(inner, bounds).any():
             raise ValueError("a knot lies on the boundary. Lower df, or give other knots=")
         _state["knots"] = np.pad([bounds[0], *inner, bounds[1]], 3, "edge")
+    from scipy.interpolate import BSpline  # here, because it is slow to import
+
     every = _state["knots"]
     weights = np.eye(len(every) - 4)[:, 1 - intercept :]
     # The combinations of B-splines that have no curvature at either end.

@@ -1,5 +1,6 @@
 """One pass over the rows, leaving a triangle for the fit and one for each fold."""
 
+import contextlib
 import functools
 import itertools
 import math
@@ -200,7 +201,9 @@ def _plainly_independent(columns: np.ndarray, tolerance: np.ndarray) -> bool:
     width = len(tolerance)
     if not 0 < width <= len(columns) or columns[np.tri(len(columns), width, -1, dtype=bool)].any():
         return False
-    inverse, singular = lapack.dtrtri(columns[:width])
+    # SciPy has its own BLAS, whose threads would spin against NumPy's. A small call wakes none.
+    with blas.single_threaded() if width > 32 else contextlib.nullcontext():
+        inverse, singular = lapack.dtrtri(columns[:width])
     with np.errstate(over="ignore", invalid="ignore"):
         return not singular and np.vecdot(inverse, inverse) @ tolerance**2 < FAR_FROM_ALIASED
 
