@@ -240,3 +240,14 @@ def test_cross_validation_gives_a_column_that_a_fold_lacks_no_coefficient():
     frame, folds = CELLS.assign(y=CELLS.y * 1.0), np.array([0, 1, 0, 1, 2, 2])
     expected = Oracle(frame, ["a", "b"], folds=folds).cv(["a", "b"])
     assert jreg.cross_validate("y ~ a + b", frame, folds).cv.item() == pytest.approx(expected)
+
+
+def test_a_fold_at_the_edge_of_the_tolerance_loses_no_model():
+    rng = np.random.default_rng(115)
+    X, apart = rng.normal(size=(40, 8)), rng.normal(size=40)
+    X[:, 7] = X[:, 6] + rng.uniform(1.1e-7, 2e-7) * apart
+    y = X[:, :3].sum(axis=1) + rng.choice([0, 1]) * apart + rng.normal(size=40)
+    names = [f"x{j + 1}" for j in range(8)]
+    every = [subset for size in range(9) for subset in itertools.combinations(names, size)]
+    expected = jreg.subsets(X, y, "cv", folds=4, candidates=every).table
+    assert jreg.subsets(X, y, "cv", folds=4).table.terms.equals(expected.terms)

@@ -16,6 +16,8 @@ from jreg.kernels.solve import independent, regularized_inverse
 from jreg.kernels.triangle import compress
 
 _STACK_BYTES, _BATCH_BYTES = 2**27, 2**22
+# A squared residual within this factor of its floor is at the edge of the tolerance.
+_EDGE = 2
 
 
 class Nodes(NamedTuple):
@@ -154,7 +156,7 @@ class Tree:
         return taken[:, self.level_of]
 
     def errors(self, nodes: Nodes) -> np.ndarray:
-        """The squared error of each node's own model; under leave-one-out, a lower bound."""
+        """The squared error of each node's own model; under cross-validation, a lower bound."""
         response = nodes.vectors[:, :, -1]
         if self.k_fold:
             return (response[:, 1:, self.held] ** 2).sum(axis=(1, 2))
@@ -273,6 +275,11 @@ class Tree:
                 slot_tolerance[each, slot] = tolerance
                 floor = ((pivot[..., -self.slots :] * slot_tolerance[:, None]) ** 2).sum(axis=-1)
             vectors, weight = project_out(pivot, vectors[:, :, 1:], self.fitted, floor)
+            if self.slots and self.k_fold:
+                # At the edge of the tolerance, the formula's order of terms may decide otherwise
+                # in a fold. Counting no error there keeps the node's errors lower bounds.
+                length = np.vecdot(pivot[..., : self.fitted], pivot[..., : self.fitted])
+                vectors[(length < _EDGE * floor) & (floor < _EDGE * length), :, self.held] = 0
             room -= pivot[:, 0, pivot.shape[-1] - room.shape[1] :] ** 2 * weight[:, :1]
             rank = rank + (weight[:, 0] > 0)
         return nodes._replace(vectors=vectors, room=room, slot_tolerance=slot_tolerance, rank=rank)
