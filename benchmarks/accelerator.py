@@ -20,7 +20,6 @@ TESTS = [
     "tests/test_devices.py::test_an_accelerators_programs_agree_and_lower",
     "tests/test_float32.py",
     "tests/test_kernels.py",
-    "tests/test_pallas.py",
     "tests/test_search_screens.py::test_options_on_the_compiled_lattice",
 ]
 LONG_SECONDS = 1.5

@@ -107,12 +107,14 @@ def test_an_accelerators_programs_agree_and_lower(programs, on_one_device, monke
     expected = jreg.subsets("y ~ .", plain(10), "cv", top=None, folds=20).table[:10]
     assert jreg.subsets("y ~ .", plain(10), "cv", folds=20).table.terms.equals(expected.terms)
     for kernel, static, chunk, devices, tree, shapes in programs:
-        if kernel.__module__.endswith("pallas"):
-            continue  # It has just run on the one kind of device that it is for.
         arguments = jax.tree.unflatten(tree, [jax.ShapeDtypeStruct(*each) for each in shapes])
         with jax.enable_x64():
             function = compiled.sharded(kernel, static, chunk, Mesh(np.array(devices), "items"))
             lower_for_accelerators(function, *arguments)
+            if kernel.__name__ in ("least_slack", "held_out_slack", "weighted_sums"):
+                # Without a barrier after each doubling, a GPU's compiler takes minutes.
+                text = function.trace(*arguments).lower(lowering_platforms=("cuda",)).as_text()
+                assert text.count("optimization_barrier") >= len(static[0].doubled)
     names = {kernel.__name__ for kernel, *_ in programs}
     assert names >= {"least_slack", "held_out_slack", "relax", "weighted_sums", "best_subsets"}
     assert names >= {"by_errors", "lower_bounds", "subset_errors"}

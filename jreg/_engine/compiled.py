@@ -36,7 +36,6 @@ class Runner:
         self.compiled = bool(devices)
         # A CPU wants a few items at a time in its cache, and an accelerator all at once.
         self.wide = self.compiled and is_accelerator(devices[0])
-        self.has_pallas = self.wide and has_pallas(devices[0])
         self.used = False
         self._functions: dict[tuple, Any] = {}
 
@@ -129,11 +128,6 @@ def _settings() -> Iterator[None]:
 
 def is_accelerator(device: jax.Device) -> bool:
     return device.platform != "cpu"
-
-
-def has_pallas(device: jax.Device) -> bool:
-    """Whether this is a Hopper GPU, the one kind on which the Pallas kernels have been checked."""
-    return device.platform == "gpu" and device.compute_capability == "9.0"
 
 
 def sharded(kernel: Kernel, static: tuple, chunk: int, mesh: Mesh) -> Any:

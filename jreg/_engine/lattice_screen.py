@@ -1,15 +1,12 @@
 """Score every model below a node at once, to learn which branches can hold one of the best."""
 
-import functools
-import importlib
 from collections.abc import Iterator
-from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
 
 from jreg._engine.best import Best
-from jreg._engine.compiled import NUMPY, Runner, padded, round_down, round_up
+from jreg._engine.compiled import NUMPY, Kernel, Runner, padded, round_down, round_up
 from jreg._engine.hardware import Hardware
 from jreg._engine.precision import Precision, narrow
 from jreg._engine.products import Products, cross_products, diagonal, isolate, poison
@@ -22,13 +19,9 @@ from jreg.kernels.triangle import compress
 _NODES, _CV_FITS = 1024, 1024
 _LEAST_FOLDS, _MOST_FOLDS = 16, 4096
 _NUMPY_MODELS = 2**16
-# A call on an accelerator holds a few milliseconds of work, and at most this many folds of nodes.
-_WIDE_FITS, _WIDE_FOLDS = 2**33, 2048
-
-
-def _kernels(runner: Runner) -> ModuleType:
-    # Pallas takes a while to load, so it is imported only where it will run.
-    return importlib.import_module("jreg.kernels.lattice_pallas") if runner.has_pallas else lattice
+# A call on an accelerator has enough fits to outlast the host's work on it. Its whole buffer is
+# sent and fetched however little of it is used, so nodes and their folds are capped.
+_WIDE_FITS, _WIDE_NODES, _WIDE_FOLDS = 2**33, 512, 2048
 
 
 class _Prepared(NamedTuple):
@@ -57,9 +50,7 @@ class LatticeScreen:
             self._least_rss, self._inverse_norm = self._study_root()
             self.precision = Precision(hardware, self._inverse_norm, self.cross_validated)
             runner = hardware.single if self.precision.single else hardware.double
-            # Pallas works on padded folds too, so it gets a closer fit: 5, 10, 20 and so on.
-            steps = (5, 2) if runner.has_pallas else (_LEAST_FOLDS, 4)
-            self._folds = min(round_up(tree.folds, *steps), _MOST_FOLDS)
+            self._folds = min(round_up(tree.folds, _LEAST_FOLDS, 4), _MOST_FOLDS)
             self.capacity = runner.total(self._buffer(runner))
         else:
             self._folds = _NUMPY_MODELS >> self.terms
@@ -83,17 +74,11 @@ class LatticeScreen:
         if runner.wide:
             # A fold carries two matrices, and has no shortcut at the last term.
             fits = 3 * folds if self.cross_validated else 1
-            return round_down(min((_WIDE_FITS >> self.terms) // fits, _WIDE_FOLDS // folds))
+            nodes = (_WIDE_FITS >> self.terms) // fits
+            return round_down(min(nodes, _WIDE_NODES, _WIDE_FOLDS // folds))
         if not runner.compiled:
-            return max(1, (_NUMPY_MODELS >> self.terms) * 16 // folds)
+            return max(1, (16 * _NUMPY_MODELS >> self.terms) // folds)
         return max(1, _CV_FITS // folds) if self.cross_validated else _NODES
-
-    def item_bytes(self, runner: Runner, itemsize: int) -> int:
-        """The memory that the runner's kernel needs for a node."""
-        if runner.has_pallas:
-            matrices = 2 * self._folds if self.cross_validated else 1
-            return _kernels(runner).item_bytes(self.shape, matrices, itemsize)
-        return self.shape.item_bytes(self.cross_validated)
 
     def slack(self, nodes: Nodes) -> np.ndarray:
         """By node and branch: positive if no model matters, and otherwise lower if promising."""
@@ -159,18 +144,19 @@ class LatticeScreen:
     ) -> np.ndarray:
         poison(state[0], poisoned)
         nodes, folds = state[0].shape[:2]
+        static = self.shape, self.branching
         if self.cross_validated:
             state = tuple(padded(matrix, nodes, self._folds) for matrix in state)
-        kernels = _kernels(runner)
-        run = functools.partial(
-            runner.map,
-            static=(self.shape, self.branching),
-            buffer=self._buffer(runner),
-            item_bytes=self.item_bytes(runner, limits.itemsize),
-        )
-        if self.cross_validated:
-            return run(kernels.held_out_slack, (state, limits), (folds,)).reshape(nodes, -1)
-        return run(kernels.least_slack, (state[0][:, 0], limits), ()).reshape(nodes, -1)
+            slack = self._map(runner, lattice.held_out_slack, (state, limits), (folds,), static)
+        else:
+            slack = self._map(runner, lattice.least_slack, (state[0][:, 0], limits), (), static)
+        return slack.reshape(nodes, -1)
+
+    def _map(
+        self, runner: Runner, kernel: Kernel, batch: tuple, shared: tuple, static: tuple
+    ) -> np.ndarray:
+        item_bytes = self.shape.item_bytes(self.cross_validated)
+        return runner.map(kernel, batch, shared, static, self._buffer(runner), 1, item_bytes)
 
     def _summed_on_host(
         self, chunks: Iterator[_Prepared], limits: np.ndarray, poisoned: np.ndarray
@@ -190,14 +176,7 @@ class LatticeScreen:
         if self.hardware:
             runner = self.hardware.double
             state = tuple(padded(matrix, nodes, self._folds) for matrix in products.state)
-            return runner.map(
-                lattice.subset_errors,
-                (state,),
-                (folds,),
-                (self.shape,),
-                self._buffer(runner),
-                item_bytes=self.shape.item_bytes(True),
-            )
+            return self._map(runner, lattice.subset_errors, (state,), (folds,), (self.shape,))
         # NumPy needs long arrays, so the folds pose as nodes.
         state = tuple(matrix.reshape(-1, 1, *square) for matrix in products.state)
         errors = lattice.subset_errors(state, 1, self.shape)

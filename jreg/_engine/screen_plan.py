@@ -14,6 +14,8 @@ from jreg.kernels.lattice import Shape
 # An accelerator gets a screen above the usual one, or the host could not keep it fed. That screen
 # has the first of these numbers of further terms for which a node fits in memory.
 _DEEPER = (10, 6)
+# With more folds, one node of that screen would outlast a time limit's precision.
+_MOST_FOLDS = 64
 
 
 class _Split(NamedTuple):
@@ -26,12 +28,10 @@ class _Split(NamedTuple):
     outer: int  # flagged and doubled terms together
 
 
-# For each kind of device: without cross-validation, and with it.
-_SPLITS = {
-    "cpu": (_Split(7, 11, 4, 11, 9), _Split(5, 8, 0, 8, 9)),
-    "accelerator": (_Split(5, 11, 6, 11, 11), _Split(5, 8, 0, 8, 9)),
-    "pallas": (_Split(7, 11, 4, 11, 9), _Split(5, 8, 4, 9, 9)),
-}
+# Each is a pair: without cross-validation, and with it. On a GPU, XLA may split the loop of more
+# than five unrolled terms into several, which then write six times as many bytes or more.
+_ON_CPU = _Split(7, 11, 4, 11, 9), _Split(5, 8, 0, 8, 9)
+_ON_ACCELERATOR = _Split(5, 11, 6, 11, 11), _Split(5, 8, 0, 8, 9)
 
 
 def screens_for(tree: Tree, best: Best, hardware: Hardware | None) -> dict[int, LatticeScreen]:
@@ -47,8 +47,7 @@ def screens_for(tree: Tree, best: Best, hardware: Hardware | None) -> dict[int, 
         screens.append(LatticeScreen(tree, best, small, None))
     if hardware:
         runner = hardware.double if hardware.dtype == np.float64 else hardware.single
-        kind = "pallas" if runner.has_pallas else "accelerator" if runner.wide else "cpu"
-        split = _SPLITS[kind][best.ranking.cross_validated]
+        split = (_ON_ACCELERATOR if runner.wide else _ON_CPU)[best.ranking.cross_validated]
         unrolled = split.unrolled, split.unrolled_columns
         spare = split.inner_columns - sum(fitting(unrolled, (0, 0), (0, 0)).unrolled)
         flagged = split.flagged, spare
@@ -56,12 +55,11 @@ def screens_for(tree: Tree, best: Best, hardware: Hardware | None) -> dict[int, 
         usual = fitting(unrolled, flagged, (doubled, 36))
         if len(usual.widths) >= max(fewest, 9):
             screens.append(LatticeScreen(tree, best, usual, hardware))
-            for deeper in _DEEPER if runner.wide else ():
+            for deeper in _DEEPER if runner.wide and tree.folds <= _MOST_FOLDS else ():
                 deep = fitting(unrolled, flagged, (doubled + deeper, 36 + 2 * deeper))
                 more = len(deep.widths) - len(usual.widths)
-                if more and len(deep.widths) + 2 <= tree.depth:
-                    screen = LatticeScreen(tree, best, deep, hardware, more)
-                    if screen.item_bytes(runner, 8) <= runner.most_bytes:
-                        screens.append(screen)
-                        break
+                fits = deep.item_bytes(best.ranking.cross_validated) <= runner.most_bytes
+                if more and fits and len(deep.widths) + 2 <= tree.depth:
+                    screens.append(LatticeScreen(tree, best, deep, hardware, more))
+                    break
     return {screen.level: screen for screen in screens}

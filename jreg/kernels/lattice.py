@@ -16,9 +16,6 @@ import numpy as np
 from jreg.kernels._namespace import Array, loop, namespace, stored
 from jreg.kernels.crossproducts import State, corner, skip, take, unroll
 
-# Gives each lane's limit for the unrolled subsets that lie this far along the table of groups.
-Limit = Callable[[int], Array]
-
 
 class Shape(NamedTuple):
     """The number of columns in each doubled, flagged and unrolled term."""
@@ -62,24 +59,14 @@ class Shape(NamedTuple):
         return self.extras + width - 1
 
     @property
-    def doubled_groups(self) -> np.ndarray:
-        """The place in that table of each choice of the doubled terms."""
-        return self._groups(self.doubled)
-
-    @property
     def lane_groups(self) -> np.ndarray:
         """Each lane's place in that table, with shape (flags, doublings)."""
-        return self._groups(self.flagged)[:, None] + self.doubled_groups
-
-    @property
-    def unrolled_groups(self) -> np.ndarray:
-        """How far each unrolled subset moves a lane in that table, in the order of `leaves`."""
-        return self._groups(self.unrolled[::-1])
+        return self._groups(self.flagged)[:, None] + self._groups(self.doubled)
 
     @property
     def groups(self) -> np.ndarray:
         """Each subset's place in that table, with shape (unrolled subsets, flags, doublings)."""
-        return self.unrolled_groups[:, None, None] + self.lane_groups
+        return self._groups(self.unrolled[::-1])[:, None, None] + self.lane_groups
 
     def _groups(self, widths: tuple[int, ...]) -> np.ndarray:
         groups = np.zeros(1, dtype=np.intp)
@@ -98,28 +85,22 @@ def least_slack(gram: Array, limits: Array, shape: Shape, branching: int) -> Arr
     """
 
     def block(gram: Array, limits: Array) -> Array:
-        limit = _lane_limits(limits, shape)
-        return by_branch(rss_slack(_lanes((gram,), shape), limit, shape), branching)
+        limit = functools.cache(lambda group: limits[shape.lane_groups + group])
+
+        def least(state: State, widths: tuple[int, ...], group: int) -> Array:
+            if not widths:
+                return corner(state[0]) - limit(group)
+            width, rest, taken = widths[0], widths[1:], group + shape.step(widths[0])
+            skipping = least(skip(state, width), rest, group)
+            if rest:
+                return _smaller(skipping, least(take(state, width), rest, taken))
+            # Multiplying through by the last pivot saves half of all the divisions.
+            (([pivot, cross], [rss]),) = take(state, width - 1)
+            return _smaller(skipping, (rss - limit(taken)) * pivot - cross * cross)
+
+        return _by_branch(least(_lanes((gram,), shape), shape.unrolled, 0), branching)
 
     return over_nodes(block, gram, limits)
-
-
-def rss_slack(state: State, limit: Limit, shape: Shape) -> Array:
-    """Each lane's least slack, once only the unrolled terms are left."""
-    limit = functools.cache(limit)
-
-    def least(state: State, widths: tuple[int, ...], group: int) -> Array:
-        if not widths:
-            return corner(state[0]) - limit(group)
-        width, rest, taken = widths[0], widths[1:], group + shape.step(widths[0])
-        skipping = least(skip(state, width), rest, group)
-        if rest:
-            return _smaller(skipping, least(take(state, width), rest, taken))
-        # Multiplying through by the last pivot saves half of all the divisions.
-        (([pivot, cross], [rss]),) = take(state, width - 1)
-        return _smaller(skipping, (rss - limit(taken)) * pivot - cross * cross)
-
-    return least(state, shape.unrolled, 0)
 
 
 def held_out_slack(
@@ -159,19 +140,11 @@ def _summed_leaves(state: State, folds: Array, shape: Shape) -> list[Array]:
 
 
 def _excess(errors: Iterable[Array], limits: Array, shape: Shape, branching: int) -> Array:
-    return by_branch(error_slack(errors, _lane_limits(limits, shape), shape), branching)
-
-
-def error_slack(errors: Iterable[Array], limit: Limit, shape: Shape) -> Array:
-    """Each lane's least slack, given the error of each unrolled subset."""
     least: dict[int, Array] = {}
-    for group, error in zip(shape.unrolled_groups.tolist(), errors, strict=True):
+    for group, error in zip(shape.groups[:, 0, 0].tolist(), errors, strict=True):
         least[group] = _smaller(least[group], error) if group in least else error
-    return functools.reduce(_smaller, (error - limit(group) for group, error in least.items()))
-
-
-def _lane_limits(limits: Array, shape: Shape) -> Limit:
-    return lambda group: limits[shape.lane_groups + group]
+    excesses = (error - limits[shape.lane_groups + group] for group, error in least.items())
+    return _by_branch(functools.reduce(_smaller, excesses), branching)
 
 
 def _smaller(a: Array, b: Array) -> Array:
@@ -179,8 +152,7 @@ def _smaller(a: Array, b: Array) -> Array:
     return np.minimum(a, b) if namespace(a, b) is np else jnp.where(a < b, a, b)
 
 
-def by_branch(lanes: Array, branching: int) -> Array:
-    """The least of each branch's lanes, which have shape (flags, doublings, nodes)."""
+def _by_branch(lanes: Array, branching: int) -> Array:
     # On a CPU, a reshape would be fused into the loop over lanes and keep it from being vectorised.
     if lanes.shape[0] * lanes.shape[1] == 2**branching:
         return lanes
@@ -189,32 +161,27 @@ def by_branch(lanes: Array, branching: int) -> Array:
 
 def leaves(state: State, shape: Shape) -> Iterator[Array]:
     """The squared errors of each unrolled subset in turn, with shape (flags, doublings, nodes)."""
-    return unrolled_errors(_lanes(state, shape), shape.unrolled)
+    return _leaves(_lanes(state, shape), shape.unrolled)
 
 
 def _lanes(state: State, shape: Shape) -> State:
     """Decide the doubled and flagged terms. Entries broadcast to (flags, doublings, nodes)."""
+    xp = namespace(*state)
     nodes, dtype = state[0].shape[-1], state[0].dtype
-    state = unroll(tuple(m.reshape(*m.shape[:2], 1, -1, nodes) for m in double(state, shape)))
+    for width in shape.doubled:
+        children = zip(skip(state, width), take(state, width), strict=True)
+        state = tuple(stored(xp.concatenate(pair, axis=-1)) for pair in children)
+    state = unroll(tuple(matrix.reshape(*matrix.shape[:2], 1, -1, nodes) for matrix in state))
     for bit, width in enumerate(shape.flagged):
         flags = np.arange(2 ** len(shape.flagged)) >> bit & 1
         state = take(state, width, flags.astype(dtype)[:, None, None])
     return state
 
 
-def double(state: State, shape: Shape) -> State:
-    """Decide the doubled terms. The last axis goes from nodes to (doublings, nodes), flattened."""
-    xp = namespace(*state)
-    for width in shape.doubled:
-        children = zip(skip(state, width), take(state, width), strict=True)
-        state = tuple(stored(xp.concatenate(pair, axis=-1)) for pair in children)
-    return state
-
-
-def unrolled_errors(state: State, widths: tuple[int, ...]) -> Iterator[Array]:
+def _leaves(state: State, widths: tuple[int, ...]) -> Iterator[Array]:
     if widths:
-        yield from unrolled_errors(skip(state, widths[0]), widths[1:])
-        yield from unrolled_errors(take(state, widths[0]), widths[1:])
+        yield from _leaves(skip(state, widths[0]), widths[1:])
+        yield from _leaves(take(state, widths[0]), widths[1:])
     else:
         yield corner(state[-1])
 
