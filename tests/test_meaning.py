@@ -350,3 +350,9 @@ def test_terms_that_release_0_2_0_stored(name):
             fit.predict(stored_terms.NEW)
     else:
         assert_allclose(fit.predict(stored_terms.NEW), predicted, rtol=1e-10)
+
+
+def test_an_undefined_value_is_not_dropped_as_missing_text(cars):
+    # R would make "NaN" a level.
+    with pytest.raises(jreg.FormulaError, match="undefined in rows"):
+        jreg.lm("mpg ~ as.character(am / vs)", cars)

@@ -11,6 +11,7 @@ from formulaic.transforms.contrasts import TreatmentContrasts
 from jreg._design.expression import Expression
 from jreg._design.factors import MovedFirst
 from jreg._design.formula import Formula, Term
+from jreg._design.interruption import between_steps
 from jreg._design.values import level_name
 from jreg._design.variable import Variable
 from jreg._warnings import warn_caller
@@ -99,6 +100,7 @@ def code_for_search(
     """
     coded = []
     for term, others in zip(terms, assured, strict=True):
+        between_steps()
         spanned = {frozenset[Expression]()} if intercept else set()
         if _factors(term, variables):
             spanned = spanned.union(*(_margins(terms[other], variables) for other in others))

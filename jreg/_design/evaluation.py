@@ -249,11 +249,10 @@ class Evaluation(PythonCode):
             if steps[1].from_data:
                 among = self._state(node).setdefault("among", among)
             return self._by_row(lambda x: apply(x, among), steps[:1], exactly)
-        if function in ELEMENTWISE.values():
-            exactly = function is as_character
-            return self._by_row(apply, steps, exactly)
-        if function in TAKE_LABELS.values():
+        if function is as_character or function in TAKE_LABELS.values():
             self._require_defined(steps)
+        if function in ELEMENTWISE.values():
+            return self._by_row(apply, steps, exactly=function is as_character)
         return apply(*(self._rows(step) for step in steps))
 
     def _require_defined(self, steps: list[Step]) -> None:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from jreg._design.expression import Expression, describe, quote
+from jreg._design.interruption import between_steps
 from jreg._design.syntax import is_call_of, parse_sides, parse_terms
 from jreg._design.terms import Expansion
 from jreg._design.wording import suggestion
@@ -97,10 +98,11 @@ class Formula:
             for term in self.terms
         ]
         positions = {monomial: position for position, monomial in enumerate(monomials)}
-        return [
-            sorted(positions[part] for part in _divisors(monomial) if part in positions)
-            for monomial in monomials
-        ]
+        parents = []
+        for monomial in monomials:
+            between_steps()
+            parents.append(sorted(positions[p] for p in _divisors(monomial) if p in positions))
+        return parents
 
 
 def _key(variables: Iterable[Expression]) -> frozenset[str]:
