@@ -62,8 +62,9 @@ def affordable_terms(
 
     if setup(width) <= allowed(_WHOLE_SETUP):
         return None
+    has_time = setup(1) < allowed(_WHOLE_SETUP) and pace.path_seconds(width) < allowed(1)
     # Cp needs the variance of the model with every term.
-    if not listed and criterion != "cp" and setup(1) < allowed(_WHOLE_SETUP):
+    if has_time and not listed and criterion != "cp":
         share = min(allowed(_COPYING) / pace.build_seconds(rows * width), 1)
         most_rows = max(100, min(int(share * rows), _MOST_COPIED_ENTRIES // width))
         widths = range(1, width + 1)

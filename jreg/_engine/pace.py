@@ -42,6 +42,11 @@ def build_seconds(entries: int) -> float:
     return float(_on_this_machine(entries * _BUILD_SECONDS))
 
 
+def path_seconds(columns: int) -> float:
+    """The least that a forward path takes, however few rows it is given."""
+    return float(_on_this_machine(columns * _COLUMN_SECONDS / 2))
+
+
 def setup_seconds(rows: int, columns: int, folds: int) -> float:
     """To reduce the rows and study the triangle, with each of ``folds`` that ranks the models."""
     order = min(rows, columns)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jreg._engine.sample import Block, ShiftedRows, probe_mean
+from jreg._engine.sample import Block, ShiftedRows
 from jreg._engine.space import Space
 from jreg._engine.workers import seconds_left
 
@@ -32,7 +32,8 @@ def unit_columns(
     """Centred columns of unit length on evenly spaced rows, with shape (columns, rows)."""
     rows = np.arange(length) if weights is None else np.flatnonzero(weights)
     rows = rows[np.linspace(0, len(rows) - 1, min(most_rows, len(rows))).round().astype(np.intp)]
-    shift = probe_mean(block, weights, length)
+    # A few rows give a shift near enough to the mean, and a block of many columns is dear.
+    shift = block(rows[:: 1 + len(rows) // 16]).mean(axis=1)
     shifted = ShiftedRows(block, weights, shift * intercept, intercept)
     columns = np.empty((len(shift) + intercept, len(rows)))
     step = max(512, _BLOCK_ENTRIES // len(columns))
