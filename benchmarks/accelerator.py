@@ -17,10 +17,10 @@ from benchmarks.enumeration import check, labels, search
 from benchmarks.workloads import synthetic
 
 TESTS = [
-    "tests/test_devices.py::test_an_accelerators_programs_agree_and_lower",
-    "tests/test_float32.py",
-    "tests/test_kernels.py",
-    "tests/test_search_screens.py::test_options_on_the_compiled_lattice",
+    "tests/engine/runtime/test_devices.py::test_an_accelerators_programs_agree_and_lower",
+    "tests/engine/search/test_float32.py",
+    "tests/kernels/test_kernels.py",
+    "tests/engine/search/test_screens.py::test_options_on_the_compiled_lattice",
 ]
 LONG_SECONDS = 1.5
 

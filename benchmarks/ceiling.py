@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks.case import Case, timed
 from benchmarks.enumeration import check, search
 from benchmarks.workloads import synthetic
-from jreg._engine import screen_plan
+from jreg._engine.search.screens import plan
 from jreg.kernels import lattice
 
 _ORDER = 3072
@@ -36,8 +36,8 @@ def _operations(jaxpr):
 
 def _compiled_shape(frame, criterion):
     """The shape of the largest screen that this search makes."""
-    screen = screen_plan.LatticeScreen
-    with mock.patch.object(screen_plan, "LatticeScreen", wraps=screen) as made:
+    screen = plan.LatticeScreen
+    with mock.patch.object(plan, "LatticeScreen", wraps=screen) as made:
         search(criterion)(frame)
     return made.call_args.args[2]
 

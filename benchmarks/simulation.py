@@ -10,7 +10,7 @@ import jreg
 from benchmarks import cholesky, r
 from benchmarks.case import Case, timed
 from benchmarks.workloads import synthetic
-from jreg._engine.resampling import draw_rows
+from jreg._engine.montecarlo.resampling import draw_rows
 
 BETA, RHO = np.array([1, 0.5, 0, 0, -0.5]), 0.5
 SEARCHED = np.resize([0.4, 0, 0], 12)

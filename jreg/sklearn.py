@@ -12,8 +12,8 @@ import pandas as pd
 
 import jreg
 from jreg._api.arguments import several, whole_number
-from jreg._api.degrees import MOST_COLUMNS
-from jreg._design.conversion import unmasked
+from jreg._api.polynomial.degrees import MOST_COLUMNS
+from jreg._design.tables.conversion import unmasked
 from jreg._design.wording import listing
 from jreg._extras import needs_extra
 from jreg.errors import DataError, InputError

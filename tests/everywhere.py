@@ -10,11 +10,14 @@ import pytest
 
 import jreg
 from benchmarks.workloads import synthetic, with_factors
-from jreg._engine import averaging, branch, tables, walk
+from jreg._engine.montecarlo import subset_tables
+from jreg._engine.search import traversal
+from jreg._engine.search.bound import branch
+from jreg._engine.search.reducers import averaging
 
 
 def compile_early(patch):
-    for module in (walk, branch, tables, averaging):
+    for module in (traversal, branch, subset_tables, averaging):
         patch.setattr(module, "_WORTH_COMPILING", 0)
     patch.setattr(branch, "_WORTH_DEVICES", 0)
     patch.setattr(branch, "_compiled_shapes", set())

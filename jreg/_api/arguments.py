@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jreg._design.conversion import unmasked
+from jreg._design.tables.conversion import unmasked
 from jreg.errors import InputError
 
 

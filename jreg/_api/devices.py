@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jreg._engine.hardware import Hardware
+from jreg._engine.runtime.hardware import Hardware
 from jreg.errors import InputError
 
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from jreg._engine.ranking import full_variance
-from jreg._engine.sample import Sample
+from jreg._engine.linear.sample import Sample
+from jreg._engine.search.ranking import full_variance
 from jreg.kernels import criteria
 
 

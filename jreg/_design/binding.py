@@ -10,15 +10,8 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from jreg._design.chunks import is_chunked, needs_rows
-from jreg._design.coding import warn_where_r_differs
-from jreg._design.conversion import to_pandas, unmasked
-from jreg._design.design import Design
-from jreg._design.exports import Totals, blank_columns, refuse_row_labels
-from jreg._design.expression import quote
-from jreg._design.formula import Formula, UnknownColumnError, parse
-from jreg._design.frame import Table
-from jreg._design.rows import (
+from jreg._design.checks.exports import Totals, blank_columns, refuse_row_labels
+from jreg._design.checks.rows import (
     Rows,
     check_factors,
     complete_rows,
@@ -29,8 +22,15 @@ from jreg._design.rows import (
     single_column,
     total_offset,
 )
-from jreg._design.stream import Stream
-from jreg._design.variable import evaluate_all
+from jreg._design.chunks.source import is_chunked, needs_rows
+from jreg._design.chunks.stream import Stream
+from jreg._design.columns.coding import warn_where_r_differs
+from jreg._design.design import Design
+from jreg._design.formula.expression import quote
+from jreg._design.formula.formula import Formula, UnknownColumnError, parse
+from jreg._design.tables.conversion import to_pandas, unmasked
+from jreg._design.tables.table import Table
+from jreg._design.variables.variable import evaluate_all
 from jreg.errors import DataError, InputError
 
 

@@ -10,18 +10,24 @@ import pandas as pd
 from formulaic.transforms.contrasts import SumContrasts
 
 from jreg._compensated import Compensated
-from jreg._design.basis import Basis, Recurrence, choose_basis
-from jreg._design.chunks import is_chunked, needs_rows
-from jreg._design.coding import CodedTerm, ContrastMatrix, Variables, code_for_search, code_in_order
-from jreg._design.expression import Expression
-from jreg._design.formula import INTERCEPT, Formula
-from jreg._design.frame import Table
-from jreg._design.mixed_basis import MixedBasis, mix_powers
-from jreg._design.powers import Powers, find_powers
-from jreg._design.rows import Rows, complete_rows, predictors, total_offset
-from jreg._design.storage import most_widening, widening
-from jreg._design.stream import Reduced
-from jreg._design.variable import evaluate_again
+from jreg._design.checks.rows import Rows, complete_rows, predictors, total_offset
+from jreg._design.chunks.source import is_chunked, needs_rows
+from jreg._design.chunks.stream import Reduced
+from jreg._design.columns.basis import Basis, Recurrence, choose_basis
+from jreg._design.columns.coding import (
+    CodedTerm,
+    ContrastMatrix,
+    Variables,
+    code_for_search,
+    code_in_order,
+)
+from jreg._design.columns.mixed_basis import MixedBasis, mix_powers
+from jreg._design.columns.powers import Powers, find_powers
+from jreg._design.columns.storage import most_widening, widening
+from jreg._design.formula.expression import Expression
+from jreg._design.formula.formula import INTERCEPT, Formula
+from jreg._design.tables.table import Table
+from jreg._design.variables.variable import evaluate_again
 from jreg._tolerances import DEFAULT_TOL, EXACT_TOL
 from jreg.errors import InputError
 

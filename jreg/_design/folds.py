@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from jreg._design.conversion import as_column
+from jreg._design.checks.fold_rules import DEFAULT_FOLDS as DEFAULT_FOLDS
+from jreg._design.checks.fold_rules import check_count, check_trained, factorize_labels, generator
+from jreg._design.chunks.stream import Reduced
 from jreg._design.design import Design
-from jreg._design.fold_rules import DEFAULT_FOLDS as DEFAULT_FOLDS
-from jreg._design.fold_rules import check_count, check_trained, factorize_labels, generator
-from jreg._design.frame import Table
-from jreg._design.stream import Reduced
+from jreg._design.tables.conversion import as_column
+from jreg._design.tables.table import Table
 from jreg._design.wording import listing
 from jreg._labels import rows_by_label
 from jreg.errors import InputError, TooLargeError

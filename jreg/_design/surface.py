@@ -8,11 +8,11 @@ import pandas as pd
 
 from jreg._design.binding import bind
 from jreg._design.design import Design
-from jreg._design.expression import Expression
-from jreg._design.formula import Formula, parse
-from jreg._design.frame import Table
-from jreg._design.outside import borrow
-from jreg._design.variable import Variable, evaluate, evaluate_stored
+from jreg._design.formula.expression import Expression
+from jreg._design.formula.formula import Formula, parse
+from jreg._design.tables.table import Table
+from jreg._design.variables.outside import borrow
+from jreg._design.variables.variable import Variable, evaluate, evaluate_stored
 from jreg.errors import FormulaError, JregError
 
 

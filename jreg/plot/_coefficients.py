@@ -9,8 +9,8 @@ from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from scipy import special
 
-from jreg._api.fit import Fit
-from jreg._design.formula import INTERCEPT
+from jreg._api.fit.result import Fit
+from jreg._design.formula.formula import INTERCEPT
 from jreg.errors import InputError
 from jreg.plot._arguments import as_list, require
 from jreg.plot._canvas import ZERO, cloud, label, legend, panel, panels, shortened

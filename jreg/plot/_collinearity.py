@@ -7,8 +7,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator
 
-from jreg._api import collinearity
-from jreg._api.ridge import Ridge
+from jreg._api.fit import collinearity
+from jreg._api.fit.ridge import Ridge
 from jreg.errors import InputError
 from jreg.plot._arguments import require
 from jreg.plot._canvas import GUIDE, ZERO, label, largest, legend, panel, room_for, term_panel

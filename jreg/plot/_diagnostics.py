@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import special
 
-from jreg._api.fit import Fit
+from jreg._api.fit.result import Fit
 from jreg.plot._arguments import one_of, require
 from jreg.plot._canvas import GUIDE, LITERAL, MOST_POINTS, cloud, label, panel, panels, shortened
 

@@ -8,10 +8,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jreg._design.frame import Table, as_numbers
+from jreg._design.tables.table import Table, as_numbers
 from jreg._design.wording import listing
-from jreg._engine import blas
-from jreg._engine.sample import row_blocks
+from jreg._engine.linear.sample import row_blocks
+from jreg._engine.runtime import blas
 from jreg.errors import DataError, TooLargeError
 from jreg.plot._arguments import as_list
 from jreg.plot._canvas import LITERAL, cloud, extent, panel, room_for, shortened, term_panel

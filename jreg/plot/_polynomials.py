@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from jreg._api.arguments import whole_number
-from jreg._api.lm import lm
-from jreg._api.polynomial_result import Polynomial
+from jreg._api.fit.lm import lm
+from jreg._api.polynomial.result import Polynomial
 from jreg.errors import InputError
 from jreg.plot._arguments import as_list, require
 from jreg.plot._canvas import MOST_POINTS, cloud, label, legend, panel, room_for, shortened

@@ -10,12 +10,12 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.ticker import MaxNLocator
 
 from jreg._api.arguments import whole_number
-from jreg._api.average import Average
-from jreg._api.bootstrap import Bootstrap
-from jreg._api.polynomial_result import Polynomial
+from jreg._api.polynomial.result import Polynomial
+from jreg._api.selection.average import Average
+from jreg._api.selection.bootstrap import Bootstrap
+from jreg._api.selection.stepwise import Stepwise
+from jreg._api.selection.subsets_result import Subsets
 from jreg._api.statistics import criterion_column, criterion_name
-from jreg._api.stepwise import Stepwise
-from jreg._api.subsets_result import Subsets
 from jreg.errors import InputError
 from jreg.plot._arguments import one_of, require
 from jreg.plot._canvas import MOST_TERMS, cloud, label, largest, legend, panel, term_panel

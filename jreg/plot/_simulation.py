@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from jreg._api.simulate import Simulation
+from jreg._api.simulation.simulate import Simulation
 from jreg.errors import InputError
 from jreg.plot._arguments import one_of, require
 from jreg.plot._canvas import MOST_TERMS, label, legend, panel, room_for, shortened, term_panel

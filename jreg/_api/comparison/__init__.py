@@ -1,0 +1,1 @@
+"""Compare models by tests, criteria and held-out errors."""

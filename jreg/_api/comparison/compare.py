@@ -1,0 +1,234 @@
+"""Several fits: nested tests, criteria and a side-by-side table."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from jreg._api.arguments import whole_number
+from jreg._api.comparison.cross_validation import held_out_summary
+from jreg._api.comparison.same_rows import in_one_order
+from jreg._api.fit.estimates import Estimates
+from jreg._api.fit.result import Fit
+from jreg._api.fit.sums_of_squares import f_test
+from jreg._api.selection.limits import check_criterion
+from jreg._api.statistics import criterion_column, distances
+from jreg._design.chunks.source import needs_rows
+from jreg._design.design import Design
+from jreg._design.folds import DEFAULT_FOLDS, read_folds
+from jreg._design.tables.table import Table
+from jreg._report.page import PrintedFrame
+from jreg._report.regression_table import RegressionTable
+from jreg.errors import InputError
+from jreg.kernels import criteria
+
+_STARS = (0.05, 0.01, 0.001)
+
+
+def anova(*fits: Fit) -> pd.DataFrame:
+    """Test nested models, each against the next smaller, by F and by likelihood ratio.
+
+    The rows run from the smallest model to the largest, whatever the order of the arguments. One
+    fit alone gives its Type I table.
+    """
+    models = _read_fits(fits)
+    if len(models) == 1:
+        return models[0].anova()
+    models.sort(key=lambda fit: fit.rank)
+    for small, big in itertools.pairwise(in_one_order([fit._estimates for fit in models])):
+        if not _is_nested(small, big):
+            raise InputError(
+                f"{str(small.design.formula)!r} is not nested in {str(big.design.formula)!r}, so "
+                "neither test applies. Use jreg.compare for models that are not nested."
+            )
+    df_resid, rss, loglik = (
+        np.array([getattr(fit, name) for fit in models]) for name in ("df_resid", "rss", "loglik")
+    )
+    df, sum_sq = -np.diff(df_resid, prepend=np.nan), -np.diff(rss, prepend=np.nan)
+    f, p = f_test(sum_sq, df, models[-1].sigma ** 2, df_resid[-1])
+    with np.errstate(invalid="ignore"):
+        lr = np.where(df > 0, np.maximum(2 * np.diff(loglik, prepend=np.nan), 0), np.nan)
+    columns = {"df_resid": df_resid, "rss": rss, "df": df, "sum_sq": sum_sq, "f": f, "p": p}
+    return PrintedFrame(
+        {**columns, "lr": lr, "lr_p": special.chdtrc(df, lr)}, index=_formulas(models)
+    )
+
+
+def compare(
+    *fits: Fit, criterion: str | float = "aic", folds: Any = DEFAULT_FOLDS, seed: int = 0
+) -> pd.DataFrame:
+    """Tabulate the criteria of models on the same rows, in the order given.
+
+    ``delta`` is each model's distance from the best. For a criterion built on the likelihood,
+    ``likelihood`` is exp(-delta / 2), ``weight`` is its share of the total, and ``evidence_ratio``
+    is how many times more weight the best model has. Cp uses the largest model's variance.
+    Every R² is against one total, even if only some models have an intercept or an offset.
+    """
+    check_criterion(criterion)
+    models = _read_fits(fits)
+    estimates = in_one_order([fit._estimates for fit in models], paired=criterion == "cv")
+    names = ("rank", "rss", "r2", "adj_r2", "loglik", "aic", "aicc", "bic")
+    columns = {name: np.array([getattr(fit, name) for fit in models]) for name in names}
+    columns |= _on_one_baseline(models)
+    n, largest = models[0].nobs, max(models, key=lambda fit: fit.rank)
+    columns["cp"] = criteria.mallows_cp(
+        columns["rss"], columns["rank"], n, largest.sigma**2 or np.nan
+    )
+    if criterion == "cv":
+        design = estimates[0].design
+        design.require_rows("compare by 'cv'", "Pass the formulas to cross_validate.")
+        row_folds = read_folds(folds, seed, design, Table(pd.DataFrame(index=design.table_index)))
+        columns["cv"] = np.array(
+            [held_out_summary(each.design, row_folds)["cv"] for each in estimates]
+        )
+    elif not isinstance(criterion, str):
+        columns["criterion"] = criteria.information(
+            criterion, columns["loglik"], columns["rank"], n
+        )
+
+    values = columns[criterion_column(criterion)] * (-1 if criterion == "adj_r2" else 1)
+    delta = distances(values, np.fmin.reduce(values))
+    likelihood = np.exp(-delta / 2) * (np.nan if criterion in ("cp", "adj_r2", "rss", "cv") else 1)
+    with np.errstate(divide="ignore", over="ignore"):
+        weights = {"weight": likelihood / likelihood.sum(), "evidence_ratio": 1 / likelihood}
+    return PrintedFrame(
+        {**columns, "delta": delta, "likelihood": likelihood, **weights}, index=_formulas(models)
+    )
+
+
+def regression_table(
+    *fits: Fit, names: Sequence[str] | None = None, digits: int = 3
+) -> RegressionTable:
+    """Set fits side by side. The result converts to text, HTML, LaTeX and Markdown."""
+    models, digits = _read_fits(fits), whole_number("digits", digits, 0)
+    names = [f"({place + 1})" for place in range(len(models))] if names is None else names
+    if isinstance(names, str) or len(names) != len(models):
+        raise InputError(
+            f"names must have one name for each of the {len(models)} fits; found {names!r}."
+        )
+
+    def figure(value: float) -> str:
+        # Fixed decimals would show a small coefficient as zero.
+        return f"{value:.{digits}f}" if not 0 < abs(value) < 10**-digits else f"{value:.2g}"
+
+    def cells(table: pd.DataFrame, name: str) -> tuple[str, str]:
+        if name not in table.index:
+            return "", ""
+        estimate, std_error, _, p = table.loc[name]
+        if np.isnan(estimate):
+            return "aliased", ""
+        return figure(estimate) + "*" * sum(p < level for level in _STARS), f"({figure(std_error)})"
+
+    tables = [fit.table for fit in models]
+    labels: list[str] = []
+    rows: list[tuple[str, ...]] = []
+    for name in dict.fromkeys(name for table in tables for name in table.index):
+        labels += [name, ""]
+        rows += zip(*(cells(table, name) for table in tables), strict=True)
+    statistics = {
+        "Response": [fit._estimates.design.formula.response.name for fit in models],
+        "Observations": [f"{fit.nobs:,}" for fit in models],
+        **{
+            label: [f"{getattr(fit, name):.{digits}f}" for fit in models]
+            for label, name in zip(
+                ("R²", "Adjusted R²", "Residual std. error", "F statistic", "AIC", "BIC"),
+                ("r2", "adj_r2", "sigma", "f_statistic", "aic", "bic"),
+                strict=True,
+            )
+        },
+    }
+    table = pd.DataFrame(
+        [*rows, *statistics.values()], [*labels, *statistics], list(map(str, names))
+    )
+    note = "; ".join(f"{'*' * count} p < {level}" for count, level in enumerate(_STARS, 1))
+    return RegressionTable(table, len(statistics), f"Standard errors in parentheses. {note}")
+
+
+def _read_fits(fits: Sequence[Any]) -> list[Fit]:
+    models = list(fits[0] if len(fits) == 1 and isinstance(fits[0], list | tuple) else fits)
+    if not models or not all(isinstance(fit, Fit) for fit in models):
+        found = ", ".join(type(fit).__name__ for fit in models) or "none"
+        raise InputError(f"Expected fits from jreg.lm, or a search's .best; found {found}.")
+    return models
+
+
+def _formulas(models: list[Fit]) -> pd.Index:
+    return pd.Index([fit.formula for fit in models], name="model")
+
+
+def _on_one_baseline(models: list[Fit]) -> dict[str, np.ndarray]:
+    """R² and its adjusted form against one total, if the fits' own are against different ones."""
+    formulas = [fit._estimates.design.formula for fit in models]
+    if len({(formula.intercept, formula.offsets) for formula in formulas}) == 1:
+        return {}
+    usual = [(not formula.intercept, len(formula.offsets)) for formula in formulas]
+    sample = models[usual.index(min(usual))]._estimates.sample
+    total = sample.total or np.nan
+    return {
+        "r2": np.array([1 - fit.rss / total for fit in models]),
+        "adj_r2": np.array(
+            [1 - fit.sigma**2 * (sample.n - sample.intercept) / total for fit in models]
+        ),
+    }
+
+
+def _has_terms_of(small: Estimates, big: Estimates) -> bool:
+    """Without rows, nesting shows only in the formulas and in the fit of the terms they share."""
+    inner, outer = small.design.formula, big.design.formula
+    places = {frozenset(term.variables): place for place, term in enumerate(outer.terms)}
+    shared = [places.get(frozenset(term.variables), -1) for term in inner.terms]
+    if -1 not in shared and (inner.intercept, inner.offsets) == (outer.intercept, outer.offsets):
+        same = Estimates.of(big.design.keeping(sorted(shared)))
+        return same.rank == small.rank and abs(same.rss - small.rss) <= 1e-9 * small.sample.total
+    raise needs_rows(
+        f"Telling whether {str(inner)!r} is nested in {str(outer)!r}",
+        "Write the larger model with every term of the smaller, or use jreg.compare.",
+    )
+
+
+def _has_columns_of(small: Design, big: Design) -> bool:
+    return (
+        small.formula.offsets == big.formula.offsets == ()
+        and set(small.coefficient_names) <= set(big.coefficient_names)
+        and all(
+            name in big.variables
+            and np.array_equal(own.values, big.variables[name].values)
+            and not own.borrowed
+            for name, own in small.variables.items()
+        )
+    )
+
+
+def _is_nested(small: Estimates, big: Estimates) -> bool:
+    """Whether the big model can reproduce a random member of the small one, and its offset."""
+    design = big.design
+    if not design.has_rows:
+        return _has_terms_of(small, big)
+    if _has_columns_of(small.design, design):
+        return True
+    weights = design.row_weights
+    offsets = [0 if model.design.offset is None else model.design.offset for model in (small, big)]
+    member = small.combination(np.random.default_rng(0).normal(size=small.rank))
+    probes = np.stack([member, np.zeros_like(member) + offsets[0] - offsets[1]])
+    coordinates, start = np.zeros((big.rank, 2)), 0
+    for rows in big.whitened(design):
+        part = slice(start, start := start + len(rows))
+        coordinates += rows.T @ (probes[:, part] * weights[part]).T
+    left = probes - big.combination(coordinates).T
+    rounding = max(1e-9, *map(_rounding, (small, big)))
+    return bool((left**2 @ weights <= rounding**2 * (probes**2 @ weights)).all())
+
+
+def _rounding(model: Estimates) -> float:
+    """How far the model's orthonormal basis may be off, by rounding and by its rule for rank."""
+    sample = model.sample
+
+    def carried(errors: np.ndarray) -> float:
+        return float(np.linalg.norm(errors[:, None] * sample.full_model.inverse))
+
+    # Without the cap, an ill-conditioned model would seem to hold any other.
+    by_rank = min(10 * carried(sample.tolerance[:-1][sample.kept]), 1e-3)
+    return max(100 * carried(model.triangle.noise[:-1]), by_rank)

@@ -1,0 +1,222 @@
+"""The prediction error of given models."""
+
+import functools
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jreg._api.arguments import several
+from jreg._api.devices import read_hardware
+from jreg._api.fit.estimates import read_reducible, reduce
+from jreg._api.selection.constraints import Constraints
+from jreg._api.selection.search import Search
+from jreg._design.binding import bind, caller_scope, read
+from jreg._design.chunks.source import needs_rows
+from jreg._design.chunks.stream import Stream
+from jreg._design.design import Design
+from jreg._design.folds import DEFAULT_FOLDS, Folds, held_out_rows, read_folds, shuffled
+from jreg._engine.linear.exact_fit import Problem
+from jreg._engine.linear.sample import row_blocks
+from jreg._engine.runtime import blas, scheduler
+from jreg._engine.runtime.progress import expect_repeats, one_call
+from jreg._engine.runtime.scheduler import Job
+from jreg._engine.search.resume import Run
+from jreg._report.page import PrintedFrame
+from jreg.errors import DataError, InputError
+from jreg.kernels.triangle import Triangle
+
+_OTHER_SELECT = "Select by another criterion, such as 'aic'."
+
+
+class FoldFit(NamedTuple):
+    """A training fold's fit, and the rows that it holds out."""
+
+    rows: np.ndarray
+    triangle: Triangle
+    centre: np.ndarray
+    coef: np.ndarray  # standardized
+
+    @property
+    def signed(self) -> np.ndarray:
+        """What turns centred columns, the response last, into errors."""
+        return np.append(-self.coef, 1) * self.triangle.scale[-1] / self.triangle.scale
+
+
+def cross_validate(
+    formulas: Any,
+    data: Any,
+    folds: Any = DEFAULT_FOLDS,
+    seed: int = 0,
+    *,
+    weights: Any = None,
+    select: str | float | None = None,
+    include: Iterable[str] = (),
+    exclude: Iterable[str] = (),
+    min_size: int = 0,
+    max_size: int | None = None,
+    hierarchy: bool = True,
+    exclusive: Iterable[Iterable[str]] = (),
+    max_vif: float | None = None,
+    devices: Any = None,
+    dtype: Any = None,
+    progress: bool | None = None,
+) -> pd.DataFrame:
+    """Cross-validate a formula, or a list of them on the same rows and folds.
+
+    Returns a row per formula: ``cv``, the mean squared held-out error; ``cv_se``, its standard
+    error over folds; ``rmse``; ``mae``; and ``mape``, in percent. From data in chunks, the last
+    two say that they need the rows.
+
+    With ``select``, a criterion of `subsets` or "stepwise", the search is repeated on each training
+    fold, under the constraints that follow. That gives the honest error of choosing a model.
+    """
+    formulas = [formulas] if isinstance(formulas, str) else formulas
+    if (
+        not isinstance(formulas, list | tuple)
+        or not formulas
+        or not all(isinstance(f, str) for f in formulas)
+    ):
+        raise InputError(
+            f"Expected a formula or a list of formulas; found {type(formulas).__name__}."
+        )
+    scope, run = caller_scope(), Run(read_hardware(devices, dtype), progress)
+    first, table = read_reducible(formulas[0], data, True, weights, folds, seed)
+    parsed = [first, *(read(formula, table, True, weights, folds)[0] for formula in formulas[1:])]
+    if len(responses := {formula.response.name for formula in parsed}) > 1:
+        raise InputError(
+            f"The formulas have different responses, {sorted(responses)}, so their errors cannot "
+            f"be compared."
+        )
+    include, exclude, exclusive = map(several, (include, exclude, exclusive))
+    limits = (include, exclude, min_size, max_size, hierarchy, exclusive)
+    stepping = isinstance(select, str) and select == "stepwise"
+    if select is not None:
+        check_criterion(select, "stepwise")
+    shaped = min_size or exclusive or not hierarchy or (max_size, max_vif) != (None, None)
+    if (select is None and (include or exclude or shaped)) or (stepping and shaped):
+        raise InputError(
+            "Constraints apply to the search that select= names; 'stepwise' takes only include "
+            "and exclude."
+        )
+
+    spaces = [] if select is None else [Constraints(f, *limits, not stepping) for f in parsed]
+
+    def prepare(among: np.ndarray | None) -> list[tuple[Design, Search | None]]:
+        if select is None:
+            return [(bind(each, table, weights, scope, among=among), None) for each in parsed]
+        searches = [Search.of(each, table, weights, scope, max_vif, among) for each in spaces]
+        return [(search.design, search) for search in searches]
+
+    if isinstance(table, Stream):
+        if select == "cv":
+            raise needs_rows("select='cv', which splits each training fold again,", _OTHER_SELECT)
+        table.reduce([each.formula for each in spaces] or parsed, weights, scope)
+        models = prepare(None)
+    else:
+        models = prepare(None)
+        common = np.logical_and.reduce([design.complete for design, _ in models])
+        if any((design.complete != common).any() for design, _ in models):
+            models = prepare(common)
+    if models[0][0].nobs < 2:
+        raise DataError("Cross-validation needs at least two complete rows; found one.")
+    row_folds = read_folds(folds, seed, models[0][0], table)
+    with blas.single_threaded(), one_call("Cross-validating"):
+        rows = [
+            held_out_summary(design, row_folds)
+            if search is None
+            else _summarize(design, _fits_after_selection(search, select, row_folds, seed, run))
+            for design, search in models
+        ]
+    return PrintedFrame(rows, index=pd.Index(formulas, name="model"))
+
+
+def _fits_after_selection(
+    search: Search, select: Any, folds: Folds, seed: int, run: Run
+) -> list[FoldFit]:
+    design = search.design
+    counts = [] if select == "stepwise" else search.count(select, DEFAULT_FOLDS)
+    length = len(design.response) if design.has_rows else len(folds)
+    held_out = held_out_rows(folds, length)
+    fits: dict[int, FoldFit] = {}
+
+    def search_fold(fold: int) -> tuple[list[Job], float]:
+        expect_repeats(len(held_out) - len(fits) - 1)
+        rows = held_out[fold]
+        training = folds[fold][0] if isinstance(folds, list) else np.delete(np.arange(length), rows)
+        inner = shuffled(DEFAULT_FOLDS, seed, len(training)) if select == "cv" else None
+        sample = reduce(design, inner, training)
+        if select == "stepwise":
+            problem = search.problem(sample, "aic")
+            mask = search.steps(problem, "aic", "both")[-1].mask
+        else:
+            best, mask = search.winner(sample, select, counts, run.hardware)
+            problem = best.problem
+        coef = np.zeros(sample.width)
+        coef[problem.columns] = problem.coefficients(mask)
+        fits[fold] = FoldFit(rows, sample.triangle, sample.triangle.centre, coef)
+        return [], 1 / len(held_out)
+
+    jobs = [Job(functools.partial(search_fold, fold)) for fold in range(len(held_out))]
+    scheduler.run(jobs, len(jobs), "Cross-validating", run.progress, parallel=False, unit="folds")
+    return list(fits.values())
+
+
+def held_out_summary(design: Design, folds: Folds) -> dict[str, Any]:
+    """One reduction fits every fold."""
+    sample = reduce(design, folds)
+    problem, triangle = Problem.by_column(sample), sample.triangle
+    if isinstance(folds, str):
+        weights = design.row_weights
+        rows = np.flatnonzero(weights)
+        errors = problem.errors_left_out() * triangle.scale[-1] / np.sqrt(weights[rows])
+        return _summarize_rows(design, rows, rows, errors)
+    pairs = zip(held_out_rows(folds, design.nobs), problem.fold_fits(), strict=True)
+    return _summarize(design, [FoldFit(rows, triangle, *fit) for rows, fit in pairs])
+
+
+def _summarize(design: Design, fits: list[FoldFit]) -> dict[str, Any]:
+    if not design.has_rows:
+        squares, counts = np.transpose([_reduced_squares(design, fit) for fit in fits])
+        return _squared_errors(squares, counts) | dict.fromkeys(("mae", "mape"), "needs the rows")
+    rows = np.concatenate([fit.rows for fit in fits])
+    fold = np.repeat(np.arange(len(fits)), [len(fit.rows) for fit in fits])
+    errors = np.concatenate([_errors(design, fit) for fit in fits])
+    return _summarize_rows(design, rows, fold, errors)
+
+
+def _summarize_rows(
+    design: Design, rows: np.ndarray, fold: np.ndarray, errors: np.ndarray
+) -> dict[str, float]:
+    weights = design.row_weights[rows]
+    rows, fold, errors, weights = (each[weights > 0] for each in (rows, fold, errors, weights))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        shares = np.abs(errors / design.response[rows])
+    return _squared_errors(np.bincount(fold, weights * errors**2), np.bincount(fold)) | {
+        "mae": np.average(np.abs(errors), weights=weights),
+        "mape": 100 * np.average(shares, weights=weights),
+    }
+
+
+def _squared_errors(squares: np.ndarray, counts: np.ndarray) -> dict[str, Any]:
+    """From each fold's weighted sum of squared errors and its number of rows."""
+    means, cv = squares[counts > 0] / counts[counts > 0], squares.sum() / counts.sum()
+    spread = means.std(ddof=1) / np.sqrt(len(means)) if len(means) > 1 else np.nan
+    return {"cv": cv, "cv_se": spread, "rmse": np.sqrt(cv)}
+
+
+def _errors(design: Design, fit: FoldFit) -> np.ndarray:
+    signed, shift, centre = fit.signed, fit.triangle.shift[:, None], fit.centre[:, None]
+    blocks = (design.block(fit.rows[part]) for part in row_blocks(len(fit.rows), len(signed)))
+    return np.concatenate([signed @ (block - shift - centre) for block in blocks])
+
+
+def _reduced_squares(design: Design, fit: FoldFit) -> tuple[float, int]:
+    """The held-out triangle's sum of squared errors, and its number of rows."""
+    # Every sample from one set of triangles has the same shift.
+    sample = reduce(design, fit.rows, fit.rows)
+    (rows,) = sample.parts
+    if sample.intercept:
+        rows = rows[:, 1:] - rows[:, :1] * fit.centre
+    return float(((rows @ fit.signed) ** 2).sum()), sample.n

@@ -1,0 +1,1 @@
+"""Fit one given model, and draw inferences from it."""

@@ -1,0 +1,51 @@
+"""How much each row moves a fit."""
+
+import numpy as np
+import pandas as pd
+
+from jreg._api.fit.estimates import Estimates, reduce
+from jreg._engine.linear.exact_fit import LEAST_ROOM, Problem
+
+
+def _weighted(estimates: Estimates) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows of positive weight, their leverages and their weighted residuals."""
+    design = estimates.design
+    weights = design.row_weights
+    leverage, residuals = (
+        weights * estimates.spread(design),
+        np.sqrt(weights) * estimates.residuals(),
+    )
+    rows = weights > 0
+    return rows, np.where(leverage > 1 - 1e-13, 1, leverage)[rows], residuals[rows]
+
+
+def influence(estimates: Estimates) -> pd.DataFrame:
+    estimates.design.require_rows("influence")
+    rows, leverage, residuals = _weighted(estimates)
+    spare = estimates.df_resid
+    room = np.where((leverage < 1) & (estimates.variance > 0), 1 - leverage, np.nan)
+    standardized = residuals / np.sqrt(estimates.variance * room)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        studentized = standardized * np.sqrt(
+            (spare - 1 or np.nan) / np.maximum(spare - standardized**2, 0)
+        )
+        columns = {
+            "leverage": leverage,
+            "standardized": standardized,
+            "studentized": studentized,
+            "cooks": standardized**2 * leverage / (room * estimates.rank),
+            "dffits": studentized * np.sqrt(leverage / room),
+        }
+    return pd.DataFrame(columns, index=estimates.design.index[rows])
+
+
+def press(estimates: Estimates) -> float:
+    estimates.design.require_rows("press", "cross_validate estimates the error by folds.")
+    _, leverage, residuals = _weighted(estimates)
+    if leverage.max() < 1 - LEAST_ROOM:
+        return float(((residuals / (1 - leverage)) ** 2).sum())
+    if estimates.sample.n == 1:
+        return np.nan
+    # A row that decides its own fit needs the refit that leave-one-out makes for it.
+    sample = reduce(estimates.design, "loo")
+    return float((Problem.by_column(sample).errors_left_out() ** 2).sum() * sample.total)

@@ -1,0 +1,240 @@
+"""Choose a polynomial's degree."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jreg._api.arguments import whole_number
+from jreg._api.fit.estimates import reduce
+from jreg._api.fit.inference import read_level
+from jreg._api.polynomial.degrees import Candidates, Groups, choose, rank_degrees
+from jreg._api.polynomial.result import Polynomial
+from jreg._api.selection.limits import check_criterion
+from jreg._api.statistics import criterion_column
+from jreg._design.binding import bind, caller_scope, read
+from jreg._design.design import Design
+from jreg._design.folds import DEFAULT_FOLDS, Folds, read_folds
+from jreg._design.surface import Source
+from jreg._design.tables.table import Table
+from jreg._design.tables.text import refuse_stray_spaces
+from jreg._design.wording import listing
+from jreg._engine.polynomial.curves import MOST_FOLDS, Figures, fit_curves
+from jreg._engine.polynomial.surfaces import fit_surfaces
+from jreg._engine.runtime import blas
+from jreg._labels import rows_by_label
+from jreg._tolerances import EXACT_TOL
+from jreg.errors import DataError, FormulaError, InputError
+
+
+def polynomial(
+    formula: str,
+    data: Any,
+    max_degree: Any = 10,
+    criterion: str | float = "aic",
+    folds: Any = DEFAULT_FOLDS,
+    by: Any = None,
+    *,
+    degrees: str = "total",
+    min_degree: int = 0,
+    alpha: float = 0.05,
+    seed: int = 0,
+    weights: Any = None,
+    progress: bool | None = None,
+) -> Polynomial:
+    """Fit polynomials of every degree, always with their lower powers, and choose one.
+
+    Args:
+        formula: The response and the numeric predictors, such as ``"y ~ x"``.
+        data: A pandas, Polars or Arrow table.
+        max_degree: The highest degree. With degrees="each", it may list one per predictor.
+        criterion: As for `subsets`, or "backward" to drop the top power until it is significant.
+        folds: As for `subsets`.
+        by: A column's name, a list of them, or a label per row. Each group gets its own curve.
+        degrees: With several predictors, "total" tries full surfaces of each total degree, and
+            "each" every combination of one degree per predictor, without products.
+        min_degree: The lowest degree to rank.
+        alpha: The level of the tests that "backward" makes.
+        seed: Shuffles the rows into a count of folds.
+        weights: A column's name, or a weight per row.
+        progress: By default a bar appears after a second in a terminal or notebook.
+
+    >>> x = np.linspace(-1, 1, 50)
+    >>> polynomial("y ~ x", {"x": x, "y": x - x**3 + np.sin(999 * x) / 50}, criterion="bic").degree
+    3
+    """
+    check_criterion(criterion, "backward")
+    if degrees not in ("total", "each"):
+        raise InputError(f"degrees must be 'total' or 'each'; found {degrees!r}.")
+    alpha = read_level("alpha", alpha)
+    several = (
+        isinstance(by, list)
+        and by
+        and all(isinstance(key, str) for key in by)
+        and len(set(by)) == len(by)
+    )
+    keys = by if several else [by]
+    parsed, table = read(formula, data, True, weights, folds, *keys)
+    labels = None if by is None else pd.concat([table.per_row("by", key) for key in keys], axis=1)
+    labelled = None if labels is None else labels.notna().all(axis=1).to_numpy()
+    scope = caller_scope()
+    design = bind(parsed, table, weights, scope, among=labelled)
+    X = _predictors(design)
+    names = [term.name for term in parsed.terms]
+    each = degrees == "each" and len(names) > 1
+    w = design.row_weights
+    supported = [len(pd.unique(x[w > 0])) - 1 for x in X] if len(names) > 1 else []
+    max_degrees = _max_degrees(max_degree, len(names), degrees == "each")
+    candidates = Candidates.of(names, max_degrees, each, supported)
+    lowest = candidates.index.to_frame().min(axis=1).to_numpy() if min_degree else 0
+    high_enough = lowest >= whole_number("min_degree", min_degree, 0)
+
+    group, group_index = _groups(labels, design)
+    row_folds = _folds(folds, seed, design, table, group if by is not None else None)
+    y = design.response - (0 if design.offset is None else design.offset)
+    with blas.single_threaded():
+        tol = reduce(design).tols[:-1] if len(X) > 1 else np.array([EXACT_TOL])
+        figures = _fit(X, y, w, group, row_folds, candidates, tol, progress)
+    n, log_weights = np.bincount(group, w > 0), np.bincount(group, np.log(np.where(w > 0, w, 1)))
+    found = rank_degrees(
+        candidates, figures, Groups(n[:, None], log_weights[:, None], figures.rss[:, :1]), criterion
+    )
+    if len(names) > 1 and not each and not figures.supported[:, 1:].any() and any(supported):
+        _refuse_aliased(design, names, supported)
+
+    wanted = np.broadcast_to(high_enough, found.ranked.shape)
+    choice = choose(found, found.ranked & wanted, criterion_column(criterion), alpha)
+    if (choice < 0).all():
+        raise DataError(
+            f"No degree from {min_degree} to {max_degree} can be ranked on {design.nobs:,} "
+            f"complete rows. A degree needs more distinct values than itself, and a row to spare."
+        )
+    return Polynomial.of(
+        criterion,
+        Source.of(design, table, scope),
+        design.nobs,
+        candidates,
+        found,
+        figures.supported,
+        wanted,
+        choice,
+        group,
+        group_index,
+    )
+
+
+def _refuse_aliased(design: Design, names: list[str], supported: list[int]) -> None:
+    kept = reduce(design).kept
+    aliased = [
+        name for name, own, top in zip(names, kept, supported, strict=True) if top and not own
+    ]
+    if aliased and design.nobs > len(names):
+        raise DataError(
+            f"{listing(aliased)} is a combination of the other predictors, so no surface has "
+            "coefficients of its own. Leave it out, or use degrees='each'."
+        )
+
+
+def _predictors(design: Design) -> np.ndarray:
+    formula = design.formula
+    if not formula.terms or not formula.intercept:
+        raise FormulaError(
+            "polynomial needs an intercept and at least one predictor, as in 'y ~ x'."
+        )
+    variables = [design.variables[term.variables[0]] for term in formula.terms]
+    for term, variable in zip(formula.terms, variables, strict=True):
+        if (
+            len(term.variables) > 1
+            or variable.levels is not None
+            or len(variable.values) > 1
+            or variable.expression.power_of
+        ):
+            raise FormulaError(
+                f"polynomial builds the powers and products itself, so each term must be one "
+                f"numeric predictor; {term.name!r} is not. For a curve per level of a factor, use "
+                f"by=."
+            )
+    return np.concatenate([variable.values for variable in variables])
+
+
+def _max_degrees(given: Any, predictors: int, each: bool) -> list[int]:
+    if not (each and isinstance(given, list | tuple)):
+        given = [given] * predictors
+    if len(given) != predictors:
+        raise InputError(
+            f"max_degree has {len(given)} values for {predictors} predictors: {listing(given)}."
+        )
+    return [whole_number("max_degree", degree, 1) for degree in given]
+
+
+def _groups(labels: pd.DataFrame | None, design: Design) -> tuple[np.ndarray, pd.Index | None]:
+    if labels is None:
+        return np.zeros(len(design.response), dtype=np.intp), None
+    labels = labels[design.complete].rename(columns={0: "group"})
+    for name, column in labels.items():
+        if column.dtype.kind == "O" and column.dtype != "category":
+            refuse_stray_spaces(str(name), column.unique().tolist())
+    keys = pd.MultiIndex.from_frame(labels) if labels.shape[1] > 1 else pd.Index(labels.iloc[:, 0])
+    group, index = keys.factorize(sort=True)
+    return group, index.set_names(keys.names)
+
+
+def _folds(folds: Any, seed: int, design: Design, table: Table, group: np.ndarray | None) -> Folds:
+    row_folds = read_folds(folds, seed, design, table)
+    if group is None or isinstance(row_folds, str):
+        return row_folds
+    if isinstance(row_folds, list):
+        raise InputError(
+            "With by=, folds must hold each row out once. Use a count, 'loo' or labels."
+        )
+    if isinstance(folds, int | np.integer):
+        # Deal each group's rows round the folds, so that small groups are split evenly too.
+        shuffled = np.random.default_rng(seed).permutation(len(group))
+        row_folds[shuffled[np.argsort(group[shuffled], kind="stable")]] = (
+            np.arange(len(group)) % folds
+        )
+    return row_folds
+
+
+def _fit(
+    X: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray,
+    group: np.ndarray,
+    folds: Folds,
+    candidates: Candidates,
+    tol: np.ndarray,
+    progress: bool | None,
+) -> Figures:
+    if (
+        len(X) == 1
+        and not isinstance(folds, list)
+        and (isinstance(folds, str) or folds.max() < MOST_FOLDS)
+    ):
+        fold = None if isinstance(folds, str) else folds
+        return fit_curves(X[0], y, weights, group, fold, len(candidates.masks) - 1, progress)
+    members = rows_by_label(group)
+    parts = []
+    for rows in members:
+        own = (
+            np.unique(folds[rows], return_inverse=True)[1]
+            if isinstance(folds, np.ndarray)
+            else folds
+        )
+        if np.count_nonzero(weights[rows]) < 2:
+            parts.append(Figures.empty(1, len(candidates.masks)))
+            continue
+        shown = progress if len(members) == 1 else False
+        parts.append(
+            fit_surfaces(
+                X[:, rows],
+                y[rows],
+                weights[rows],
+                own,
+                candidates.exponents,
+                candidates.masks,
+                tol,
+                shown,
+            )
+        )
+    return Figures(*map(np.concatenate, zip(*parts, strict=True)))

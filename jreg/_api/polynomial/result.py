@@ -1,0 +1,197 @@
+"""The result of a search over polynomial degrees."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jreg._api.fit.result import Fit
+from jreg._api.polynomial.degrees import Candidates, Ranked
+from jreg._api.statistics import criterion_column, criterion_name
+from jreg._design.surface import Source, surface
+from jreg._design.wording import listing
+from jreg._report.page import Part, Printable, counted, rows_used
+from jreg._tolerances import EXACT_TOL
+from jreg.errors import InputError
+
+_REASONS = ("there are too few distinct values", "no residual degree of freedom is left")
+_SHOWN_ROWS, _SHOWN_GROUPS = 10, 20
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Polynomial(Printable):
+    """Polynomials of every degree, and the one chosen."""
+
+    criterion: str | float
+    _table: pd.DataFrame
+    _unranked: pd.Series
+    _source: Source
+    _nobs: int
+    _candidates: Candidates
+    _supported: np.ndarray
+    _choice: np.ndarray
+    _group: np.ndarray
+    _groups: pd.Index | None
+
+    @classmethod
+    def of(
+        cls,
+        criterion: str | float,
+        source: Source,
+        nobs: int,
+        candidates: Candidates,
+        found: Ranked,
+        supported: np.ndarray,
+        wanted: np.ndarray,
+        choice: np.ndarray,
+        group: np.ndarray,
+        groups: pd.Index | None,
+    ) -> "Polynomial":
+        def index(shown: np.ndarray) -> pd.Index:
+            places = np.nonzero(shown)
+            if groups is None:
+                return candidates.index[places[1]]
+            parts = (
+                each[place].to_frame(index=False)
+                for each, place in zip((groups, candidates.index), places, strict=True)
+            )
+            return pd.MultiIndex.from_frame(pd.concat(parts, axis=1))
+
+        shown, hidden = found.ranked & wanted, ~found.ranked & wanted
+        values = np.stack([column[shown] for column in found.columns.values()], axis=1)
+        table = pd.DataFrame(values, index(shown), list(found.columns))
+        reasons = pd.Categorical.from_codes(supported[hidden].astype(int), _REASONS)
+        unranked = pd.Series(reasons, index(hidden), name="reason")
+        return cls(
+            criterion, table, unranked, source, nobs, candidates, supported, choice, group, groups
+        )
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row per ranked degree, or per group and degree."""
+        return self._table.copy()
+
+    @property
+    def unranked(self) -> pd.Series:
+        """Why each other degree is not in the table."""
+        return self._unranked.copy()
+
+    @property
+    def dropped_rows(self) -> pd.Index:
+        return self._source.frame.index.delete(self._source.rows)
+
+    @property
+    def degree(self) -> Any:
+        """The chosen degree: a tuple with degrees="each", and a Series by group with ``by``."""
+        index = self._candidates.index
+        labels = [
+            label if place >= 0 else None
+            for label, place in zip(index[self._choice].tolist(), self._choice, strict=True)
+        ]
+        if self._groups is None:
+            return labels[0]
+        return pd.Series(
+            labels, self._groups.copy(), object if index.nlevels > 1 else "Int64", "degree"
+        )
+
+    @property
+    def best(self) -> Any:
+        """The chosen degree's `Fit`; with ``by``, a mapping from each group to its own."""
+        return self.fit() if self._groups is None else _GroupFits(self)
+
+    def fit(self, degree: Any = None, basis: str = "standardized", *, group: Any = None) -> Fit:
+        """Fit a degree, by default the chosen one. Every basis gives the same fitted values.
+
+        "standardized" is powers of (x - mean) / sd, and "orthogonal" is R's ``poly``.
+        """
+        if basis not in ("standardized", "raw", "orthogonal"):
+            raise InputError(
+                f"basis must be 'standardized', 'raw' or 'orthogonal'; found {basis!r}."
+            )
+        member = self._member(group)
+        index, supported = self._candidates.index, self._supported[member]
+        place = self._choice[member]
+        if degree is not None:
+            label = tuple(degree) if isinstance(degree, list) else degree
+            place = index.get_indexer([label])[0] if np.size(degree) == index.nlevels else -1
+        if place < 0 or not supported[place]:
+            raise InputError(
+                f"degree {degree!r} was not fitted, or the data cannot support it. "
+                f"The highest is {max(index[supported].tolist(), default=None)}."
+            )
+        exponents = self._candidates.exponents[self._candidates.masks[place]]
+        design = surface(self._source, self._group == member, exponents[1:], basis)
+        # The search has decided that the data supports every one of these columns.
+        return Fit.of(replace(design, tol=EXACT_TOL))
+
+    def observations(self, group: Any = None) -> pd.DataFrame:
+        """The rows of positive weight: the response less any offset, each predictor, the weight."""
+        formula = self._source.formula
+        linear = np.eye(len(formula.terms), dtype=int)
+        design = surface(self._source, self._group == self._member(group), linear, "raw")
+        *predictors, response = replace(design, basis=None).block(slice(None))
+        offsets = (offset.name for offset in formula.offsets)
+        names = [" - ".join([formula.response.name, *offsets]), *design.columns, "weight"]
+        values = np.column_stack([response, *predictors, design.row_weights])
+        return pd.DataFrame(values, design.index, names)[design.row_weights > 0]
+
+    def _member(self, group: Any) -> int:
+        if self._groups is None:
+            if group is not None:
+                raise InputError(f"group is {group!r}, but there are no groups without by=.")
+            return 0
+        member = -1 if group is None else self._groups.get_indexer([group])[0]
+        if member < 0:
+            raise InputError(f"group is {group!r}, but the groups are {listing(self._groups)}.")
+        return member
+
+    def _parts(self) -> Sequence[Part]:
+        formula, name = self._source.formula, criterion_name(self.criterion)
+        rows = rows_used(self._nobs, len(self.dropped_rows))
+        column = "p_last" if self.criterion == "backward" else criterion_column(self.criterion)
+        if self._groups is None:
+            shown = self._table[
+                list(dict.fromkeys([column, "cv", "r2", "p_last", "cond_raw", "cond_standardized"]))
+            ]
+            parts: list[Part] = [f"Degree {self.degree} by {name}: {formula}, on {rows}", shown]
+            if self._candidates.index.nlevels > 1:
+                parts[1] = shown.sort_values(column, ascending=column != "adj_r2").head(_SHOWN_ROWS)
+                if len(shown) > _SHOWN_ROWS:
+                    parts.append(f"and {len(shown) - _SHOWN_ROWS:,} more in .table")
+        else:
+            counts = self.degree.value_counts(dropna=False).sort_index().to_frame("groups")
+            parts = [
+                f"Degrees by {name} in {counted(len(self._groups), 'group')}: {formula}, on {rows}",
+                self.degree.to_frame() if len(self._groups) <= _SHOWN_GROUPS else counts,
+            ]
+        for reason, hidden in self._unranked.groupby(self._unranked, observed=True):
+            parts.append(f"Not ranked, as {reason}: {self._described(hidden.index)}")
+        return parts
+
+    def _described(self, unranked: pd.Index) -> str:
+        if self._groups is None:
+            return listing(unranked.tolist(), 10)
+        keys = list(range(self._groups.nlevels))
+        groups = unranked.droplevel(list(range(len(keys), unranked.nlevels))).nunique()
+        degrees = unranked.droplevel(keys).unique().sort_values().tolist()
+        return f"{listing(degrees, 10)} in {counted(groups, 'group')}"
+
+
+class _GroupFits(Mapping):
+    """Fits a group when it is asked for, since there may be thousands."""
+
+    def __init__(self, result: Polynomial) -> None:
+        self._result, self._groups = result, result.degree.dropna().index
+
+    def __getitem__(self, group: Any) -> Fit:
+        if group not in self._groups:
+            raise KeyError(group)
+        return self._result.fit(group=group)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._groups)
+
+    def __len__(self) -> int:
+        return len(self._groups)

@@ -1,0 +1,1 @@
+"""The verbs that search the subsets of a formula's terms."""

@@ -1,0 +1,194 @@
+"""Model averaging."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jreg._api.devices import read_hardware
+from jreg._api.fit.estimates import Estimates, read_reducible, reduce
+from jreg._api.fit.prediction import predict_labelled
+from jreg._api.selection import limits
+from jreg._api.selection.constraints import Constraints
+from jreg._api.selection.search import Search
+from jreg._api.statistics import criterion_name
+from jreg._design.binding import caller_scope
+from jreg._design.design import Design
+from jreg._engine.linear.sample import Sample
+from jreg._engine.runtime import blas
+from jreg._engine.runtime.progress import one_call
+from jreg._engine.search.reducers import averaging
+from jreg._engine.search.resume import Run
+from jreg._report.page import Part, Printable, counted, rows_used
+from jreg.errors import DataError, InputError
+from jreg.kernels import units
+from jreg.kernels.triangle import Triangle
+
+# A term with less weight than this moves no prediction.
+_NEGLIGIBLE = 1e-9
+
+
+def average(
+    formula: Any,
+    data: Any,
+    criterion: str | float = "bic",
+    *,
+    include: Iterable[str] = (),
+    exclude: Iterable[str] = (),
+    min_size: int = 0,
+    max_size: int | None = None,
+    hierarchy: bool = True,
+    exclusive: Iterable[Iterable[str]] = (),
+    max_vif: float | None = None,
+    weights: Any = None,
+    intercept: bool = True,
+    devices: Any = None,
+    dtype: Any = None,
+    progress: bool | None = None,
+) -> "Average":
+    """Average every model that `subsets` would rank, with weights exp(-criterion / 2), exactly.
+
+    ``criterion`` is "aic", "aicc", "bic" or a penalty per parameter. The other arguments are as for
+    `subsets`.
+
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(200, 3))
+    >>> average(X, X[:, 1] + rng.normal(size=200)).inclusion.round().to_dict()
+    {'x1': 0.0, 'x2': 1.0, 'x3': 0.0}
+    """
+    limits.check_criterion(criterion)
+    if criterion in ("cp", "adj_r2", "rss", "cv"):
+        raise InputError(
+            f"criterion={criterion!r} gives no weights. Use 'aic', 'aicc', 'bic' or a penalty."
+        )
+    run = Run(read_hardware(devices, dtype), progress)
+    parsed, table = read_reducible(formula, data, intercept, weights)
+    constraints = Constraints(parsed, include, exclude, min_size, max_size, hierarchy, exclusive)
+    search = Search.of(constraints, table, weights, caller_scope(), max_vif)
+    design = search.design
+    counts = limits.count_averaged(search.space, max_vif)
+
+    with blas.single_threaded(), one_call("Averaging"):
+        whole = reduce(design)
+        best, mask = search.winner(whole, criterion, counts, run.hardware)
+        if not np.isfinite(best.least_key):
+            reason = "fits exactly" if best.least_key < 0 else "has too few rows for an AICc"
+            raise DataError(f"The best model {reason}, so the models have no finite weights.")
+        problem, reference = best.problem, best.problem.coefficients(mask)
+        # The sums follow each standardized coefficient, for its mean, and each raw one for its
+        # spread.
+        to_raw = _to_raw(design, whole)[:, problem.columns]
+        combinations = np.vstack([to_raw, np.eye(len(reference))])
+        found = averaging.average(best, reference, combinations, sum(counts), run)
+
+    standardized = np.zeros(whole.width)
+    standardized[problem.columns] = reference + found.mean[len(to_raw) :]
+    estimate = units.coefficients(whole.triangle, standardized, whole.intercept)
+    estimate = design.basis.to_raw.high @ estimate if design.basis else estimate
+    variance = found.variance[: len(to_raw)]
+    variance[: whole.intercept] += found.error_variance * whole.total / whole.weight
+    figures = pd.DataFrame(
+        {"estimate": estimate, "std_error": np.sqrt(variance)}, design.coefficient_names
+    )
+    inclusion = pd.Series(
+        found.inclusion, [term.name for term in design.formula.terms], name="inclusion"
+    )
+    sizes = pd.Series(found.sizes, pd.RangeIndex(len(found.sizes), name="size"), name="weight")
+    full_rank = problem.sample.width == whole.width and bool(problem.sample.kept.all())
+    return Average(
+        criterion,
+        sum(counts),
+        figures,
+        inclusion,
+        sizes,
+        design,
+        whole.triangle,
+        standardized,
+        full_rank,
+    )
+
+
+def _to_raw(design: Design, sample: Sample) -> np.ndarray:
+    """How the raw coefficients move with the standardized ones."""
+    triangle = sample.triangle
+    ratio = triangle.scale[-1] / triangle.scale[:-1]
+    matrix = np.diag(ratio)
+    if sample.intercept:
+        matrix = np.vstack([-(triangle.shift + triangle.centre)[:-1] * ratio, matrix])
+    return design.basis.to_raw.high @ matrix if design.basis else matrix
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Average(Printable):
+    """An average over models. A coefficient is 0 in each model that lacks its term."""
+
+    criterion: str | float
+    n_models: int
+    _table: pd.DataFrame
+    _inclusion: pd.Series
+    _sizes: pd.Series
+    _design: Design
+    _triangle: Triangle
+    _standardized: np.ndarray
+    _has_full_rank: bool = False  # whether that is known of the largest model
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """By coefficient: the estimate, and a std_error that counts the spread between models."""
+        return self._table.copy()
+
+    @property
+    def inclusion(self) -> pd.Series:
+        """The total weight of the models that have each term."""
+        return self._inclusion.copy()
+
+    @property
+    def size_distribution(self) -> pd.Series:
+        return self._sizes.copy()
+
+    @property
+    def dropped_rows(self) -> pd.Index:
+        return self._design.dropped_rows
+
+    def predict(self, new: Any = None) -> pd.Series:
+        """The weighted mean of every model's prediction for ``new``, by default the fitted rows.
+
+        A row that the data cannot estimate is NaN.
+        """
+        models = [] if new is None else self._limiting_models
+        return predict_labelled(self._design, new, self._triangle, self._standardized, models)
+
+    @functools.cached_property
+    def _limiting_models(self) -> list[Estimates]:
+        """The models whose aliased columns decide which rows can be predicted."""
+        if self._has_full_rank:
+            return []
+        design, inclusion = self._design, self._inclusion.to_numpy()
+        used = np.flatnonzero(inclusion > _NEGLIGIBLE)
+        largest = design.keeping(used)
+        if (estimates := Estimates(largest, reduce(largest))).df_resid:
+            return [estimates]
+        # Too few rows alias the columns of all the terms together, but no averaged model has them
+        # all. What is left are the empty cells of single terms.
+        parents = design.formula.parents()
+        always = set(np.flatnonzero(inclusion > 1 - _NEGLIGIBLE).tolist())
+        smallest = [
+            {term, *parents[term]}
+            for term in used.tolist()
+            if design.widths[term] > 1 or parents[term]
+        ]
+        return [Estimates.of(design.keeping(sorted(always | own))) for own in [set(), *smallest]]
+
+    def _parts(self) -> Sequence[Part]:
+        design = self._design
+        inclusion = np.append(
+            np.ones(int(design.formula.intercept)), np.repeat(self._inclusion, design.widths)
+        )
+        return [
+            f"Average of {counted(self.n_models, 'model')} by {criterion_name(self.criterion)}, on "
+            + rows_used(design.nobs, len(self.dropped_rows)),
+            self._table.assign(inclusion=inclusion),
+        ]

@@ -1,0 +1,146 @@
+"""The stability of a search's choice."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jreg._api.arguments import whole_number
+from jreg._api.devices import read_hardware
+from jreg._api.fit.estimates import reduce
+from jreg._api.selection import limits
+from jreg._api.selection.constraints import Constraints
+from jreg._api.selection.search import Search
+from jreg._api.statistics import criterion_name
+from jreg._design.binding import caller_scope, read
+from jreg._engine.montecarlo.resampling import count_winners
+from jreg._engine.runtime import blas
+from jreg._engine.search.resume import Run
+from jreg._report.page import Part, Printable, counted, rows_used, written_models
+from jreg.errors import DataError, InputError
+
+
+def bootstrap(
+    formula: Any,
+    data: Any,
+    criterion: str | float = "bic",
+    reps: int = 1000,
+    seed: int = 0,
+    *,
+    include: Iterable[str] = (),
+    exclude: Iterable[str] = (),
+    min_size: int = 0,
+    max_size: int | None = None,
+    hierarchy: bool = True,
+    exclusive: Iterable[Iterable[str]] = (),
+    max_vif: float | None = None,
+    weights: Any = None,
+    intercept: bool = True,
+    devices: Any = None,
+    dtype: Any = None,
+    progress: bool | None = None,
+) -> "Bootstrap":
+    """Repeat the search of `subsets` on resamples of the rows, and count the winners.
+
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(200, 3))
+    >>> bootstrap(X, X[:, 1] + rng.normal(size=200)).table.terms[0]
+    ('x2',)
+    """
+    limits.check_criterion(criterion)
+    if criterion == "cv":
+        raise InputError(
+            "A resample repeats rows, which would sit in training and held-out folds at once. Use "
+            "another criterion than 'cv'."
+        )
+    reps, seed = whole_number("reps", reps, 1), whole_number("seed", seed, 0)
+    run = Run(read_hardware(devices, dtype), progress)
+    alone = run.hardware.alone()
+    parsed, table = read(formula, data, intercept, weights)
+    constraints = Constraints(parsed, include, exclude, min_size, max_size, hierarchy, exclusive)
+    search = Search.of(constraints, table, weights, caller_scope(), max_vif)
+    design, counts = search.design, search.count(criterion, 0)
+    positive = np.flatnonzero(design.row_weights)
+
+    def search_alone(drawn: np.ndarray) -> np.ndarray | None:
+        sample = reduce(design, None, positive[drawn])
+        try:
+            return search.winner(sample, criterion, counts, alone)[1]
+        except InputError:
+            return None
+
+    with blas.single_threaded():
+        best = search.start(reduce(design, "loo"), criterion, counts)
+        run.hardware.hosts.require_same(
+            lambda: search.identity(best, criterion, reps=reps, seed=seed)
+        )
+        winners = count_winners(best, search_alone, reps, seed, run)
+    if not winners:
+        raise DataError(
+            f"No model can be ranked in any of the {counted(reps, 'resample')}. Relax include, "
+            f"min_size or max_vif."
+        )
+    masks = np.array([np.frombuffer(key, dtype=bool) for key in winners])
+    wins = np.array(list(winners.values()))
+    order = np.lexsort((*(~masks).T[::-1], masks.sum(axis=1), -wins))
+    masks, wins, ranked = masks[order], wins[order], int(wins.sum())
+    share = wins / ranked
+    columns = {
+        "terms": design.formula.names(masks),
+        "size": masks.sum(axis=1),
+        "wins": wins,
+        "share": share,
+    }
+    columns["share_mcse"] = np.sqrt(share * (1 - share) / ranked)
+    inclusion = pd.Series(
+        wins @ masks / ranked, [term.name for term in design.formula.terms], name="inclusion"
+    )
+    return Bootstrap(
+        criterion,
+        reps,
+        reps - ranked,
+        design.nobs,
+        pd.DataFrame(columns),
+        inclusion,
+        design.dropped_rows,
+    )
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Bootstrap(Printable):
+    """The winners of a search on resamples of the rows."""
+
+    criterion: str | float
+    reps: int
+    unranked: int  # resamples in which no model could be ranked; shares are of the others
+    nobs: int
+    _table: pd.DataFrame
+    _inclusion: pd.Series
+    dropped_rows: pd.Index
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row per model that ever won, the most frequent first."""
+        return self._table.copy()
+
+    @property
+    def inclusion(self) -> pd.Series:
+        """The share of resamples whose winner has each term."""
+        return self._inclusion.copy()
+
+    def _parts(self) -> Sequence[Part]:
+        shown = self._table.head(10)
+        parts: list[Part] = [
+            f"Most often best by {criterion_name(self.criterion)} ({shown.share[0]:.1%}): "
+            + (" + ".join(shown.terms[0]) or "(none)"),
+            f"{counted(len(self._table), 'model')} won in "
+            f"{counted(self.reps, 'resample')} of {rows_used(self.nobs, len(self.dropped_rows))}",
+            shown[["size", "share"]].assign(terms=written_models(shown.terms, shown.terms[0])),
+            "",
+            self._inclusion.sort_values(ascending=False, kind="stable").to_frame(),
+        ]
+        if self.unranked:
+            parts.append(f"No model could be ranked in {counted(self.unranked, 'resample')}.")
+        return parts

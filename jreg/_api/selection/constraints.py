@@ -1,0 +1,144 @@
+"""Read a search's constraints, which name terms, into the space of subsets."""
+
+import copy
+import functools
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jreg._api.arguments import several, whole_number
+from jreg._design.formula.formula import Formula
+from jreg._design.wording import listing
+from jreg._engine.search.space import Space
+from jreg.errors import InputError
+
+
+def _find(formula: Formula, argument: str, names: Any) -> set[int]:
+    return {formula.find(argument, name) for name in several(names)}
+
+
+def _names(formula: Formula, terms: set[int]) -> str:
+    return listing(formula.terms[term].name for term in sorted(terms))
+
+
+class Constraints:
+    """``formula`` is the search's largest model: the user's, without the excluded terms."""
+
+    def __init__(
+        self,
+        formula: Formula,
+        include: Any,
+        exclude: Any,
+        min_size: Any,
+        max_size: Any,
+        hierarchy: bool,
+        exclusive: Any,
+        powers: bool = True,
+    ) -> None:
+        count = len(formula.terms)
+        parents = formula.parents(powers) if hierarchy else [[] for _ in range(count)]
+        included, excluded = _find(formula, "include", include), _find(formula, "exclude", exclude)
+        included = included.union(*(parents[term] for term in included))
+        if both := included & excluded:
+            raise InputError(
+                f"include and exclude conflict over {_names(formula, both)}. "
+                "With hierarchy=True, including a term also includes the terms that it needs."
+            )
+        kept = [term for term in range(count) if not excluded.intersection([term, *parents[term]])]
+        self._given = formula
+        self._place = {term: place for place, term in enumerate(kept)}
+        self.formula = formula.keeping(kept)
+
+        groups = []
+        for names in several(exclusive):
+            if isinstance(names, str):
+                raise InputError(
+                    "exclusive takes groups of terms, such as [['x', 'log(x)']]; "
+                    f"found {exclusive!r}."
+                )
+            group = _find(formula, "exclusive", names)
+            if len(both := group & included) > 1:
+                raise InputError(
+                    f"include needs {_names(formula, both)}, but exclusive allows only one of them."
+                )
+            groups.append(self._places(group))
+
+        min_size = whole_number("min_size", min_size, 0)
+        if min_size > len(kept):
+            raise InputError(f"min_size is {min_size}, but there are only {len(kept)} terms.")
+        max_size = len(kept) if max_size is None else whole_number("max_size", max_size, 0)
+        if max_size < max(min_size, len(included)):
+            raise InputError(
+                f"max_size is {max_size}, but min_size is {min_size} and include needs "
+                f"{len(included)} terms. Raise max_size."
+            )
+        self.space = Space(
+            np.isin(kept, list(included)),
+            [self._places(parents[term]) for term in kept],
+            groups,
+            min_size,
+            min(max_size, len(kept)),
+        )
+
+    def keeping(self, terms: list[int]) -> "Constraints":
+        """The constraints on these terms alone, which include all that they need."""
+        terms, space, kept = sorted(terms), self.space, copy.copy(self)
+        kept._given, kept.formula = self.formula, self.formula.keeping(terms)
+        kept._place = {term: place for place, term in enumerate(terms)}
+        kept.space = Space(
+            space.included[terms],
+            [kept._places(space.parents[term]) for term in terms],
+            [kept._places(group) for group in space.exclusive],
+            space.min_size,
+            min(space.max_size, len(terms)),
+        )
+        return kept
+
+    def assured(self) -> list[list[int]]:
+        """For each term, the terms that come before it in every model that has it."""
+        included = np.flatnonzero(self.space.included).tolist()
+        return [
+            [*parents, *(term for term in included if term < own or not self.space.included[own])]
+            for own, parents in enumerate(self.space.parents)
+        ]
+
+    def _places(self, terms: Iterable[int]) -> list[int]:
+        return sorted(self._place[term] for term in terms if term in self._place)
+
+    def read_candidates(self, candidates: Any) -> np.ndarray:
+        """Return the distinct candidates that meet the constraints, and narrow the space to them.
+
+        The user chose these models, so the hierarchy removes none.
+        """
+        lists = several(candidates)
+        if not lists or any(isinstance(names, str) for names in lists):
+            raise InputError(
+                "candidates takes a list of models, each a list of terms, such as "
+                f"[['a'], ['a', 'b']]; found {listing(lists) or 'none'}."
+            )
+        masks = np.tile(self.space.included, (len(lists), 1))
+        allowed = np.ones(len(lists), dtype=bool)
+        for model, names in enumerate(lists):
+            terms = _find(self._given, "candidates", names)
+            places = self._places(terms)
+            masks[model, places], allowed[model] = True, len(places) == len(terms)
+
+        unordered = replace(self.space, parents=[[] for _ in self.space.parents])
+        masks = masks[allowed & unordered.admits(masks)]
+        masks = masks[np.unique(np.packbits(masks, axis=1), axis=0, return_index=True)[1]]
+        space = self.space if self.space.keeps_hierarchy(masks).all() else unordered
+        self.space = replace(space, max_size=int(masks.sum(axis=1).max(initial=0)))
+        return masks
+
+    def spared(self, masks: np.ndarray) -> np.ndarray:
+        """Candidates' terms that may add no rank: included ones, and a higher one's margins."""
+        spared = np.tile(self.space.included, (len(masks), 1))
+        for child, parents in enumerate(self._parents):
+            spared[:, parents] |= masks[:, child, None]
+        return spared
+
+    @functools.cached_property
+    def _parents(self) -> list[list[int]]:
+        return self.formula.parents()

@@ -1,0 +1,203 @@
+"""Refuse a search that is ill-posed, would not finish or would not fit."""
+
+import bisect
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from jreg._design.design import Design
+from jreg._engine.linear.sample import Sample
+from jreg._engine.search.leaderboard import Best
+from jreg._engine.search.ranking import full_variance
+from jreg._engine.search.space import Space
+from jreg._engine.search.strategy import cost_per_model, most_listed
+from jreg._report.page import counted
+from jreg.errors import DataError, InputError, TooLargeError
+
+CRITERIA = ("aic", "aicc", "bic", "cp", "adj_r2", "rss", "cv")
+MOST_ROWS, MOST_CELLS = 2**20, 2**27
+MOST_FITS = 2**45
+# Branch and bound is tried on up to this many optional terms without a time limit.
+MOST_BOUNDED_TERMS = 128
+# A fit costs this many times more under CV.
+_CV_COST = 4
+# The same for an averaged model, and for one that the walk reaches, per squared term.
+_AVERAGED_COST, _WALKED_COST = 8, 4
+# A quick count keeps so many partial choices. A careful one keeps so many bits of them, or fewer
+# under a time limit.
+_QUICK_STATES, _COUNTED_BITS, _COUNTED_BITS_A_SECOND = 2**10, 2**28, 2**19
+CV_HAS_NO_BOUND = (
+    "Cross-validation has no bound that would prune so large a search. Cross-validate the best few "
+    "hundred by AIC instead: shortlist = jreg.subsets(formula, data, 'aic', top=300), then "
+    "jreg.subsets(formula, data, 'cv', candidates=shortlist.table.terms)."
+)
+
+
+def check_max_vif(max_vif: Any) -> None:
+    if max_vif is not None and not (isinstance(max_vif, Real) and float(max_vif) >= 1):
+        raise InputError(
+            f"max_vif must be a number, 1 or more, as every VIF is; found {max_vif!r}."
+        )
+
+
+def check_criterion(criterion: Any, *others: str) -> None:
+    if isinstance(criterion, Real) and not isinstance(criterion, bool):
+        known = 0 <= float(criterion) < math.inf
+    else:
+        known = isinstance(criterion, str) and criterion in CRITERIA + others
+    if not known:
+        raise InputError(
+            f"criterion must be one of {', '.join(map(repr, CRITERIA + others))}, or a penalty per "
+            f"parameter of 0 or more; found {criterion!r}."
+        )
+
+
+def leaving_a_residual(space: Space, n: int, intercept: bool) -> Space:
+    """A model with as many coefficients as rows fits anything, so it is not ranked."""
+    most = n - intercept - 1
+    if most < max(space.min_size, space.included.sum()):
+        raise DataError(
+            f"There {'is' if n == 1 else 'are'} only {counted(n, 'complete row')}, and even the "
+            "smallest model allowed leaves no residual degree of freedom. Add rows, or relax "
+            "include and min_size."
+        )
+    return replace(space, max_size=min(space.max_size, most))
+
+
+def count_searched(
+    design: Design,
+    space: Space,
+    criterion: str | float,
+    folds: int,
+    method: str | None = None,
+    time_limit: float | None = None,
+) -> list[int]:
+    """Count the models of each size, and refuse a search that would not finish.
+
+    ``method`` is None for a verb that takes neither it nor a time limit.
+    """
+    cost = _CV_COST * folds if criterion == "cv" else 1
+
+    def most(space: Space) -> int:
+        return MOST_FITS // (cost * cost_per_model(space))
+
+    counts, exact = _first_count(space)
+    if time_limit is None and sum(counts) > most(space):
+        obstacle = _obstacle_to_bound(design, space)
+        if obstacle or criterion == "cv" or method == "enumerate":
+            advice = _smaller(space, most)
+            # Among models that fit almost any response exactly, the best by then is worthless.
+            if method and not (_is_wide(design) and 2 * space.max_size > design.nobs):
+                advice += " Or set time_limit for the best found by then."
+            if not obstacle and method and criterion == "cv":
+                advice += f" {CV_HAS_NO_BOUND}"
+            elif not obstacle and method:
+                advice += " method='auto' can use branch and bound instead."
+            elif criterion != "cv":
+                advice += f" {obstacle}"
+            raise _too_many("search", counts, exact, most(space), advice)
+    if exact:
+        return counts
+    # Counting may take long only beside an enumeration, which takes longer.
+    states = min(2**20 if sum(counts) <= most(space) else 2**15, _COUNTED_BITS // len(space))
+    if time_limit is not None:
+        states = int(min(states, time_limit * _COUNTED_BITS_A_SECOND / len(space)))
+    return space.count(most_states=states)[0] if states > _QUICK_STATES else counts
+
+
+def _first_count(space: Space) -> tuple[list[int], bool]:
+    counts, exact = space.count(most_states=_QUICK_STATES)
+    if not sum(counts):
+        raise InputError(
+            "No model meets min_size together with hierarchy and exclusive. Relax one."
+        )
+    return counts, exact
+
+
+def _too_many(job: str, counts: list[int], exact: bool, most: int, advice: str) -> TooLargeError:
+    return TooLargeError(
+        f"This {job} has {counted(sum(counts), 'model', exact)}; the limit for it is {most:,}, "
+        f"several hours' work. {advice}"
+    )
+
+
+def _smaller(space: Space, most: Callable[[Space], int]) -> str:
+    """Advise a ``max_size`` that takes minutes rather than hours, counted as that call will be."""
+
+    def too_large(size: int) -> bool:
+        advised = min(most(replace(space, max_size=size)) // 16, most_listed(space) or math.inf)
+        return sum(space.count_up_to(size, _QUICK_STATES)[0]) > advised
+
+    # By doubling and then halving the step, since small sizes are the quickest to count.
+    least = size = max(space.min_size, int(space.included.sum()))
+    step = 4
+    while size + step < space.max_size and not too_large(size + step):
+        size, step = size + step, 2 * step
+    size += bisect.bisect(range(size, min(size + step, space.max_size)), False, key=too_large)
+    if size == least:
+        return "Lower min_size and max_size, or leave terms out with exclude."
+    return f"Set max_size ({size - 1} or less fits), or settle terms with include or exclude."
+
+
+def check_rows(counts: list[int], top: int | None, per_size: bool, terms: int) -> None:
+    groups = counts if per_size else [sum(counts)]
+    rows = sum(count if top is None else min(count, top) for count in groups)
+    if rows > (most := min(MOST_ROWS, MOST_CELLS // max(terms, 1))):
+        raise TooLargeError(
+            f"top={top} would keep {rows:,} models; a table holds at most {most:,}. "
+            "Set a smaller top, lower max_size, or settle terms with include or exclude."
+        )
+
+
+def check_rankable(sample: Sample, criterion: str | float, design: Design) -> None:
+    if not sample.total:
+        raise DataError(
+            f"The response {design.formula.response.name!r} is constant, so every model fits it "
+            "exactly and there is nothing to rank."
+        )
+    if criterion == "cp" and np.isnan(full_variance(sample)):
+        raise DataError(
+            "criterion='cp' needs the full model's error variance, but that model fits the "
+            f"{counted(sample.n, 'row')} exactly. Use another criterion, such as 'aicc' or 'cv'."
+        )
+
+
+def _is_wide(design: Design) -> bool:
+    return bool(design.widths.sum() + design.formula.intercept >= design.nobs)
+
+
+def _obstacle_to_bound(design: Design, space: Space) -> str:
+    """Why branch and bound cannot be left to finish a search of these terms, if it cannot."""
+    if _is_wide(design):
+        return "Branch and bound needs more rows than the largest model has coefficients."
+    if (~space.included).sum() > MOST_BOUNDED_TERMS:
+        return f"Past {MOST_BOUNDED_TERMS} terms, branch and bound may never finish."
+    return ""
+
+
+def require_a_model(masks: np.ndarray, best: Best, models: int) -> None:
+    if not len(masks):
+        raise InputError(
+            f"None of the {counted(models, 'model')} can be ranked: each has a term that adds "
+            "no rank, leaves no residual degree of freedom"
+            + (f" or has a VIF above max_vif={best.max_vif:g}" if best.max_vif else "")
+            + ". Relax include, min_size or max_vif."
+        )
+
+
+def count_averaged(space: Space, max_vif: float | None) -> list[int]:
+    """Count the models of each size, and refuse an average that would not finish."""
+
+    def most(space: Space) -> int:
+        # Under a cap on VIFs or a tight size limit, each model is reached by the walk.
+        walked = max_vif is not None or cost_per_model(space) > 1
+        return MOST_FITS // (_WALKED_COST * len(space) ** 2 if walked else _AVERAGED_COST)
+
+    counts, exact = _first_count(space)
+    if sum(counts) > most(space):
+        raise _too_many("average", counts, exact, most(space), _smaller(space, most))
+    return counts if exact else space.count(most_states=2**20)[0]

@@ -1,0 +1,126 @@
+"""Stepwise selection."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jreg._api.fit.estimates import read_reducible, reduce
+from jreg._api.fit.result import Fit
+from jreg._api.selection import limits
+from jreg._api.selection.constraints import Constraints
+from jreg._api.selection.search import Search
+from jreg._api.statistics import criteria_columns, criterion_column, criterion_name
+from jreg._design.binding import caller_scope
+from jreg._design.design import Design
+from jreg._design.folds import DEFAULT_FOLDS, read_folds
+from jreg._engine.linear.exact_fit import Problem
+from jreg._engine.runtime import blas
+from jreg._engine.search.stepwise import Step
+from jreg._report.page import Part, Printable, counted, rows_used
+from jreg.errors import InputError
+
+
+def stepwise(
+    formula: Any,
+    data: Any,
+    direction: str = "both",
+    criterion: str | float = "aic",
+    *,
+    include: Iterable[str] = (),
+    exclude: Iterable[str] = (),
+    lower_powers: bool = False,
+    folds: Any = DEFAULT_FOLDS,
+    seed: int = 0,
+    weights: Any = None,
+    intercept: bool = True,
+) -> "Stepwise":
+    """Add or drop one term at a time while that improves the criterion, as R's ``step`` does.
+
+    Args:
+        formula: The largest model as a formula, or a matrix X.
+        data: A pandas, Polars or Arrow table, or the response y.
+        direction: "forward" starts from the empty model; "backward" and "both" from the full one.
+        criterion: As for `subsets`. A number is R's ``k``.
+        include: Terms that are in every model.
+        exclude: Terms that are in none.
+        lower_powers: ``a:b`` always needs ``a`` and ``b``. With True, ``I(x^2)`` needs ``x`` too,
+            which it does not in R.
+        folds: For criterion="cv", as for `subsets`.
+        seed: Shuffles the rows into a count of folds.
+        weights: A column's name, or a weight per row.
+        intercept: False leaves the intercept out.
+
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(100, 6))
+    >>> stepwise(X, X[:, 1] - 2 * X[:, 4] + rng.normal(size=100), "forward", 10).table.move.tolist()
+    ['start', '+ x5', '+ x2']
+    """
+    limits.check_criterion(criterion)
+    if direction not in ("both", "forward", "backward"):
+        raise InputError(f"direction must be 'both', 'forward' or 'backward'; found {direction!r}.")
+    parsed, table = read_reducible(formula, data, intercept, weights, folds, seed)
+    constraints = Constraints(parsed, include, exclude, 0, None, True, (), lower_powers)
+    search = Search.of(constraints, table, weights, caller_scope(), None)
+    design = search.design
+    row_folds = read_folds(folds, seed, design, table) if criterion == "cv" else None
+
+    with blas.single_threaded():
+        problem = search.problem(reduce(design, row_folds), criterion)
+        path = search.steps(problem, criterion, direction)
+        steps = _tabulate(problem, design, path, criterion)
+    return Stepwise(direction, criterion, steps, design.keeping(np.flatnonzero(path[-1].mask)))
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Stepwise(Printable):
+    """The path of a stepwise selection."""
+
+    direction: str
+    criterion: str | float
+    _table: pd.DataFrame
+    _design: Design
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row per step, from the starting model to the chosen one."""
+        return self._table.copy()
+
+    @property
+    def best(self) -> Fit:
+        """The model where the path ends, on the rows complete in the largest model."""
+        return Fit.of(self._design)
+
+    def _parts(self) -> Sequence[Part]:
+        design = self._design
+        shown = dict.fromkeys(["size", criterion_column(self.criterion), "r2", "move"])
+        return [
+            f"Stepwise ({self.direction}) by {criterion_name(self.criterion)}: {design.formula}",
+            f"{counted(len(self._table) - 1, 'step')} on "
+            + rows_used(design.nobs, len(design.dropped_rows)),
+            self._table[list(shown)],
+        ]
+
+
+def _tabulate(
+    problem: Problem, design: Design, path: list[Step], criterion: str | float
+) -> pd.DataFrame:
+    masks, rss, rank = map(np.array, zip(*path, strict=True))
+    step, term = np.nonzero(masks[1:] != masks[:-1])
+    signs = np.where(masks[step + 1, term], "+", "-")
+    moves = [
+        f"{sign} {design.formula.terms[moved].name}"
+        for sign, moved in zip(signs, term, strict=True)
+    ]
+    sample = problem.sample
+    columns = {
+        "move": ["start", *moves],
+        "terms": design.formula.names(masks),
+        "size": masks.sum(axis=1),
+        **criteria_columns(sample, rss, rank, criterion),
+    }
+    if criterion == "cv":
+        columns["cv"] = problem.measure(masks, cv=True).cv * sample.total / sample.held_out
+    return pd.DataFrame(columns)

@@ -1,0 +1,246 @@
+"""Read a simulation's arguments into scenarios and estimators, refusing impossible ones at once."""
+
+import itertools
+import re
+from numbers import Real
+from typing import Any
+
+import jax
+import numpy as np
+
+from jreg._api.arguments import read_numbers, several, whole_number
+from jreg._design.binding import bind, placeholder_response, read
+from jreg._design.wording import suggestion
+from jreg._engine.montecarlo.draws import Noise, Scenario
+from jreg._engine.montecarlo.estimators import SELECTIONS, Estimator
+from jreg._engine.montecarlo.subset_tables import MOST_TERMS
+from jreg._engine.runtime.forks import require_live_jax
+from jreg.errors import DataError, InputError, TooLargeError
+
+MOST_DEGREE, MOST_SCENARIOS = 10, 100_000
+# The most numbers that one replicate may need at once.
+MOST_NUMBERS = 50_000_000
+# Replicates are solved from cross-products, which keep about six digits at these limits.
+_LEAST_EIGENVALUE, _MOST_SIGNAL = 1e-9, 1e9
+
+
+def read_fixed(X: Any, terms: int, sigma: Any) -> tuple[np.ndarray, list[str]]:
+    """The centred design and its columns' names."""
+    formula, table = read(X, placeholder_response(X), True)
+    design = bind(formula, table, None, {})
+    refuse_sigma_per_row(sigma, design.nobs, len(table.index))
+    matrix = design.block(slice(None))[:-1].T
+    if matrix.shape[1] != terms:
+        raise InputError(f"X gives {matrix.shape[1]} columns, but beta has {terms} coefficients.")
+    matrix = matrix - matrix.mean(axis=0)
+    lengths = np.linalg.norm(matrix, axis=0)
+    unit = matrix / np.where(lengths > 0, lengths, 1)
+    if len(matrix) > terms + 1 and np.linalg.eigvalsh(unit.T @ unit)[0] < _LEAST_EIGENVALUE:
+        raise DataError(
+            "X has a constant column, or columns that are aliased or nearly so. Drop one; "
+            "jreg.vif(X) shows which."
+        )
+    return matrix, design.columns
+
+
+def refuse_sigma_per_row(sigma: Any, *rows: int) -> None:
+    if np.size(sigma) > 1 and np.size(sigma) in rows:
+        raise InputError(
+            f"sigma has {np.size(sigma):,} values, as many as there are rows, so it could be a "
+            "noise level for each row or a grid of scenarios. For one per row, leave sigma out and "
+            "pass noise=lambda key, shape: levels * jax.random.normal(key, shape), with the levels "
+            "in a NumPy array. For a grid, split the values between two calls."
+        )
+
+
+def correlation_factor(structure: Any, rho: float, terms: int) -> np.ndarray:
+    lags = np.abs(np.arange(terms)[:, None] - np.arange(terms))
+    if isinstance(structure, str):
+        matrix = rho ** (lags if structure == "ar1" else lags > 0)
+        name = f"The {structure} correlation matrix of rho={rho:g} and {terms} terms"
+    else:
+        matrix, name = (
+            read_numbers("structure", np.ravel(structure)).reshape(np.shape(structure)),
+            "The correlation matrix in structure",
+        )
+        if (
+            matrix.shape != lags.shape
+            or not np.allclose(matrix, matrix.T)
+            or not np.allclose(np.diag(matrix), 1)
+        ):
+            raise InputError(
+                f"{name} must be symmetric, {terms} by {terms} like beta, with a diagonal of 1."
+            )
+    least = np.linalg.eigvalsh(matrix)[0]
+    if not least >= _LEAST_EIGENVALUE:
+        raise InputError(
+            f"{name} is not positive definite: its least eigenvalue is {least:.3g}, and must be "
+            f"at least {_LEAST_EIGENVALUE}."
+        )
+    return np.linalg.cholesky(matrix)
+
+
+def read_noise(noise: Any, df: Any) -> Noise:
+    if isinstance(noise, str) and noise == "normal":
+        return None
+    if isinstance(noise, str) and noise == "t":
+        if not (isinstance(df, Real) and 2 < float(df) < np.inf):
+            raise InputError(
+                f"df must be more than 2, for t noise to have a variance; found {df!r}."
+            )
+        unit = np.sqrt(1 - 2 / float(df))
+        return lambda rng, shape: rng.standard_t(float(df), shape) * unit
+    if not callable(noise):
+        raise InputError(
+            f"noise must be 'normal', 't' or a JAX function of (key, shape); found {noise!r}."
+        )
+
+    def supplied(rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
+        require_live_jax()
+        with jax.enable_x64():
+            values = np.asarray(noise(jax.random.key(int(rng.integers(2**63))), shape), np.float64)
+        if values.shape != shape or not np.isfinite(values).all():
+            raise InputError(
+                f"noise must return finite values of the shape it is given, {shape}; found shape "
+                f"{values.shape}."
+            )
+        return values
+
+    return supplied
+
+
+def read_estimators(given: Any, names: list[str]) -> list[Estimator]:
+    estimators = []
+    for name in dict.fromkeys(map(str, several(given))):
+        allowed, penalty = np.ones(len(names), dtype=bool), 0.0
+        if omitted := re.fullmatch(r"omit\((.+)\)", name):
+            for term in (
+                [omitted[1]] if omitted[1] in names else map(str.strip, omitted[1].split(","))
+            ):
+                if term not in names:
+                    raise InputError(
+                        f"{name} names {term!r}, which is not a term. {suggestion(term, names)}"
+                    )
+                allowed[names.index(term)] = False
+        elif ridge := re.fullmatch(r"ridge(?:\((\d*\.?\d+(?:e[-+]?\d+)?)\))?", name):
+            penalty = float(ridge[1] or 1)
+        elif name not in ("ols", *SELECTIONS):
+            raise InputError(
+                f"estimators has {name!r}; each must be 'ols', {', '.join(map(repr, SELECTIONS))}, "
+                "'ridge(penalty)' or 'omit(term, ...)'."
+            )
+        estimators.append(Estimator(name, name if name in SELECTIONS else None, allowed, penalty))
+    if not estimators:
+        raise InputError("estimators is empty. Name at least one, such as 'ols'.")
+    if len(names) > MOST_TERMS and any(estimator.selection for estimator in estimators):
+        raise TooLargeError(
+            f"Selection in every replicate takes at most {MOST_TERMS} terms; beta has {len(names)}."
+        )
+    return estimators
+
+
+def read_grid(
+    beta: np.ndarray,
+    n: Any,
+    rho: Any,
+    sigma: Any,
+    structure: Any,
+    fixed: np.ndarray | None,
+    noise: Noise,
+    parts: int,
+) -> dict[tuple[int, float, float], Scenario]:
+    """The scenarios by n, rho and sigma. rho is NaN where the design does not use it."""
+    named = structure if isinstance(structure, str) else None
+    if named not in (None, "equicorrelated", "ar1", "polynomial"):
+        raise InputError(
+            f"structure must be 'equicorrelated', 'ar1', 'polynomial' or a correlation matrix; "
+            f"found {named!r}."
+        )
+    uses_rho = fixed is None and named in ("equicorrelated", "ar1")
+    if rho is not None and not uses_rho:
+        raise InputError("rho applies only to structure='equicorrelated' or 'ar1', without X.")
+    if fixed is not None and (n is not None or named != "equicorrelated"):
+        raise InputError("X fixes the design, so n and structure cannot be given too.")
+    if named == "polynomial" and len(beta) > MOST_DEGREE:
+        raise TooLargeError(
+            f"A polynomial can have degree {MOST_DEGREE} at most; beta has {len(beta)} "
+            f"coefficients."
+        )
+    sizes = [len(fixed)] if fixed is not None else np.atleast_1d(100 if n is None else n).tolist()
+    sizes = [
+        whole_number("n", int(size) if isinstance(size, float) and size.is_integer() else size, 1)
+        for size in sizes
+    ]
+    sigmas = read_numbers("sigma", sigma)
+    if sigmas.min() <= 0:
+        raise InputError(f"sigma must be positive; found {sigma!r}.")
+    if len(sizes) == 1 and fixed is None:
+        refuse_sigma_per_row(sigma, sizes[0])
+    rhos = read_numbers("rho", 0 if rho is None else rho).tolist() if uses_rho else [np.nan]
+
+    if (count := len(sizes) * len(rhos) * len(sigmas)) > MOST_SCENARIOS:
+        raise TooLargeError(
+            f"n, rho and sigma make {count:,} scenarios; the limit is {MOST_SCENARIOS:,}. "
+            "Give fewer values."
+        )
+    largest = max(sizes, default=1)
+    _check_replicate(largest, len(beta), min(parts, largest), named == "polynomial", noise)
+
+    scenarios = {}
+    for size, correlation, deviation in itertools.product(sizes, rhos, sigmas.tolist()):
+        kind: Any = (
+            "fixed" if fixed is not None else "polynomial" if named == "polynomial" else "gaussian"
+        )
+        matrix = (
+            correlation_factor(structure, correlation, len(beta)) if kind == "gaussian" else fixed
+        )
+        scenarios[size, correlation, deviation] = Scenario(
+            size, deviation, beta, kind, matrix, noise, min(parts, size)
+        )
+    return scenarios
+
+
+def _check_replicate(n: int, terms: int, parts: int, polynomial: bool, noise: Noise) -> None:
+    width = terms + 2
+    if parts * width**2 > MOST_NUMBERS:
+        raise TooLargeError(
+            f"A replicate of {terms:,} terms would hold {parts * width**2:,} cross-products; the "
+            f"limit is {MOST_NUMBERS:,}. Use fewer {'folds' if parts > 1 else 'terms'}."
+        )
+    if (per_row := width if polynomial else noise is not None) and n > MOST_NUMBERS // per_row:
+        raise TooLargeError(
+            f"This design or noise is drawn row by row, so n can be at most "
+            f"{MOST_NUMBERS // per_row:,}; found {n:,}."
+        )
+
+
+def check_scenario(scenario: Scenario, estimators: list[Estimator]) -> None:
+    n, beta = scenario.n, scenario.beta
+    for estimator in estimators:
+        coefficients = int(estimator.allowed.sum()) + 1
+        training = n - -(-n // scenario.parts) * (estimator.selection == "cv")
+        if training <= coefficients:
+            folds = f", and a training fold only {training}" * (training < n)
+            raise InputError(
+                f"n={n} is too small for {estimator.name}: its {coefficients} coefficients need "
+                f"more rows{folds}."
+            )
+        signal = beta @ scenario.second_moments[1:, 1:] @ beta
+        if estimator.selection and signal > _MOST_SIGNAL * scenario.sigma**2:
+            raise InputError(
+                f"sigma={scenario.sigma:g} is so small beside beta that {estimator.name} would "
+                f"rank rounding noise."
+            )
+        if estimator.selection == "cv" and scenario.kind == "fixed":
+            parts = [part.T @ part for part in scenario.fixed_parts]
+            lengths = np.sqrt(np.diag(sum(parts)))
+            if (
+                np.linalg.eigvalsh(
+                    (sum(parts) - np.array(parts)) / lengths / lengths[:, None]
+                ).min()
+                < _LEAST_EIGENVALUE
+            ):
+                raise DataError(
+                    "A training fold of X has aliased columns, so 'cv' cannot rank every model. "
+                    "Use more folds or reorder the rows."
+                )

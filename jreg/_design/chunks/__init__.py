@@ -1,0 +1,1 @@
+"""Read data that comes in chunks, in one pass and without keeping its rows."""

@@ -1,0 +1,1 @@
+"""Turn each term's variables into columns of the design matrix."""

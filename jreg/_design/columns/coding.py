@@ -1,0 +1,198 @@
+"""Turn a term's variables into columns, choosing contrasts or indicators as R does."""
+
+import functools
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from formulaic.transforms.contrasts import TreatmentContrasts
+
+from jreg._design.formula.expression import Expression
+from jreg._design.formula.formula import Formula, Term
+from jreg._design.interruption import between_steps
+from jreg._design.language.factors import MovedFirst
+from jreg._design.language.values import level_name
+from jreg._design.variables.variable import Variable
+from jreg._warnings import warn_caller
+from jreg.errors import FormulaError
+
+Variables = Mapping[Expression, Variable]
+
+
+@dataclass(frozen=True)
+class Indicators:
+    """A coding in which each column marks one level. Its size is linear in the levels."""
+
+    marked: np.ndarray
+
+    def columns(self, codes: np.ndarray) -> np.ndarray:
+        return (codes == self.marked[:, None]).astype(np.float64)
+
+
+@dataclass(frozen=True)
+class ContrastMatrix:
+    matrix: np.ndarray  # of shape (columns, levels)
+
+    def columns(self, codes: np.ndarray) -> np.ndarray:
+        return self.matrix[:, codes]
+
+
+@dataclass(frozen=True)
+class TwoValued:
+    """The coding of a logical, which is held as a row of 0 and 1."""
+
+    matrix: np.ndarray  # of shape (columns, 2)
+
+    def columns(self, values: np.ndarray) -> np.ndarray:
+        return self.matrix[:, :1] + np.diff(self.matrix) * values
+
+
+Coding = Indicators | ContrastMatrix | TwoValued
+
+
+@dataclass(frozen=True)
+class CodedTerm:
+    term: Term
+    # Per variable: its columns' names, and its coding if it is a factor.
+    labels: tuple[Sequence[str], ...]
+    codings: tuple[Coding | None, ...]
+
+    @functools.cached_property
+    def columns(self) -> list[str]:
+        """The first variable varies fastest."""
+        return [":".join(reversed(parts)) for parts in itertools.product(*reversed(self.labels))]
+
+    def values(self, block: Mapping[Expression, np.ndarray]) -> np.ndarray:
+        """The term's columns from a block of its variables' values, with shape (columns, rows)."""
+        product = None
+        for expression, coding in zip(self.term.variables, self.codings, strict=True):
+            part = block[expression] if coding is None else coding.columns(block[expression])
+            if product is not None:
+                part = (part[:, None] * product[None]).reshape(
+                    len(part) * len(product), part.shape[1]
+                )
+            product = part
+        assert product is not None
+        return product
+
+
+def code_in_order(terms: Sequence[Term], variables: Variables, intercept: bool) -> list[CodedTerm]:
+    """Code one model: a factor takes contrasts where earlier terms span the rest of its term."""
+    spanned = {frozenset[Expression]()} if intercept else set()
+    coded = []
+    met_factor = intercept
+    for term in terms:
+        # Without an intercept, R gives indicators to the first factor that it meets.
+        indicators = [] if met_factor else _factors(term, variables)[:1]
+        met_factor = met_factor or bool(indicators)
+        coded.append(_code(term, variables, spanned, indicators))
+        spanned |= _margins(term, variables)
+    return coded
+
+
+def code_for_search(
+    terms: Sequence[Term], variables: Variables, intercept: bool, assured: Sequence[Iterable[int]]
+) -> list[CodedTerm]:
+    """Code each term so that every subset spans what ``lm`` of that subset would.
+
+    ``assured[i]`` lists the terms that are in every model that has term i.
+    """
+    coded = []
+    for term, others in zip(terms, assured, strict=True):
+        between_steps()
+        spanned = {frozenset[Expression]()} if intercept else set()
+        if _factors(term, variables):
+            spanned = spanned.union(*(_margins(terms[other], variables) for other in others))
+        coded.append(_code(term, variables, spanned, []))
+    return coded
+
+
+def _factors(term: Term, variables: Variables) -> list[Expression]:
+    return [name for name in term.variables if _is_factor(variables[name])]
+
+
+def _is_factor(variable: Variable) -> bool:
+    return variable.levels is not None or variable.logical
+
+
+def _margins(term: Term, variables: Variables) -> set[frozenset[Expression]]:
+    """The products that a term spans: itself, and itself without any of its factors."""
+    factors = _factors(term, variables)
+    return {
+        frozenset(term.variables).difference(dropped)
+        for count in range(len(factors) + 1)
+        for dropped in itertools.combinations(factors, count)
+    }
+
+
+def _code(
+    term: Term,
+    variables: Variables,
+    spanned: set[frozenset[Expression]],
+    indicators: Sequence[Expression],
+) -> CodedTerm:
+    codings: list[Coding | None] = []
+    labels = []
+    for expression in term.variables:
+        variable = variables[expression]
+        name = term.name if len(term.variables) == 1 else expression.name
+        if not _is_factor(variable):
+            codings.append(None)
+            labels.append([name + suffix for suffix in variable.suffixes])
+            continue
+        levels = [False, True] if variable.levels is None else variable.levels.tolist()
+        margin = frozenset(term.variables) - {expression}
+        # A lone level keeps its indicator, which is then reported as aliased.
+        reduced = margin in spanned and expression not in indicators and len(levels) > 1
+        contrasts = variable.contrasts
+        if variable.logical and reduced and type(contrasts) is TreatmentContrasts:
+            # Its one column is the logical itself.
+            codings.append(None)
+            labels.append([name])
+            continue
+        try:
+            fields = contrasts.get_coding_column_names(levels, reduced_rank=reduced)
+            codings.append(_coding(variable, levels, fields, reduced))
+        except ValueError as error:
+            raise FormulaError(f"Cannot code {expression.name}: {error}") from error
+        label = contrasts.get_factor_format(levels, reduced_rank=reduced)
+        labels.append([label.format(name=name, field=level_name(field)) for field in fields])
+    return CodedTerm(term, tuple(labels), tuple(codings))
+
+
+def _coding(variable: Variable, levels: list, fields: Sequence, reduced: bool) -> Coding:
+    contrasts = variable.contrasts
+    if type(contrasts) in (TreatmentContrasts, MovedFirst) and not variable.logical:
+        place = {level: code for code, level in enumerate(levels)}
+        return Indicators(np.array([place[field] for field in fields]))
+    matrix = contrasts.get_coding_matrix(levels, reduced_rank=reduced).to_numpy(np.float64)
+    return (TwoValued if variable.logical else ContrastMatrix)(np.ascontiguousarray(matrix.T))
+
+
+def warn_where_r_differs(formula: Formula, variables: Variables) -> None:
+    """In ``x:z + x:f``, R takes x to be spanned by x:z, and so leaves out a level of f."""
+    if not formula.terms or len(formula.terms[-1].variables) == 1:
+        return
+    if not any(map(_is_factor, variables.values())):
+        return
+    spanned: set[frozenset[Expression]] = {frozenset()}
+    earlier: dict[Expression, list[Term]] = {}
+    first = not formula.intercept
+    for term in formula.terms:
+        factors = _factors(term, variables)
+        for factor in factors[first:]:
+            margin = frozenset(term.variables) - {factor}
+            candidates = () if margin in spanned else earlier.get(next(iter(margin)), ())
+            if other := next((each for each in candidates if margin <= {*each.variables}), None):
+                lower = ":".join(name.text for name in term.variables if name != factor)
+                warn_caller(
+                    f"{term.name} keeps every level of {factor.name}, as in statsmodels. R would "
+                    f"leave one out, because {other.name} comes earlier. With {lower} among the "
+                    "terms, they all fit the same model."
+                )
+                return
+        first = first and not factors
+        spanned |= _margins(term, variables)
+        for name in term.variables:
+            earlier.setdefault(name, []).append(term)

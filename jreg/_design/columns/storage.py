@@ -1,0 +1,74 @@
+"""Recognise numbers that were stored in single precision, whose rounding error must not be fitted.
+
+Such a number is rounded in proportion to its distance from zero, and not from its column's mean.
+So its column's alias tolerance is widened, from a share of the centred length to a share of the
+uncentred one.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from jreg._design.columns.basis import Recurrence
+from jreg._design.columns.coding import CodedTerm, Variables
+from jreg._design.columns.powers import Powers
+from jreg._design.formula.expression import Expression
+
+_PROBED_ROWS = 64
+# Decimals with the digits of a float32 may also be exact numbers that are far from zero, so their
+# tolerance is widened no more than this.
+_MOST_FOR_DECIMALS = 1e3
+
+
+def most_widening(variables: Variables) -> dict[Expression, float]:
+    """For each variable that looks stored in single precision, how far its tolerance may widen."""
+    numeric = {name: v.values for name, v in variables.items() if v.levels is None}
+    if not numeric:
+        return {}
+    step = 1 + next(iter(numeric.values())).shape[1] // _PROBED_ROWS
+    # Of several columns, such as raw powers, the first is the one that was stored.
+    sizes = np.abs([values[0, ::step] for values in numeric.values()])
+    with np.errstate(all="ignore"):
+        single = sizes.astype(np.float32)
+        # Text files hold 15 digits of a float32, and some parsers lose the last of them.
+        binary = (np.abs(sizes - single) <= 1e-14 * sizes + 1e-16 * (sizes > 1e-5)).all(axis=1)
+        binary &= ((single != np.rint(single)) | (single > 2**24)).any(axis=1)
+        # A float32 is printed with 7 to 9 digits. These are numbers of 9 digits before the point.
+        digits = sizes * 10 ** (8 - np.floor(np.log10(sizes)))
+        whole = np.rint(digits)
+        decimal = ~(np.abs(digits - whole) > 1e-5).any(axis=1)
+        decimal &= ((whole % 1000 > 0) & (sizes != np.rint(sizes))).any(axis=1)
+    return {
+        name: np.inf if is_binary else _MOST_FOR_DECIMALS
+        for name, is_binary, is_decimal in zip(
+            numeric, binary.tolist(), decimal.tolist(), strict=True
+        )
+        if is_binary or is_decimal
+    }
+
+
+def base_widening(recurrence: Recurrence, most: float) -> float:
+    """An orthogonal polynomial is centred already, but it has the error of its base."""
+    return max(1, min(abs(recurrence.centre) * recurrence.unit, most))
+
+
+def widening(
+    coded: Sequence[CodedTerm],
+    powers: Powers,
+    recurrences: Mapping[Expression, Recurrence],
+    most: Mapping[Expression, float],
+    uncentred: np.ndarray,
+) -> np.ndarray:
+    """The factor on each column's tolerance, given its uncentred length over its centred one."""
+    lower, upper = np.ones((2, len(coded)))
+    for place, term in enumerate(coded):
+        for name in term.term.variables:
+            if name in powers:
+                base = powers[name][0]
+                lower[place] = max(
+                    lower[place], base_widening(recurrences[base], most.get(base, 1))
+                )
+            elif name in most:
+                upper[place] = max(upper[place], most[name])
+    widths = [len(term.columns) for term in coded]
+    return np.maximum(np.minimum(uncentred, upper.repeat(widths)), lower.repeat(widths))

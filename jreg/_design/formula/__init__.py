@@ -1,0 +1,1 @@
+"""Turn a formula's text into its response, terms and offsets."""

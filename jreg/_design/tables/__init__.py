@@ -1,0 +1,1 @@
+"""Read the tables and columns that users pass."""

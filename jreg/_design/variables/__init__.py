@@ -1,0 +1,1 @@
+"""Evaluate a formula's variables on a table, for fitting and for prediction."""

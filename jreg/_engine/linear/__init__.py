@@ -1,0 +1,1 @@
+"""Reduce the rows once, and fit given models on what is left."""

@@ -1,0 +1,1 @@
+"""Repeat a fit or a search on random replicates and resamples."""

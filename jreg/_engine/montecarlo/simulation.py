@@ -1,0 +1,147 @@
+"""Run replicates in blocks, keeping only sums."""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from jreg._engine.montecarlo.draws import Scenario, draw
+from jreg._engine.montecarlo.estimators import Applied, Estimator, Fits
+from jreg._engine.runtime import scheduler
+from jreg._engine.runtime.scheduler import Job, check_cancelled
+from jreg._engine.search.resume import Run
+
+_BLOCK_ENTRIES, _MOST_JOBS = 2**19, 256
+# A job reports its progress after so many blocks.
+_BLOCKS_AT_ONCE = 4
+
+
+class Totals(NamedTuple):
+    """Sums over replicates, for one scenario and estimator."""
+
+    errors: np.ndarray  # (4, terms): of the errors' first four powers
+    std_errors: np.ndarray  # (2, terms): of values and their squares
+    vifs: np.ndarray
+    counts: np.ndarray  # (4, terms): covered, significant, wrongly signed and selected
+    models: np.ndarray  # (2, 3): prediction error, exact recovery and size
+
+
+Draws = list[tuple[np.ndarray, np.ndarray, np.ndarray]]  # errors, standard errors and selections
+
+
+def simulate(
+    scenarios: Sequence[Scenario],
+    estimators: Sequence[Estimator],
+    reps: int,
+    seed: int,
+    level: float,
+    keep: bool,
+    run: Run,
+) -> list[tuple[Totals, Draws]]:
+    """Return a result for each scenario and estimator in turn.
+
+    Each block has its own random stream and sums are added in the blocks' order, so neither the
+    number of threads, devices and hosts nor the rest of the grid changes a result.
+    """
+    results: dict[tuple[int, int], list[tuple[Totals, Draws]]] = {}
+    hosts = run.hardware.hosts
+
+    def run_blocks(
+        place: int, applied: list[Applied], size: int, blocks: range, first: int
+    ) -> tuple[list[Job], float]:
+        scenario, done = scenarios[place], 0
+        quantiles = _Quantiles(scenario, level)
+        sums = results.get((place, first), [])
+        for block in blocks[:_BLOCKS_AT_ONCE]:
+            check_cancelled()
+            parts = draw(scenario, np.random.default_rng([seed, block]), size)[
+                ..., : reps - block * size
+            ]
+            fits = [each.fit(parts) for each in applied]
+            noise = 1.0 if scenario.noise is None else parts[-1, -1].sum(axis=0) / scenario.n
+            new = [
+                (
+                    _totals(f, scenario, quantiles, noise),
+                    [(f.error, f.std_error, f.selected)] * keep,
+                )
+                for f in fits
+            ]
+            sums = [_add(*pair) for pair in zip(sums, new, strict=True)] if sums else new
+            done += parts.shape[-1]
+        results[place, first], later = sums, blocks[_BLOCKS_AT_ONCE:]
+        rest = Job(functools.partial(run_blocks, place, applied, size, later, first))
+        return [rest] if later else [], done * hosts.count / (reps * len(scenarios))
+
+    jobs = []
+    for place, scenario in enumerate(scenarios):
+        applied = [
+            Applied(estimator, scenario, reps * len(scenarios), run.hardware)
+            for estimator in estimators
+        ]
+        size = max(1, _BLOCK_ENTRIES // scenario.entries)
+        blocks = range(-(-reps // size))
+        step = -(-len(blocks) // max(4, _MOST_JOBS // len(scenarios)))
+        jobs += [
+            Job(functools.partial(run_blocks, place, applied, size, blocks[at : at + step], at))
+            for at in blocks[::step]
+        ]
+    own, total = hosts.own(jobs)[::-1], reps * len(scenarios) // hosts.count
+    scheduler.run(own, total, "Simulating", run.progress, len(own) > 2, unit="replicates")
+    for others in hosts.gather(results):
+        results |= others
+    return [
+        functools.reduce(_add, pieces)
+        for place in range(len(scenarios))
+        for pieces in zip(
+            *(results[key] for key in sorted(results) if key[0] == place), strict=True
+        )
+    ]
+
+
+def _add(first: tuple[Totals, Draws], second: tuple[Totals, Draws]) -> tuple[Totals, Draws]:
+    return Totals(*map(np.add, first[0], second[0])), first[1] + second[1]
+
+
+class _Quantiles:
+    """Student's critical values by rank, interpolated for ridge's fractional ones."""
+
+    def __init__(self, scenario: Scenario, level: float) -> None:
+        self.ranks = np.arange(1, min(len(scenario.beta) + 2, scenario.n))
+        self.values = -special.stdtrit(scenario.n - self.ranks, (1 - level) / 2)
+
+    def at(self, rank: np.ndarray) -> np.ndarray:
+        return np.interp(rank, self.ranks, self.values)
+
+
+def _totals(
+    fits: Fits, scenario: Scenario, quantiles: _Quantiles, noise: np.ndarray | float
+) -> Totals:
+    error, beta = fits.error, scenario.beta[:, None]
+    half, estimate, squares = fits.std_error * quantiles.at(fits.rank), error + beta, error**2
+    events = (np.abs(error) <= half, np.abs(estimate) > half, estimate * beta < 0, fits.selected)
+    every = np.vstack([fits.intercept_error, error])
+    prediction = ((scenario.second_moments @ every) * every).sum(axis=0) + scenario.sigma**2 * noise
+    truth = beta != 0
+    if scenario.kind == "polynomial":
+        truth = np.logical_or.accumulate(truth[::-1])[::-1]
+    models = np.stack([prediction, (fits.selected == truth).all(axis=0), fits.selected.sum(axis=0)])
+    return Totals(
+        np.stack(
+            [
+                error.sum(axis=1),
+                squares.sum(axis=1),
+                np.vecdot(squares, error),
+                np.vecdot(squares, squares),
+            ]
+        ),
+        _with_squares(fits.std_error),
+        _with_squares(fits.vif),
+        np.stack([np.count_nonzero(event, axis=1) for event in events]),
+        _with_squares(models),
+    )
+
+
+def _with_squares(values: np.ndarray) -> np.ndarray:
+    return np.stack([values.sum(axis=1), np.vecdot(values, values)])

@@ -1,0 +1,1 @@
+"""Fit every candidate degree of a polynomial."""

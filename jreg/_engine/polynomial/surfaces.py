@@ -1,0 +1,81 @@
+"""Fit listed polynomial models in several predictors, from products of orthogonal polynomials."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from jreg._engine.linear.exact_fit import Problem
+from jreg._engine.linear.sample import Folds, reduce_rows
+from jreg._engine.polynomial.curves import Figures
+from jreg._engine.search.candidates import in_parts
+from jreg.kernels import polynomial
+from jreg.kernels.solve import invert
+from jreg.kernels.triangle import compress
+
+
+def fit_surfaces(
+    X: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray,
+    folds: Folds,
+    exponents: np.ndarray,
+    masks: np.ndarray,
+    tol: np.ndarray,
+    progress: bool | None,
+) -> Figures:
+    """``X`` is (predictors, rows). Each mask marks rows of ``exponents``, the first being 0.
+
+    ``tol`` is each predictor's alias tolerance. A product has the widest of its predictors'.
+    """
+    n, every = X.shape[1], np.ones(X.shape, dtype=bool)
+    orthogonal = polynomial.orthogonalize(X, every * 1.0, every, int(exponents.max()))
+    # At a mean square of 1, each degree 0 is the constant 1, which leaves a product unchanged.
+    basis, unit = orthogonal.basis * np.sqrt(n), np.sqrt(n)
+
+    def block(rows: slice | np.ndarray) -> np.ndarray:
+        products = np.ones((len(exponents) - 1, len(y[rows])))
+        for own, powers in zip(basis, exponents[1:].T, strict=True):
+            products[powers > 0] *= own[:, rows][powers[powers > 0]]
+        return np.vstack([products, y[rows]])
+
+    sample = reduce_rows(block, weights, n, True, folds)
+    sample = replace(sample, tol=np.append(((exponents[1:] > 0) * tol).max(axis=1), 0))
+    problem = Problem.by_column(sample)
+    with np.errstate(all="ignore"):
+        factor, inverse = polynomial.powers(orthogonal)
+        factor, inverse = _tensor(factor / unit, exponents), _tensor(inverse * unit, exponents)
+    columns = sample.uncentred
+    figures = Figures.empty(1, len(masks))
+
+    def measure(part: slice) -> None:
+        found = problem.measure(masks[part, 1:], cv=True)
+        figures.supported[0, part] = ~found.aliased
+        figures.rss[0, part] = found.rss * sample.total
+        figures.held_out[0, part] = found.cv * sample.total / sample.held_out
+        widths = np.where(found.aliased, 0, found.rank + 1)
+        for width in np.unique(widths[widths > 0]):
+            models = part.start + np.flatnonzero(widths == width)
+            own = np.nonzero(masks[models])[1].reshape(-1, width)
+            upper, square = (
+                compress(columns.T[own].mT),
+                (slice(None), own[:, :, None], own[:, None]),
+            )
+            with np.errstate(all="ignore"):
+                triangles = upper @ factor[square], inverse[square] @ invert(upper)
+                conditioning = polynomial.conditioning(*triangles, np.ones(width, dtype=bool))
+            for whole, values in zip(figures[3:], conditioning, strict=True):
+                whole[0, models] = values
+
+    in_parts(measure, problem, masks[:, 1:], len(masks), True, "Fitting", progress)
+    return figures
+
+
+def _tensor(triangles: np.ndarray, exponents: np.ndarray) -> np.ndarray:
+    """The products' triangles, from the predictors' own: (2, predictors, degrees, degrees)."""
+    product = np.ones((2, len(exponents), len(exponents)))
+    for predictor, powers in enumerate(exponents.T):
+        # Each triangle's first column is a 1 and then zeros.
+        used = np.flatnonzero(powers)
+        product[..., used] *= triangles[:, predictor, powers[:, None], powers[used]]
+        product[:, used[:, None], np.flatnonzero(powers == 0)] = 0
+    return product

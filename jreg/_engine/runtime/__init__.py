@@ -1,0 +1,1 @@
+"""Run jobs on threads, devices and hosts. Nothing here knows about regression."""

@@ -1,0 +1,1 @@
+"""Branch and bound, which rules out models without scoring them."""

@@ -1,0 +1,234 @@
+"""Branch and bound below nodes of the tree whose remaining columns are well conditioned."""
+
+import collections
+import math
+import threading
+from collections.abc import Sequence
+from concurrent.futures import CancelledError
+
+import numpy as np
+
+from jreg._engine.runtime.hardware import Hardware
+from jreg._engine.runtime.runner import NUMPY
+from jreg._engine.runtime.scheduler import Job, Rest
+from jreg._engine.search.bound.frontier import CHUNK, Branches, Frontier, capacity
+from jreg._engine.search.leaderboard import Best
+from jreg._engine.search.regions import DROPPED, KEPT, OPEN
+from jreg._engine.search.tree import Tree
+from jreg._threads import core_count
+from jreg.kernels import bound
+
+_STEPS, _FIRST_STEPS = 20, 40
+# A width is compiled once a search has relaxed this many nodes at it. Past the widest, NumPy's
+# matrix products are as fast.
+_WORTH_COMPILING, _WIDEST_COMPILED = 200, 128
+_LEAST_BATCH = 64
+# An accelerator takes this many batches in a call, once a search has relaxed so many nodes.
+_WIDE_BATCHES, _WORTH_DEVICES = 8, 2**14
+_compiled_shapes: set[tuple[int, bool]] = set()
+
+
+class BranchAndBound:
+    def __init__(self, tree: Tree, best: Best, hardware: Hardware) -> None:
+        self.tree, self.best, self.hardware, space = tree, best, hardware, best.space
+        self.rest = Rest(self._parts, self._give_up)
+        self.spare = tree.depth
+        self.frontier = Frontier(self.spare)
+        self.widths = np.append(tree.widths, 0)
+        self.grouped = bool(self.widths.max() > 1)
+        # The bound counts whichever the limits depend on more: a model's terms or its columns.
+        flat = best.ranking.cost[0] == best.ranking.cost[-1]
+        self.counts_terms = best.per_size or flat or 4 * space.max_size <= len(space)
+        self.weights = np.minimum(self.widths, 1) if self.counts_terms else self.widths
+        self.constrained = any(space.parents) or any(space.rivals)
+        self.needs, self.rivals = (self._links(links) for links in (space.parents, space.rivals))
+        self._relaxed: collections.Counter[int] = collections.Counter()
+        self._jobs = self._total = 0
+        self._lock = threading.Lock()
+
+    def _links(self, links: Sequence[Sequence[int]]) -> np.ndarray:
+        matrix = np.zeros((self.spare + 1,) * 2 if self.constrained else (0, 0), dtype=np.float32)
+        for term, others in enumerate(links if self.constrained else ()):
+            matrix[self.tree.level_of[term], self.tree.level_of[list(others)]] = 1
+        return matrix
+
+    def start(self, roots: bound.Node, branches: Branches) -> list[Job]:
+        self.frontier.push(roots, branches)
+        return self._more_jobs(0)
+
+    def _more_jobs(self, ending: int) -> list[Job]:
+        """Keep a job on the stack while nodes wait, and one per core while there are enough."""
+        with self._lock:
+            self._jobs -= ending
+            wanted = min(core_count(), -(-self.frontier.waiting // _LEAST_BATCH))
+            count = max(wanted - self._jobs, min(wanted, 1))
+            self._jobs += count
+        return [Job(self._step, self.rest)] * count
+
+    def _step(self) -> tuple[list[Job], float]:
+        batches = self.hardware.double.total(self._batches) if self._total > _WORTH_DEVICES else 1
+        most = max(_LEAST_BATCH, self.frontier.waiting // core_count() + 1)
+        if (batch := self.frontier.pop(most, batches)) is None:
+            return self._more_jobs(1), 0.0
+        node, branches = batch
+        try:
+            relaxed, children = self._expand(node, branches)
+        except CancelledError:
+            # The gap and the checkpoint must still cover these nodes.
+            self.frontier.push(node, branches._replace(parent=np.arange(len(node.rss))))
+            raise
+        self.frontier.push(relaxed, children)
+        return self._more_jobs(1), branches.share.sum() - children.share.sum()
+
+    @property
+    def _batches(self) -> int:
+        return _WIDE_BATCHES if self.hardware.double.wide else 1
+
+    def _expand(self, node: bound.Node, branches: Branches) -> tuple[bound.Node, Branches]:
+        status = np.take_along_axis(branches.status, branches.term, axis=1)
+        is_open = counted = status == OPEN
+        if self.grouped and self.counts_terms:
+            counted = is_open & (np.diff(branches.term, axis=1, prepend=-1) != 0)
+        columns = bound.Columns(status == DROPPED, is_open, counted, branches.term)
+        node, bounds = self._relax(node, columns, branches.lower)
+        self._offer_own(node.rss, branches)
+        return node, self._branch(node.rss, bounds, columns, branches)
+
+    def _relax(
+        self, node: bound.Node, columns: bound.Columns, lower: np.ndarray
+    ) -> tuple[bound.Node, bound.Bounds]:
+        count, width = columns.term.shape
+        # Aim at evenly spaced counts among those not yet ruled out.
+        seen = np.cumsum(np.isfinite(lower[:, 1:]), axis=1)
+        spots = seen[:, -1:] * ((np.arange(bound.AIMS) + 0.5) / bound.AIMS)
+        aims = np.minimum(
+            (seen[:, None] <= spots[..., None]).sum(axis=2) + 1.0,
+            columns.counted.sum(axis=1)[:, None],
+        )
+        steps = _STEPS if node.dual.w.any(axis=(1, 2)).all() or count > 8 else _FIRST_STEPS
+
+        self._relaxed[width] += count
+        self._total += count
+        if self._relaxed[width] > _WORTH_COMPILING and width <= _WIDEST_COMPILED:
+            _compiled_shapes.add((width, self.grouped))
+        buffer = int(capacity(width))
+        if count > buffer:
+            runner, buffer = self.hardware.double, buffer * self._batches
+        else:
+            runner = self.hardware.host if (width, self.grouped) in _compiled_shapes else NUMPY
+        batch = (node, columns, aims)
+        return runner.map(
+            bound.relax, batch, (steps,), (self.grouped,), buffer, math.gcd(buffer, CHUNK)
+        )
+
+    def _offer_own(self, rss: np.ndarray, branches: Branches) -> None:
+        """Offer each node's model with every open term in, unless its parent's was the same."""
+        new = np.flatnonzero(np.isfinite(branches.lower[:, 0]))
+        inside = branches.status[new, :-1] != DROPPED
+        rank = inside @ self.tree.widths - branches.aliased[new]
+        lower = rss[new] / branches.margin[new]
+        self.best.offer(lower, inside.sum(axis=1), rank, lambda some: self.tree.masks(inside[some]))
+
+    def outcomes(self, branches: Branches) -> tuple[np.ndarray, np.ndarray]:
+        """For each count dropped, the size and rank with the loosest limit that it can leave."""
+        kept, is_open = branches.status == KEPT, branches.status == OPEN
+        size = kept[:, :-1].sum(axis=1, keepdims=True)
+        rank = (kept @ self.widths - branches.aliased)[:, None]
+        left = np.maximum((is_open @ self.weights)[:, None] - np.arange(branches.lower.shape[1]), 0)
+        if not self.grouped:
+            return size + left, rank + left
+        # The fewest and the most columns that each number of open terms can have.
+        fewest = np.cumsum(np.sort(np.where(is_open, self.widths, 2**20), axis=1), axis=1)
+        if self.counts_terms:
+            return size + left, rank + np.take_along_axis(
+                np.pad(fewest, ((0, 0), (1, 0))), left, axis=1
+            )
+        most = np.cumsum(-np.sort(-(is_open * self.widths), axis=1), axis=1)
+        least_terms = (most[:, None] < left[..., None]).sum(axis=2) + (left > 0)
+        most_terms = (fewest[:, None] <= left[..., None]).sum(axis=2)
+        sizes = np.maximum(size + least_terms, self.best.space.min_size)
+        return np.where(sizes <= size + most_terms, sizes, self.spare + 1), rank + left
+
+    def _branch(
+        self, rss: np.ndarray, bounds: bound.Bounds, columns: bound.Columns, branches: Branches
+    ) -> Branches:
+        # No model is worse than the empty one, whose RSS is 1.
+        limits = np.minimum(self.best.limit(*self.outcomes(branches)), 1 + 1e-6)[:, 1:]
+        room = limits * branches.margin[:, None] - rss[:, None]
+        costs = np.sort(np.where(columns.counted[:, None], bounds.costs, np.inf), axis=-1)
+        by_aim = np.cumsum(costs, axis=-1) - bounds.offset[..., None]
+        relaxed = by_aim.max(axis=1)
+        alone = np.sort(np.where(columns.counted, bounds.alone, np.inf), axis=-1)
+        added = np.maximum(np.maximum(relaxed, alone), branches.lower[:, 1:] - rss[:, None])
+        alive = added <= room
+        lower = np.full_like(branches.lower, np.inf)
+        lower[:, 1:] = np.where(alive, rss[:, None] + added, np.inf)
+
+        # A column is settled if swapping it into or out of the k cheapest breaks every live k.
+        spare_room = np.subtract(room, relaxed, out=np.zeros_like(room), where=alive)[:, None]
+        binding = (by_aim == relaxed[:, None]) & alive[:, None]
+        dearest = (costs + spare_room).max(axis=-1, where=binding, initial=-np.inf, keepdims=True)
+        cheapest = (costs[..., 1:] - spare_room[..., :-1]).min(
+            axis=-1, where=binding[..., :-1], initial=np.inf, keepdims=True
+        )
+        most_room = room.max(axis=1, where=alive, initial=-np.inf, keepdims=True)
+        keep = columns.open & ((bounds.costs > dearest).all(axis=1) | (bounds.alone > most_room))
+        drop = columns.open & (bounds.costs < cheapest).all(axis=1)
+
+        rows = np.flatnonzero(alive.any(axis=1) & ~(keep & drop).any(axis=1))
+        term, status = branches.term[rows], branches.status[rows]
+        for settled, outcome in ((keep[rows], KEPT), (drop[rows], DROPPED)):
+            node, column = np.nonzero(settled)
+            status[node, term[node, column]] = outcome
+        unsettled = np.take_along_axis(status, term, axis=1) == OPEN
+        splitting = np.flatnonzero(unsettled.any(axis=1))
+        chosen = np.where(unsettled, bounds.urgency[rows], -1).argmax(axis=1)[splitting]
+        dropping = status[splitting]
+        status[splitting, term[splitting, chosen]] = KEPT
+        dropping[np.arange(len(splitting)), term[splitting, chosen]] = DROPPED
+        halved = np.ones(len(rows))
+        halved[splitting] = 0.5
+
+        parent = np.concatenate([rows, rows[splitting]])
+        children = branches._replace(
+            parent=np.arange(len(rss)),
+            term=np.where(columns.open, branches.term, self.spare),
+            lower=lower,
+        ).pick(parent)
+        share = children.share * np.concatenate([halved, halved[splitting]])
+        return self.decided(children._replace(share=share), np.concatenate([status, dropping]))
+
+    def decided(self, branches: Branches, status: np.ndarray) -> Branches:
+        """Move to a later status and all that it implies, and keep the nodes that stay possible."""
+        possible = np.ones(len(status), dtype=bool)
+        if self.constrained:
+            kept, dropped = status == KEPT, status == DROPPED
+            kept |= kept @ self.needs > 0
+            dropped |= kept @ self.rivals > 0
+            dropped |= dropped @ self.needs.T > 0
+            possible = ~(kept & dropped).any(axis=1)
+            status = np.where(kept, KEPT, np.where(dropped, DROPPED, OPEN)).astype(np.int8)
+
+        was_open, counts = branches.status == OPEN, np.arange(branches.lower.shape[1])
+        shifted = np.minimum(
+            ((was_open & (status == DROPPED)) @ self.weights)[:, None] + counts, counts[-1]
+        )
+        lower = np.take_along_axis(branches.lower, shifted, axis=1)
+        lower[counts > ((status == OPEN) @ self.weights)[:, None]] = np.inf
+        possible &= np.isfinite(lower).any(axis=1)
+        if self.best.max_vif is not None:
+            grown = possible & (was_open & (status == KEPT)).any(axis=1)
+            possible[grown] = self.best.within_vif(self.tree.masks(status[grown, :-1] == KEPT))
+        carried = np.take_along_axis(status, branches.term, axis=1) != KEPT
+        term = np.where(carried, branches.term, self.spare)
+        return branches._replace(status=status, term=term, lower=lower).pick(possible)
+
+    def _parts(self) -> np.ndarray:
+        statuses = [branches.status for _, branches in self.frontier.chunks]
+        none = np.zeros((0, self.spare + 1), dtype=np.int8)
+        return self.tree.masks(np.concatenate([none, *statuses]))
+
+    def _give_up(self) -> None:
+        """Record what the open nodes might still hold."""
+        for _, branches in self.frontier.chunks:
+            self.best.unsettled(branches.lower / branches.margin[:, None], *self.outcomes(branches))

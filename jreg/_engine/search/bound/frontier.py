@@ -1,0 +1,115 @@
+"""The open nodes of a branch and bound, shared by all workers."""
+
+import threading
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jreg._engine.search.regions import DROPPED
+from jreg.kernels.bound import Dual, Node
+
+_BATCH_BYTES = 2**20
+CHUNK = 8
+MOST_COLUMNS = 1024
+# Nodes are padded to one of these, so that few shapes are compiled.
+_WIDTHS = np.array([16, 24, 32, 48, 64, 80, 104, *range(128, MOST_COLUMNS + 1, 16)])
+
+
+class Branches(NamedTuple):
+    """Nodes that have yet to be relaxed. Terms are numbered by level, with a spare one last."""
+
+    parent: np.ndarray  # a row of the chunk's parents
+    status: np.ndarray
+    # Each column's term, or the spare term if the column no longer needs carrying.
+    term: np.ndarray
+    # Entry k bounds the RSS after dropping k more counted columns; infinite once ruled out.
+    lower: np.ndarray
+    aliased: np.ndarray  # how many of the kept columns add no rank
+    margin: np.ndarray  # the factor by which rounding may have raised an RSS
+    share: np.ndarray
+
+    def pick(self, which: np.ndarray | slice) -> "Branches":
+        return Branches(*(field[which] for field in self))
+
+
+def capacity(width: Any) -> Any:
+    """How many nodes of this width make a batch: whole chunks, if there is room for one."""
+    nodes = np.clip(_BATCH_BYTES // (8 * width**2), 1, 256)
+    return np.where(nodes > CHUNK, nodes - nodes % CHUNK, nodes)
+
+
+class Frontier:
+    """A stack of chunks. Children share their parent's matrix until they are taken off."""
+
+    def __init__(self, spare_term: int) -> None:
+        self.spare_term = spare_term
+        self.chunks: list[tuple[Node, Branches]] = []
+        self.waiting = 0
+        self._lock = threading.Lock()
+
+    def push(self, parents: Node, branches: Branches) -> None:
+        """The narrowest go on top, which keeps batches alike and the stack shallow."""
+        if len(branches.parent):
+            # Among equals, those with as many columns to drop, since a chunk waits for its last.
+            dropping = (np.take_along_axis(branches.status, branches.term, axis=1) == DROPPED).sum(
+                axis=1
+            )
+            branches = branches.pick(np.lexsort((dropping, -self._widths(branches))))
+            with self._lock:
+                self.chunks.append((parents, branches))
+                self.waiting += len(branches.parent)
+
+    def _widths(self, branches: Branches) -> np.ndarray:
+        return _WIDTHS[np.searchsorted(_WIDTHS, (branches.term != self.spare_term).sum(axis=1))]
+
+    def pop(self, most: int, batches: int) -> tuple[Node, Branches] | None:
+        """Take up to ``most`` nodes, each with its own copy of its parent, at one width.
+
+        They fill at most this many ``batches``.
+        """
+        taken, count, width = [], 0, 0
+        with self._lock:
+            while self.chunks:
+                parents, branches = self.chunks[-1]
+                widths = np.maximum(self._widths(branches)[::-1], width)
+                room = np.minimum(batches * capacity(widths), most) - count
+                fitting = int((np.arange(len(widths)) < room).sum())
+                if not fitting:
+                    break
+                count, width = count + fitting, int(widths[fitting - 1])
+                taken.append((parents, branches.pick(slice(-fitting, None))))
+                if fitting < len(widths):
+                    self.chunks[-1] = parents, branches.pick(slice(-fitting))
+                    break
+                self.chunks.pop()
+            self.waiting -= count
+        if not taken:
+            return None
+        parts = [self._at_width(*chunk, width) for chunk in taken]
+        return parts[0] if len(parts) == 1 else jax.tree.map(lambda *a: np.concatenate(a), *parts)
+
+    def _at_width(self, parents: Node, branches: Branches, width: int) -> tuple[Node, Branches]:
+        rows, before = branches.parent, branches.term.shape[1]
+        if width == before:
+            return jax.tree.map(lambda array: array[rows], parents), branches
+        # Carried columns move to the front. Any other column will do as padding.
+        order = np.argsort(branches.term == self.spare_term, axis=1, kind="stable")
+        order = order[:, np.minimum(np.arange(width), before - 1)]
+        places = rows[:, None] * before + order
+
+        def columns(array: np.ndarray) -> np.ndarray:
+            return array.take(places)
+
+        def by_aim(array: np.ndarray) -> np.ndarray:
+            return array[rows[:, None], :, order].mT
+
+        inverse = parents.inverse.take(places[:, :, None] * before + order[:, None, :])
+        w, fraction, directions, diagonal, price = parents.dual
+        dual = Dual(by_aim(w), by_aim(fraction), by_aim(directions), columns(diagonal), price[rows])
+        term = np.take_along_axis(branches.term, order, axis=1)
+        term[:, before:] = self.spare_term
+        lower = np.full((len(rows), width + 1), np.inf)
+        lower[:, : before + 1] = branches.lower[:, : width + 1]
+        node = Node(inverse, columns(parents.coef), parents.rss[rows], dual)
+        return node, branches._replace(term=term, lower=lower)

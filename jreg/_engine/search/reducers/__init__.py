@@ -1,0 +1,1 @@
+"""What a traversal makes of the models that it reaches."""

@@ -1,0 +1,52 @@
+"""Describe a piece of the tree by the status of each term, which no order of terms changes.
+
+Checkpoints store these rows, in the formula's order.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from jreg._engine.search.tree import Nodes, Tree
+
+# A part's models lack each DROPPED term, have each KEPT one, and have one or more of any SOME.
+DROPPED, OPEN, KEPT, SOME = 0, 1, 2, 3
+
+
+def whole(tree: Tree) -> np.ndarray:
+    return tree.masks(statuses(tree.root, 0))
+
+
+def statuses(nodes: Nodes, level: int) -> np.ndarray:
+    """By level."""
+    status = np.where(nodes.taken | nodes.forced, KEPT, OPEN).astype(np.int8)
+    status[~nodes.taken & (nodes.barred | (np.arange(status.shape[1]) < level))] = DROPPED
+    return status
+
+
+def groups(tree: Tree, parts: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
+    """Statuses by level, in batches whose first undecided level is the same, the deepest last."""
+    status = parts[:, tree.terms]
+    decided = np.pad((status == DROPPED) | (status == KEPT), ((0, 0), (0, 1)))
+    levels, listed = decided.argmin(axis=1), (status == SOME).any(axis=1)
+    most = tree.capacity(tree.root)
+    for level in np.unique(levels).tolist():
+        alike = status[(levels == level) & ~listed]
+        yield from ((alike[at : at + most], level) for at in range(0, len(alike), most))
+        yield from ((row[None], level) for row in status[(levels == level) & listed])
+
+
+def reach(tree: Tree, status: np.ndarray, level: int, share: float) -> Nodes:
+    """The nodes at ``level`` that these statuses lead to."""
+    nodes = tree.root.pick(np.zeros(len(status), dtype=np.intp))
+    nodes = nodes._replace(
+        barred=status == DROPPED,
+        forced=(status == KEPT) | nodes.forced,
+        share=np.full(len(status), share / len(status)),
+    )
+    at = 0
+    for kept in [*np.flatnonzero((status[:, :level] == KEPT).any(axis=0)).tolist(), level]:
+        nodes = nodes._replace(vectors=nodes.vectors[:, :, tree.starts[kept] - tree.starts[at] :])
+        if kept < level:
+            nodes, at = Nodes.join(tree.children(nodes, kept)), kept + 1
+    return nodes

@@ -1,0 +1,183 @@
+"""Score every model below a node at once, to learn which branches can hold one of the best."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from jreg._engine.runtime.hardware import Hardware
+from jreg._engine.runtime.runner import NUMPY, Kernel, Runner, padded, round_down, round_up
+from jreg._engine.search.leaderboard import Best
+from jreg._engine.search.screens.precision import Precision, narrow
+from jreg._engine.search.screens.products import Products, cross_products, diagonal, isolate, poison
+from jreg._engine.search.tree import Nodes, Tree
+from jreg.kernels import crossproducts, lattice
+from jreg.kernels.lattice import Shape
+from jreg.kernels.triangle import compress
+
+# The compiled kernels' buffers on a CPU, which hold tens of milliseconds of work.
+_NODES, _CV_FITS = 1024, 1024
+_LEAST_FOLDS, _MOST_FOLDS = 16, 4096
+_NUMPY_MODELS = 2**16
+# A call on an accelerator has enough fits to outlast the host's work on it. Its whole buffer is
+# sent and fetched however little of it is used, so nodes and their folds are capped.
+_WIDE_FITS, _WIDE_NODES, _WIDE_FOLDS = 2**33, 512, 2048
+
+
+class _Prepared(NamedTuple):
+    """Some folds of a batch. All but the first have shape (nodes, folds)."""
+
+    products: Products
+    inverse_bound: np.ndarray
+    margin: np.ndarray
+    unusable: np.ndarray
+
+
+class LatticeScreen:
+    def __init__(
+        self, tree: Tree, best: Best, shape: Shape, hardware: Hardware | None, branching: int = 0
+    ) -> None:
+        """Results are for each choice of the first ``branching`` terms; by default, each lane."""
+        self.tree, self.best, self.shape, self.hardware = tree, best, shape, hardware
+        self.terms = len(shape.widths)
+        self.level = tree.depth - self.terms
+        self.branching = branching or self.terms - len(shape.unrolled)
+        self.columns = np.arange(tree.starts[self.level], tree.starts[-1])
+        self.cross_validated = tree.k_fold or tree.leave_one_out
+        # Taking fewer columns than all can only improve on the root's conditioning.
+        self.root_bound = np.inf if tree.leave_one_out else tree.inflation[self.level :].sum()
+        if hardware:
+            self._least_rss, self._inverse_norm = self._study_root()
+            self.precision = Precision(hardware, self._inverse_norm, self.cross_validated)
+            runner = hardware.single if self.precision.single else hardware.double
+            self._folds = min(round_up(tree.folds, _LEAST_FOLDS, 4), _MOST_FOLDS)
+            self.capacity = runner.total(self._buffer(runner))
+        else:
+            self._folds = _NUMPY_MODELS >> self.terms
+            self.capacity = max(1, self._folds // tree.folds)
+
+    def _study_root(self) -> tuple[np.ndarray, float]:
+        """For each fold an RSS that no model beats, and a bound on the norm of every G⁻¹."""
+        tree, last = self.tree, len(self.columns) + 1
+        vectors = tree.root.vectors[0, int(tree.k_fold) :, :, : tree.fitted]
+        if tree.leave_one_out or vectors.shape[1] > tree.fitted:
+            return np.zeros(1), np.inf
+        upper = compress(vectors.mT)[:, -last:, -last:]
+        least_rss = upper[:, -1, -1] ** 2 * (1 - 1e-9)
+        if np.isinf(self.root_bound):
+            return least_rss, np.inf
+        return least_rss, np.linalg.svd(upper[:, :-1, :-1], compute_uv=False).min() ** -2
+
+    def _buffer(self, runner: Runner) -> int:
+        """How many nodes a device takes in a call."""
+        folds = self._folds if self.cross_validated else 1
+        if runner.wide:
+            # A fold carries two matrices, and has no shortcut at the last term.
+            fits = 3 * folds if self.cross_validated else 1
+            nodes = (_WIDE_FITS >> self.terms) // fits
+            return round_down(min(nodes, _WIDE_NODES, _WIDE_FOLDS // folds))
+        if not runner.compiled:
+            return max(1, (16 * _NUMPY_MODELS >> self.terms) // folds)
+        return max(1, _CV_FITS // folds) if self.cross_validated else _NODES
+
+    def slack(self, nodes: Nodes) -> np.ndarray:
+        """By node and branch: positive if no model matters, and otherwise lower if promising."""
+        limits = self.best.limit(*self.shape.reach(nodes.size, nodes.rank)).reshape(
+            nodes.number, -1
+        )
+        if np.isposinf(limits).any(axis=1).all():
+            return np.full((nodes.number, 2**self.branching), -np.inf)
+        barred = np.repeat(nodes.barred[:, self.level :], self.shape.widths, axis=1)
+        chunks = self._prepared(nodes, barred)
+        # The last pivot must stay positive, so that column is left as one that changes nothing.
+        poisoned = barred & (self.columns < self.columns[-1])
+        if self.cross_validated and (not self.hardware or self.tree.folds > self._folds):
+            return self._summed_on_host(chunks, limits, poisoned)
+        [prepared] = chunks
+        slack = self._in_one_call(prepared, limits + prepared.margin.sum(axis=1)[:, None], poisoned)
+        if not self.cross_validated and prepared.unusable.any():
+            slack = np.where(prepared.unusable, -np.inf, slack)
+        return slack
+
+    def _prepared(self, nodes: Nodes, barred: np.ndarray) -> Iterator[_Prepared]:
+        rescale = bool(np.isinf(self.root_bound))
+        for products in cross_products(self.tree, nodes, self.columns, self._folds, rescale):
+            gram, held = products.gram, products.held
+            for matrix in products.state:
+                isolate(matrix, barred)
+            bound = np.full(gram.shape[:2], self.root_bound)
+            if rescale:
+                with np.errstate(all="ignore"):
+                    by_column = np.ascontiguousarray(gram[..., :-1, :-1].transpose(2, 3, 0, 1))
+                    bound = crossproducts.inverse_trace(by_column)
+            # An unusable fold counts as no error at all, which is still a lower bound.
+            unusable = ~(bound < crossproducts.UNUSABLE)
+            gram[unusable], bound[unusable] = np.eye(gram.shape[-1]), 0
+            traces = None
+            if held is not None:
+                held[unusable] = 0
+                traces = diagonal(held)[..., :-1].sum(axis=-1), held[..., -1, -1]
+            margin = crossproducts.margin(bound, products.response, traces)
+            yield _Prepared(products, bound, margin, unusable)
+
+    def _in_one_call(
+        self, prepared: _Prepared, limits: np.ndarray, poisoned: np.ndarray
+    ) -> np.ndarray:
+        hardware = self.hardware
+        if hardware and self.precision.suits(
+            norms := np.minimum(prepared.inverse_bound, self._inverse_norm)
+        ):
+            narrowed = narrow(prepared.products, limits, norms, self._least_rss)
+            slack = self._call(hardware.single, narrowed.state, narrowed.limits, poisoned)
+            if self.precision.trusts(slack, narrowed.margin):
+                # Only the sign must survive; the size just puts the nodes in order.
+                return slack * narrowed.unit[:, None].clip(1e-20, 1).astype(np.float32)
+        runner = hardware.double if hardware else NUMPY
+        return self._call(runner, prepared.products.state, limits, poisoned)
+
+    def _call(
+        self,
+        runner: Runner,
+        state: tuple[np.ndarray, ...],
+        limits: np.ndarray,
+        poisoned: np.ndarray,
+    ) -> np.ndarray:
+        poison(state[0], poisoned)
+        nodes, folds = state[0].shape[:2]
+        static = self.shape, self.branching
+        if self.cross_validated:
+            state = tuple(padded(matrix, nodes, self._folds) for matrix in state)
+            slack = self._map(runner, lattice.held_out_slack, (state, limits), (folds,), static)
+        else:
+            slack = self._map(runner, lattice.least_slack, (state[0][:, 0], limits), (), static)
+        return slack.reshape(nodes, -1)
+
+    def _map(
+        self, runner: Runner, kernel: Kernel, batch: tuple, shared: tuple, static: tuple
+    ) -> np.ndarray:
+        item_bytes = self.shape.item_bytes(self.cross_validated)
+        return runner.map(kernel, batch, shared, static, self._buffer(runner), 1, item_bytes)
+
+    def _summed_on_host(
+        self, chunks: Iterator[_Prepared], limits: np.ndarray, poisoned: np.ndarray
+    ) -> np.ndarray:
+        """For NumPy, and for more folds than a call takes."""
+        errors, margins = 0.0, 0.0
+        for products, _, margin, _ in chunks:
+            poison(products.gram, poisoned)
+            errors, margins = errors + self._errors(products), margins + margin.sum(axis=1)
+        limits = limits + np.reshape(margins, (-1, 1))
+        return lattice.slack_of_errors(errors, limits, self.shape, self.branching).reshape(
+            len(limits), -1
+        )
+
+    def _errors(self, products: Products) -> np.ndarray:
+        nodes, folds, *square = products.gram.shape
+        if self.hardware:
+            runner = self.hardware.double
+            state = tuple(padded(matrix, nodes, self._folds) for matrix in products.state)
+            return self._map(runner, lattice.subset_errors, (state,), (folds,), (self.shape,))
+        # NumPy needs long arrays, so the folds pose as nodes.
+        state = tuple(matrix.reshape(-1, 1, *square) for matrix in products.state)
+        errors = lattice.subset_errors(state, 1, self.shape)
+        return errors.reshape(nodes, folds, *errors.shape[1:]).sum(axis=1)

@@ -1,0 +1,347 @@
+"""The tree of decisions: at each level, a node skips or takes the next term."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jreg._echelon import entangled
+from jreg._engine.linear.exact_fit import LEAST_ROOM
+from jreg._engine.linear.mixing import Change, MixedProblem, Mixing
+from jreg._engine.search.leaderboard import Best
+from jreg._engine.search.order import Order
+from jreg.kernels.orthogonal import project_out
+from jreg.kernels.solve import independent, regularized_inverse
+from jreg.kernels.triangle import compress
+
+_STACK_BYTES, _BATCH_BYTES = 2**27, 2**22
+# A squared residual within this factor of its floor is at the edge of the tolerance.
+_EDGE = 2
+
+
+class Nodes(NamedTuple):
+    """A batch of partial models at one level. Terms are numbered by level."""
+
+    # (nodes, fits, undecided columns and y, rows): residuals on the columns taken. The first fit is
+    # to all the data and the others to training folds. Rows are fitted, then held out, then slots.
+    # A slot holds the coefficients on one taken column.
+    vectors: np.ndarray
+    # What is left of a leave-one-out row's 1 - leverage, then of each slot's cap on its VIF.
+    room: np.ndarray
+    slot_tolerance: np.ndarray
+    taken: np.ndarray
+    barred: np.ndarray
+    forced: np.ndarray
+    size: np.ndarray
+    rank: np.ndarray
+    share: np.ndarray  # of the whole search
+    # Which choices of the next few terms a screen left alive. Bit j is for the j-th from here.
+    branches: np.ndarray
+
+    @property
+    def number(self) -> int:
+        return len(self.size)
+
+    def pick(self, which: np.ndarray | slice) -> "Nodes":
+        if isinstance(which, np.ndarray) and which.dtype == bool and which.all():
+            return self
+        return Nodes(*(field[which] for field in self))
+
+    def split(self, most: int) -> list["Nodes"]:
+        """Batches for a stack, so the first comes last."""
+        return [self.pick(slice(at, at + most)) for at in reversed(range(0, self.number, most))]
+
+    @classmethod
+    def join(cls, batches: Sequence["Nodes"]) -> "Nodes":
+        return cls(*map(np.concatenate, zip(*batches, strict=True)))
+
+
+class Tree:
+    def __init__(self, best: Best, order: Order, passengers: np.ndarray | None = None) -> None:
+        """``passengers`` are rows that ride along as held-out ones do, each with a room of 0."""
+        problem, space, sample = best.problem, best.space, best.problem.sample
+        self.space, self.max_rank = space, best.ranking.max_rank
+        self.terms, self.level_of = order.terms, np.argsort(order.terms)
+        self.depth = len(order.terms)
+        self.widths = problem.widths[order.terms]
+        self.starts = np.append(0, np.cumsum(self.widths))
+        self.inflation = np.where(order.ill, np.inf, order.inflation)[order.terms]
+        columns = np.argsort(self.level_of[problem.term_of], kind="stable")
+        self.tolerance = sample.tolerance[columns]
+        self.mixed = problem.mixed[order.terms]
+        # Above this level, a node's vectors are not the undecided columns, though they span them.
+        self.first_plain = int(np.flatnonzero(self.mixed).max(initial=-1) + 1)
+        self.leave_one_out = best.ranking.cross_validated and sample.rows is not None
+        self.k_fold = best.ranking.cross_validated and not self.leave_one_out
+
+        rows, room = sample.triangle.rows[None], np.zeros(0)
+        self.fitted = rows.shape[1]
+        if passengers is not None:
+            rows, room = np.concatenate([rows, passengers[None]], axis=1), np.zeros(len(passengers))
+        elif self.leave_one_out:
+            loose, room = sample.loose_rows
+            rows = np.concatenate([rows, loose[None]], axis=1)
+        elif self.k_fold:
+            training, held_out = sample.folds
+            self.fitted = training.shape[1]
+            height = self.fitted + held_out.shape[1]
+            rows = np.pad(rows, ((0, len(training)), (0, height - rows.shape[1]), (0, 0)))
+            np.concatenate(sample.folds, axis=1, out=rows[1:])
+        self.held = slice(self.fitted, rows.shape[1])
+        self.folds = len(room) if self.leave_one_out else max(1, len(rows) - 1)
+        most_columns = np.sort(self.widths)[::-1][: space.max_size].sum()
+        tracked = order.ill.any() or best.max_vif is not None
+        self.slots = int(min(most_columns, self.max_rank) + 1) if tracked else 0
+
+        vectors = np.zeros((len(rows), len(columns) + 1, rows.shape[1] + self.slots))
+        vectors[..., : rows.shape[1]] = rows.mT[:, np.append(columns, -1)]
+        del rows
+        self.caps = np.full(len(columns), np.inf)
+        self._study_terms(vectors, best.max_vif)
+
+        if isinstance(problem, MixedProblem):
+            self._mixer = _Mixer(
+                best, vectors, np.argsort(columns)[problem.mixing.columns], problem.mixing
+            )
+            vectors = self._mixer.vectors(np.ones((1, 0), dtype=bool))[0][0]
+
+        none, zero = np.zeros((1, self.depth), dtype=bool), np.zeros(1, dtype=np.intp)
+        room = np.append(room, np.full(self.slots, np.inf))[None]
+        forced = space.included[order.terms][None]
+        self.root = Nodes(
+            vectors[None],
+            room,
+            np.zeros((1, self.slots)),
+            none,
+            none,
+            forced,
+            zero,
+            zero,
+            np.ones(1),
+            np.ones((1, 1), dtype=bool),
+        )
+        self.devices = 1
+        self.subsets_up_to = _subsets_up_to(self.depth, space.max_size)
+
+    def _study_terms(self, vectors: np.ndarray, max_vif: float | None) -> None:
+        """Zero what a fold cannot estimate of each term alone, and cap each column's VIF."""
+        for width in np.unique(self.widths) if self.k_fold or max_vif else ():
+            levels = np.flatnonzero(self.widths == width)
+            columns = self.starts[levels, None] + np.arange(width)
+            own = vectors[:, columns, : self.fitted].mT
+            if self.k_fold:
+                kept = independent(own[1:], np.tile(self.tolerance[columns], (self.folds, 1, 1)))
+                vectors[1:, columns] *= (kept | self.mixed[levels, None])[..., None]
+            if max_vif:
+                # A column's VIF is at most its VIF within the term, times the term's GVIF.
+                ridge = self.tolerance[columns] / 1e4  # so small that it lowers no VIF
+                within = (regularized_inverse(own[0], ridge) ** 2).sum(axis=-1)
+                with np.errstate(over="ignore"):
+                    caps = within * np.float64(max_vif) ** width * (1 + 1e-6)
+                # A term that can stay though aliased has no VIF that only grows.
+                stays = (width > 1) | self.space.included[self.terms[levels]]
+                caps[stays & np.isinf(self.inflation[levels])] = np.inf
+                self.caps[columns] = caps
+
+    def capacity(self, nodes: Nodes) -> int:
+        """How many such nodes make a batch, given that each level may leave one on the stack."""
+        budget = min(_BATCH_BYTES, _STACK_BYTES // (self.depth + 1)) * self.devices
+        return max(
+            1, budget // sum(field.itemsize * math.prod(field.shape[1:]) for field in nodes[:4])
+        )
+
+    def masks(self, taken: np.ndarray) -> np.ndarray:
+        """From terms by level to terms in the formula's order."""
+        return taken[:, self.level_of]
+
+    def errors(self, nodes: Nodes) -> np.ndarray:
+        """The squared error of each node's own model; under cross-validation, a lower bound."""
+        response = nodes.vectors[:, :, -1]
+        if self.k_fold:
+            return (response[:, 1:, self.held] ** 2).sum(axis=(1, 2))
+        if self.leave_one_out:
+            return ((response[:, 0, self.held] * self.row_weights(nodes, slice(None))) ** 2).sum(
+                axis=1
+            )
+        return (response[:, 0, : self.fitted] ** 2).sum(axis=1)
+
+    def least_rss(self, nodes: Nodes) -> np.ndarray:
+        """The RSS with every undecided column in, which no model below a node can beat."""
+        vectors = nodes.vectors[:, 0, :, : self.fitted]
+        if vectors.shape[1] > self.fitted:
+            return np.zeros(nodes.number)
+        return compress(vectors.mT)[:, -1, -1] ** 2
+
+    def row_weights(self, nodes: Nodes, rows: slice) -> np.ndarray:
+        """1 / (1 - leverage), or 0 for a row that its own fit decides."""
+        room = nodes.room[:, : self.folds][:, rows]
+        return (room > LEAST_ROOM) / np.maximum(room, LEAST_ROOM)
+
+    def models_below(self, nodes: Nodes, level: int) -> np.ndarray:
+        """About how many models each node leads to, and exactly 0 if none."""
+        barred, forced = nodes.barred[:, level:], nodes.forced[:, level:]
+        needed, open_terms = forced.sum(axis=1), self.depth - level - barred.sum(axis=1)
+        budget = self.space.max_size - nodes.size - needed
+        viable = (budget >= 0) & (nodes.size + open_terms >= self.space.min_size)
+        viable &= ~(barred & forced).any(axis=1)
+        return (
+            self.subsets_up_to[np.maximum(open_terms - needed, 0), np.maximum(budget, 0)] * viable
+        )
+
+    def children(self, nodes: Nodes, level: int) -> tuple[Nodes, Nodes]:
+        """The viable nodes that skip this level's term, and those that take it."""
+        term = self.terms[level]
+        skipping = nodes._replace(barred=self._marked(nodes.barred, self.space.children[term]))
+        taking = nodes._replace(
+            taken=self._marked(nodes.taken, [term]),
+            barred=self._marked(nodes.barred, self.space.rivals[term]),
+            forced=self._marked(nodes.forced, self.space.parents[term]),
+            size=nodes.size + 1,
+        )
+        skips = self.models_below(skipping, level + 1) * ~nodes.forced[:, level]
+        takes = self.models_below(taking, level + 1) * ~nodes.barred[:, level]
+        unit = nodes.share / np.maximum(skips + takes, 1)
+        if nodes.branches.shape[1] > 1:
+            skipping = skipping._replace(branches=nodes.branches[:, 0::2])
+            taking = taking._replace(branches=nodes.branches[:, 1::2])
+            skips, takes = (
+                skips * skipping.branches.any(axis=1),
+                takes * taking.branches.any(axis=1),
+            )
+        vectors = nodes.vectors[:, :, self.widths[level] :]
+        skipping = skipping._replace(vectors=vectors, share=unit * skips).pick(skips > 0)
+        return skipping, self._take(taking._replace(share=unit * takes).pick(takes > 0), level)
+
+    def child_batches(self, nodes: Nodes, level: int, most: int) -> list[Nodes]:
+        """The children in one batch if they fit, and number at most ``most``; or else in two."""
+        children = [each for each in self.children(nodes, level) if each.number]
+        if len(children) == 2 and sum(each.number for each in children) <= min(
+            most, self.capacity(children[0])
+        ):
+            return [Nodes.join(children)]
+        return children
+
+    def _marked(self, flags: np.ndarray, terms: Sequence[int]) -> np.ndarray:
+        if len(terms):
+            flags = flags.copy()
+            flags[:, self.level_of[list(terms)]] = True
+        return flags
+
+    def _take(self, nodes: Nodes, level: int) -> Nodes:
+        if self.mixed[level] and nodes.number:
+            taken = self._take_from_root(nodes, level)
+        else:
+            columns = slice(self.starts[level], self.starts[level + 1])
+            taken = self._project(nodes, self.tolerance[columns], self.caps[columns])
+        viable = (taken.rank > nodes.rank) | self.space.included[self.terms[level]]
+        viable &= taken.rank <= self.max_rank
+        if self.slots:
+            viable &= taken.room[:, -self.slots :].min(axis=1) >= 0
+        if self.mixed[level]:
+            # VIFs only grow as terms join a model that has no aliased column.
+            whole = viable & (taken.rank == taken.taken @ self.widths)
+            viable[whole] = self._mixer.best.within_vif(self.masks(taken.taken[whole]))
+        return taken.pick(viable)
+
+    def _take_from_root(self, nodes: Nodes, level: int) -> Nodes:
+        """Take a mixed term, which changes the columns that stand for the other mixed terms."""
+        taken = nodes.taken[:, : level + 1].repeat(self.widths[: level + 1], axis=1)
+        vectors, change = self._mixer.vectors(taken)
+        tolerance, caps = (np.tile(each, (nodes.number, 1)) for each in (self.tolerance, self.caps))
+        places, decided = self._mixer.places, taken.shape[1]
+        tolerance[:, places] = change.tolerance
+        # A cap holds only for a column that is the raw one.
+        own = places < decided
+        is_raw = ~entangled(change.raw[:, own][..., own])
+        caps[:, places[own]] = np.where(is_raw, self.caps[places[own]], np.inf)
+        root = self.root.pick(np.zeros(nodes.number, dtype=np.intp))
+        nodes = nodes._replace(
+            vectors=vectors, room=root.room, slot_tolerance=root.slot_tolerance, rank=root.rank
+        )
+        return self._project(nodes, tolerance.T[:decided], caps.T[:decided])
+
+    def _project(self, nodes: Nodes, tolerances: np.ndarray, caps: np.ndarray) -> Nodes:
+        """Take the next columns. Each has one tolerance and cap, or one for every node."""
+        vectors, rank = nodes.vectors, nodes.rank
+        room, slot_tolerance = nodes.room.copy(), nodes.slot_tolerance.copy()
+        for tolerance, cap in zip(tolerances, caps, strict=True):
+            pivot, floor = vectors[:, :, 0], tolerance**2
+            if self.slots:
+                each, slot = np.arange(nodes.number), np.minimum(rank - self.slots, -1)
+                pivot = pivot.copy()
+                pivot[each, :, slot] = 1
+                room[each, slot] = cap
+                slot_tolerance[each, slot] = tolerance
+                floor = ((pivot[..., -self.slots :] * slot_tolerance[:, None]) ** 2).sum(axis=-1)
+            vectors, weight = project_out(pivot, vectors[:, :, 1:], self.fitted, floor)
+            if self.slots and self.k_fold:
+                # At the edge of the tolerance, the formula's order of terms may decide otherwise
+                # in a fold. Counting no error there keeps the node's errors lower bounds.
+                length = np.vecdot(pivot[..., : self.fitted], pivot[..., : self.fitted])
+                vectors[(length < _EDGE * floor) & (floor < _EDGE * length), :, self.held] = 0
+            room -= pivot[:, 0, pivot.shape[-1] - room.shape[1] :] ** 2 * weight[:, :1]
+            rank = rank + (weight[:, 0] > 0)
+        return nodes._replace(vectors=vectors, room=room, slot_tolerance=slot_tolerance, rank=rank)
+
+    def floors(self, nodes: Nodes, vectors: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The squared length under which each of these columns' residuals is rounding error."""
+        own = self.tolerance[columns] ** 2
+        if not self.slots:
+            return own
+        squares = vectors[..., -self.slots :] ** 2
+        return own + (squares @ (nodes.slot_tolerance**2)[:, None, :, None])[..., 0]
+
+    def bar_hopeless(self, nodes: Nodes, level: int) -> Nodes:
+        """Bar the terms that would add no rank, or push a VIF over its cap."""
+        if not self.slots:
+            return nodes
+        columns = np.arange(self.starts[level], self.starts[-1])
+        vectors = nodes.vectors[:, :1, :-1]
+        lengths = np.vecdot(vectors[:, 0, :, : self.fitted], vectors[:, 0, :, : self.fitted])
+        dead = lengths <= self.floors(nodes, vectors, columns)[:, 0]
+        starts = self.starts[level:-1] - self.starts[level]
+        hopeless = np.logical_and.reduceat(dead, starts, axis=1)
+        if np.isfinite(self.caps).any():
+            with np.errstate(divide="ignore", invalid="ignore"):
+                used = vectors[:, 0, :, -self.slots :] ** 2 / nodes.room[:, None, -self.slots :]
+            inflated = ~dead & (lengths < np.maximum(used.max(axis=-1), 1 / self.caps[columns]))
+            hopeless |= np.logical_or.reduceat(inflated, starts, axis=1)
+        barred = nodes.barred.copy()
+        barred[:, level:] |= hopeless & ~self.space.included[self.terms[level:]]
+        return nodes._replace(barred=barred)
+
+
+class _Mixer(NamedTuple):
+    """Builds the root's vectors anew for each choice of mixed terms."""
+
+    best: Best
+    root: np.ndarray
+    places: np.ndarray  # of the mixed columns among the tree's
+    mixing: Mixing
+
+    def vectors(self, taken: np.ndarray) -> tuple[np.ndarray, Change]:
+        """For nodes that have ``taken`` some of the first columns. The others of those are zero.
+
+        Undecided columns are eliminated from the last, so that skipping the first of them leaves
+        vectors that still span the rest.
+        """
+        decided = taken.shape[1]
+        chosen = np.pad(taken, ((0, 0), (0, self.root.shape[1] - decided)), constant_values=True)
+        order = np.lexsort(
+            (np.where(self.places < decided, 1, -1) * self.places, self.places >= decided)
+        )
+        change = self.mixing.change(order, chosen[:, self.places])
+        vectors = self.root * chosen[:, None, :, None]
+        vectors[:, :, self.places] = change.columns.mT[:, None] @ self.root[:, self.places]
+        return vectors, change
+
+
+def _subsets_up_to(terms: int, most: int) -> np.ndarray:
+    """Entry [m, k] counts the subsets of m terms that have at most k."""
+    ratios = np.maximum(np.arange(terms + 1.0)[:, None] - np.arange(most), 0) / np.arange(
+        1, most + 1
+    )
+    with np.errstate(over="ignore", invalid="ignore"):
+        counts = np.cumsum(np.cumprod(np.pad(ratios, ((0, 0), (1, 0)), constant_values=1), 1), 1)
+    return np.fmin(counts, 1e300)

@@ -1,0 +1,130 @@
+"""Good models found quickly, which give a search its first limits."""
+
+import time
+from collections.abc import Iterator
+
+import numpy as np
+
+from jreg._engine.linear.incremental_fit import Model
+from jreg._engine.runtime.scheduler import check_cancelled, until
+from jreg._engine.search.leaderboard import Best
+from jreg._engine.search.ranking import Ranking
+
+# A forward pass ends after this many steps that do not improve the criterion.
+_PATIENCE = 4
+_MOST_NEIGHBOURS = 64
+# Past a deadline, the forward pass goes on for this many seconds, and then measuring its models.
+_GRACE = 0.2
+_Found = tuple[np.ndarray, np.ndarray, np.ndarray]  # masks, RSS and rank
+
+
+def offer_incumbents(best: Best, deadline: float) -> None:
+    """Offer the models along a forward pass, with exchanges, and a backward pass."""
+    passes = _Passes(best, deadline)
+    found = list(passes.forward())
+    # Beside an exact fit, every larger model is a tie that it wins.
+    if found[-1][1].min() > 0:
+        found += passes.backward()
+    masks, rss, rank = map(np.concatenate, zip(*found, strict=True))
+    if best.ranking.cross_validated and best.top and not best.per_size:
+        # An RSS rules none of them out, and each costs a fit for every fold.
+        likely = np.argsort(passes.keys(rss, rank))[: 4 * best.top]
+        masks, rss, rank = masks[likely], rss[likely], rank[likely]
+    with until(max(deadline, time.monotonic()) + _GRACE):
+        best.offer(rss * (1 - 1e-6), masks.sum(axis=1), rank, masks.__getitem__)
+    best.remember_seeds()
+
+
+class _Passes:
+    def __init__(self, best: Best, deadline: float) -> None:
+        self.best, self.space, self.deadline = best, best.space, deadline
+        # AIC is nearly leave-one-out.
+        self.ranking = (
+            Ranking.of("aic", best.problem.sample) if best.ranking.cross_validated else best.ranking
+        )
+        self.nearly_best = np.inf
+        self.narrow = best.problem.widths[: len(best.space)] == 1
+
+    def forward(self) -> Iterator[_Found]:
+        model = Model(self.best.problem, self.space.included)
+        yield _own(model)
+        least, waited, deadline = np.inf, 0, max(self.deadline, time.monotonic()) + _GRACE
+        while waited < _PATIENCE and model.mask.sum() < self.space.max_size:
+            found = self._step(model, self.space.addable(model.mask), deadline)
+            if found is None:
+                return
+            yield found
+            yield from self._exchanges(model)
+            key = self._key(model)
+            counts = not self.best.per_size and model.mask.sum() > self.space.min_size
+            least, waited = min(least, key), waited + 1 if counts and key >= least else 0
+            self.nearly_best = least + 4 / self.best.problem.sample.n
+
+    def backward(self) -> Iterator[_Found]:
+        space, sample = self.space, self.best.problem.sample
+        if (
+            sample.width > self.ranking.max_rank
+            or space.exclusive
+            or 2 * space.max_size < len(space)
+            or time.monotonic() > self.deadline
+        ):
+            return
+        model = Model(self.best.problem, np.ones(len(space), dtype=bool))
+        yield _own(model)
+        while (found := self._step(model, space.droppable(model.mask), self.deadline)) is not None:
+            yield found
+            if self.best.per_size or self._key(model) < self.nearly_best:
+                yield from self._exchanges(model)
+
+    def _exchanges(self, model: Model) -> Iterator[_Found]:
+        while time.monotonic() < self.deadline and self._exchange(model):
+            yield _own(model)
+
+    def _key(self, model: Model) -> float:
+        return float(self.keys(np.array(model.rss), np.array(model.rank)))
+
+    def keys(self, rss: np.ndarray, rank: np.ndarray) -> np.ndarray:
+        return self.ranking.key(rss, np.minimum(rank, self.ranking.max_rank))
+
+    def _step(self, model: Model, movable: np.ndarray, deadline: float) -> _Found | None:
+        """Make the best move, and return it with the next best."""
+        terms = np.flatnonzero(movable)
+        if not len(terms) or time.monotonic() > deadline:
+            return None
+        check_cancelled()
+        rss, rank = model.moves(terms)
+        useful = np.flatnonzero(
+            model.mask[terms] | ((rank > model.rank) & (rank <= self.ranking.max_rank))
+        )
+        order = useful[np.argsort(self.keys(rss[useful], rank[useful]))]
+        order = order[: _MOST_NEIGHBOURS if self.best.max_vif else self.best.top]
+        masks = np.tile(model.mask, (len(order), 1))
+        masks[np.arange(len(order)), terms[order]] ^= True
+        if not model.mask[terms[0]]:
+            within = self.best.within_vif(masks)
+            order, masks = order[within], masks[within]
+        if not len(order):
+            return None
+        model.toggle(terms[order[0]])
+        top = self.best.top
+        return masks[:top], rss[order[:top]], rank[order[:top]]
+
+    def _exchange(self, model: Model) -> bool:
+        """Make the best exchange of one column for another, if it helps."""
+        leaving = np.flatnonzero(self.narrow & self.space.droppable(model.mask))
+        entering = np.flatnonzero(self.narrow & self.space.addable(model.mask))
+        rss, before = model.swaps(leaving, entering), model.rss
+        if not rss.size or rss.min() >= before * (1 - 1e-9) - 1e-12:
+            return False
+        row, column = np.unravel_index(rss.argmin(), rss.shape)
+        mask = model.mask.copy()
+        mask[[leaving[row], entering[column]]] = False, True
+        if not (self.space.keeps_hierarchy(mask[None])[0] and self.best.within_vif(mask[None])[0]):
+            return False
+        model.toggle(leaving[row])
+        model.toggle(entering[column])
+        return model.rss < before
+
+
+def _own(model: Model) -> _Found:
+    return model.mask[None].copy(), np.array([model.rss]), np.array([model.rank])

@@ -1,0 +1,288 @@
+"""A search that is killed, or dealt among hosts, ends where an uninterrupted one does."""
+
+import contextlib
+import itertools
+import pickle
+import shutil
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import jreg
+from benchmarks.workloads import synthetic
+from jreg._engine.runtime import checkpoint, hardware
+from jreg._engine.runtime.hosts import Hosts
+from jreg._engine.search import candidates, resume, traversal, tree
+from jreg._engine.search.screens import combination
+from tests.data import ROOT
+from tests.engine.search.test_bound import Clock, random_search
+from tests.problems import awkward, plain
+
+
+def in_tiny_steps(patch):
+    """Pause after every job, make jobs small, and give the search no good models to start from."""
+    patch.setattr(resume, "_LONGEST", 0)
+    patch.setattr(tree, "_BATCH_BYTES", 2**16)
+    patch.setattr(candidates, "_JOB_ENTRIES", 2**13)
+    patch.setattr(combination, "_TILE_COLUMNS", 4)
+    patch.setattr(traversal, "offer_incumbents", lambda *arguments: None)
+    patch.setattr(checkpoint.os, "fsync", lambda file: None)
+
+
+def any_search(seed):
+    rng = np.random.default_rng(seed)
+    formula, frame, options = random_search(rng)
+    kind = rng.choice(["bound", "enumerate", "all", "few", "listed", "cv"])
+    options["method"] = "bound" if kind == "bound" else "enumerate"
+    if kind in ("all", "few"):
+        options |= {"top": None, "max_size": 3 + (kind == "all"), "min_size": 0}
+    if kind == "listed":
+        options["candidates"] = list(itertools.combinations(frame.columns[:-1], 3))
+    if kind == "cv":
+        options |= {"criterion": "cv", "folds": 3}
+    return formula, frame, options
+
+
+def assert_same_models(found, expected):
+    assert found.exact
+    pd.testing.assert_frame_equal(found.table, expected.table, rtol=1e-6)
+
+
+class KilledError(Exception):
+    pass
+
+
+@settings(max_examples=40)
+@given(st.integers(0, 2**32))
+def test_resuming_after_any_step(tmp_path_factory, seed):
+    formula, frame, options = any_search(seed)
+    expected = jreg.subsets(formula, frame, **options)
+    path, save = tmp_path_factory.mktemp("search") / "saved", checkpoint.Checkpoint.save
+
+    def save_then_die(self, progress):
+        save(self, progress)
+        if not next(saves_left):
+            raise KilledError
+
+    with pytest.MonkeyPatch.context() as patch:
+        in_tiny_steps(patch)
+        patch.setattr(checkpoint.Checkpoint, "save", save_then_die)
+        for life in itertools.count():
+            saves_left = itertools.count(int(1.6**life), -1)
+            try:
+                found = jreg.subsets(formula, frame, checkpoint=path, **options)
+                break
+            except KilledError:
+                pass
+    assert life > 0
+    assert_same_models(found, expected)
+
+
+@settings(max_examples=40)
+@given(st.integers(0, 2**32))
+def test_resuming_after_a_time_limit_that_cuts_a_step_short(tmp_path_factory, seed):
+    formula, frame, options = any_search(seed)
+    expected = jreg.subsets(formula, frame, **options)
+    options["checkpoint"] = tmp_path_factory.mktemp("search") / "saved"
+    with pytest.MonkeyPatch.context() as patch:
+        in_tiny_steps(patch)
+        patch.setattr(resume, "_LONGEST", 3.0)
+        Clock(patch)
+        for ticks in (8, 13, 21, 34, 55, 89):
+            # It raises if the limit comes before any model.
+            with contextlib.suppress(jreg.InputError):
+                jreg.subsets(formula, frame, time_limit=ticks / 1000, **options)
+    assert_same_models(jreg.subsets(formula, frame, **options), expected)
+
+
+def on_hosts(patch, count, call):
+    """Make the call on threads that stand for hosts."""
+    barrier, values, local = threading.Barrier(count, timeout=60), [None] * count, threading.local()
+
+    class Threads(Hosts):
+        def __init__(self, several):
+            self.index, self.count = local.index, count
+
+        def gather(self, value):
+            values[self.index] = pickle.dumps(value)
+            barrier.wait()
+            gathered = list(map(pickle.loads, values))
+            barrier.wait()
+            return gathered
+
+    def host(index):
+        local.index = index
+        return call()
+
+    patch.setattr(hardware, "Hosts", Threads)
+    with ThreadPoolExecutor(count) as pool:
+        return list(pool.map(host, range(count)))
+
+
+@settings(max_examples=30)
+@given(st.integers(0, 2**32))
+def test_three_hosts_find_what_one_does(seed):
+    formula, frame, options = any_search(seed)
+    expected = jreg.subsets(formula, frame, **options)
+    with pytest.MonkeyPatch.context() as patch:
+        in_tiny_steps(patch)
+        for found in on_hosts(patch, 3, lambda: jreg.subsets(formula, frame, **options)):
+            assert_same_models(found, expected)
+
+
+@pytest.mark.parametrize("options", [{}, {"max_size": 3}, {"max_vif": 3}], ids=str)
+def test_three_hosts_average_as_one_does(monkeypatch, options):
+    frame = awkward(np.random.default_rng(0), 50, 13, 1, exact=True)
+    expected = jreg.average("y ~ .", frame, **options)
+    for found in on_hosts(monkeypatch, 3, lambda: jreg.average("y ~ .", frame, **options)):
+        pd.testing.assert_frame_equal(found.table, expected.table, rtol=1e-9)
+        pd.testing.assert_series_equal(found.inclusion, expected.inclusion, rtol=1e-9)
+
+
+def test_hosts_resume_what_one_saved_and_share_a_refusal(tmp_path, monkeypatch):
+    frame, path = plain(26), tmp_path / "saved"
+
+    def search(**options):
+        return jreg.subsets("y ~ .", frame, method="enumerate", checkpoint=path, **options)
+
+    def refusal():
+        with pytest.raises(jreg.CheckpointError, match="differs in top"):
+            search(top=3)
+
+    expected = jreg.subsets("y ~ .", frame)
+    assert not search(time_limit=1e-9).exact
+    for found in on_hosts(monkeypatch, 2, search):
+        assert_same_models(found, expected)
+    on_hosts(monkeypatch, 2, refusal)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
+@pytest.mark.parametrize(("p", "method", "top"), [(33, "enumerate", 10), (56, "bound", 300)])
+def test_sigkill_at_random_moments(tmp_path, monkeypatch, p, method, top):
+    frame, path, rng = synthetic("collinear", p, 5), tmp_path / "saved", np.random.default_rng(0)
+    script = (
+        "import jreg; from benchmarks.workloads import synthetic;"
+        "jreg._engine.search.resume._LONGEST = 0.01;"
+        f"jreg.subsets('y ~ .', synthetic('collinear', {p}, 5), top={top}, method={method!r},"
+        f" checkpoint={str(path)!r}, devices='all')"
+    )
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    path_stamps = [None]
+    for devices in (1, 2, 1):
+        monkeypatch.setenv("JAX_NUM_CPU_DEVICES", str(devices))
+        with subprocess.Popen([sys.executable, "-c", script], cwd=ROOT) as child:
+            wanted = len(path_stamps) + rng.integers(3, 8)
+            while len(path_stamps) < wanted and child.poll() is None:
+                if path.exists() and (stamp := path.stat().st_mtime_ns) != path_stamps[-1]:
+                    path_stamps.append(stamp)
+                time.sleep(0.002)
+            time.sleep(rng.uniform(0, 0.03))
+            child.kill()
+        assert child.returncode == -9
+    loaded, load = [], checkpoint.Checkpoint.load
+    monkeypatch.setattr(
+        checkpoint.Checkpoint, "load", lambda self: loaded.append(load(self)) or loaded[0]
+    )
+    found = jreg.subsets("y ~ .", frame, top=top, method=method, checkpoint=path)
+    assert 0 < loaded[0].settled < 1
+    assert found.table.equals(jreg.subsets("y ~ .", frame, top=top).table)
+
+
+@pytest.fixture
+def saved(tmp_path):
+    jreg.subsets("y ~ .", plain(8), checkpoint=tmp_path / "saved")
+    return tmp_path / "saved"
+
+
+def assert_refused(path, message, formula="y ~ .", frame=None, **options):
+    before = path.read_bytes()
+    with pytest.raises(jreg.CheckpointError, match=message):
+        jreg.subsets(formula, plain(8) if frame is None else frame, checkpoint=path, **options)
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"criterion": "bic"}, "criterion"),
+        ({"top": 3, "per_size": True}, "top, per_size"),
+        ({"include": ["x1"]}, "include"),
+        ({"exclude": ["x1"]}, "terms"),
+        ({"intercept": False}, "terms"),
+        ({"min_size": 1, "max_size": 5}, "min_size, max_size"),
+        ({"exclusive": [["x1", "x2"]]}, "exclusive"),
+        ({"max_vif": 9}, "max_vif"),
+        ({"method": "bound"}, "method"),
+        ({"candidates": [["x1"]]}, "candidates"),
+        ({"seed": 1}, "folds"),
+        ({"folds": "loo"}, "folds"),
+        ({"weights": np.arange(200)}, "weights"),
+        ({"formula": "I(y + 1) ~ ."}, "data"),
+        ({"frame": plain(8)[1:]}, "data"),
+        ({"frame": plain(8).assign(x3=lambda f: f.x3 + 1e-7 * (f.index == 9))}, "data"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_another_searchs_checkpoint_is_refused(saved, options, message):
+    assert_refused(saved, f"differs in .*{message}", **options)
+
+
+def test_a_damaged_checkpoint_is_refused(saved):
+    whole = saved.read_bytes()
+    for place in [0, 16, 30, *range(90, len(whole), 211)]:
+        for damaged in (
+            whole[:place],
+            whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :],
+        ):
+            saved.write_bytes(damaged)
+            assert_refused(saved, "damaged")
+
+
+def test_a_later_format_is_refused(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoint, "VERSION", 2)
+        jreg.subsets("y ~ .", plain(8), checkpoint=tmp_path / "saved")
+    assert_refused(tmp_path / "saved", "format 2, which needs a later release")
+
+
+@pytest.mark.parametrize(("name", "message"), [("absent/saved", "written"), ("", "read")])
+def test_a_path_that_cannot_be_used_fails_before_the_search(tmp_path, name, message):
+    with pytest.raises(jreg.CheckpointError, match=f"cannot be {message}"):
+        jreg.subsets("y ~ .", plain(44), method="enumerate", checkpoint=tmp_path / name)
+
+
+def test_a_finished_search_is_not_run_again(saved, monkeypatch):
+    expected = jreg.subsets("y ~ .", plain(8)).table
+    monkeypatch.setattr(traversal._Walk, "_visit", None)
+    assert jreg.subsets("y ~ .", plain(8), checkpoint=saved).table.equals(expected)
+    assert list(saved.parent.iterdir()) == [saved]
+
+
+STORED = {
+    "enumerate": {"method": "enumerate", "criterion": "cv"},
+    "bound": {"method": "bound", "per_size": True, "top": 2},
+    "triples": {"max_size": 3},
+    "listed": {
+        "candidates": list(
+            itertools.combinations(
+                "AtBat Hits Runs Walks Years CRBI League PutOuts Errors CRuns".split(), 4
+            )
+        )
+    },
+}
+
+
+@pytest.mark.parametrize("name", STORED)
+def test_format_1_opens(tmp_path, hitters, name):
+    """These files were stopped part way by the release that wrote format 1. Never remake them."""
+    path = shutil.copy(ROOT / "tests" / "reference" / f"checkpoint-1-{name}", tmp_path)
+    found = jreg.subsets("Salary ~ .", hitters, checkpoint=path, **STORED[name])
+    assert_same_models(found, jreg.subsets("Salary ~ .", hitters, **STORED[name]))
