@@ -11,6 +11,7 @@ from jreg._api.arguments import several
 from jreg._api.devices import read_hardware
 from jreg._api.fit.estimates import read_reducible, reduce
 from jreg._api.selection.constraints import Constraints
+from jreg._api.selection.limits import check_criterion
 from jreg._api.selection.search import Search
 from jreg._design.binding import bind, caller_scope, read
 from jreg._design.chunks.source import needs_rows
