@@ -9,6 +9,8 @@ import numpy as np
 
 # A NumPy or JAX array.
 Array: TypeAlias = Any
+# A plain number, or an array of either library.
+Numbers: TypeAlias = float | np.ndarray | jax.Array
 
 
 def namespace(*arrays: Array) -> Any:
