@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from jreg import _stored, kernels  # noqa: F401
+from jreg import _stored, kernels
 from jreg._api.comparison.compare import anova, compare, regression_table
 from jreg._api.comparison.cross_validation import cross_validate
 from jreg._api.fit.collinearity import Conditioning, conditioning, vif
@@ -59,6 +59,8 @@ __all__ = [
     "subsets",
     "vif",
 ]
+
+_stored.register(_stored.KINDS)
 
 
 def __getattr__(name: str) -> ModuleType:

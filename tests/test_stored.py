@@ -1,16 +1,28 @@
-"""Results that an earlier release pickled open, and still give its numbers."""
+"""Results pickle as a versioned plain state, and those of earlier releases give their numbers."""
 
+import copy
 import functools
-import gzip
+import io
 import pickle
+import pickletools
+import subprocess
+import sys
 
+import cloudpickle
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
 
 import jreg
-from tests import stored
+from jreg._stored import VERSION, restore
+from jreg._stored.kinds import KINDS, OWN_NUMBERS
+from jreg._stored.migration import OLD_NAMES
+from tests import stored, stored_format, stored_rest
 from tests.data import ROOT
+
+fixture = functools.cache(stored_format.fixture)
+FORMATS = sorted(int(path.name[7:-10]) for path in ROOT.glob("tests/reference/format-*"))
 
 FRAME = pd.DataFrame(np.sin(np.arange(64.0) ** 2).reshape(16, 4), columns=list("yxzw"))
 FRAME = FRAME.assign(g=list("ab") * 8, x=FRAME.x.where(FRAME.index != 3))
@@ -31,8 +43,7 @@ CALLS = {
 
 @pytest.mark.parametrize("name", CALLS)
 def test_release_0_1_0(name):
-    packed = (ROOT / "tests" / "reference" / "results-0.1.0.pickle.gz").read_bytes()
-    old, fresh = pickle.loads(gzip.decompress(packed))[name], CALLS[name]()
+    old, fresh = stored_format.fixture("results-0.1.0")[name], CALLS[name]()
     pd.testing.assert_frame_equal(old.table, fresh.table)
     assert repr(old) == repr(fresh)
     old, fresh = (getattr(result, "best", result) for result in (old, fresh))
@@ -41,12 +52,6 @@ def test_release_0_1_0(name):
     if isinstance(fresh, jreg.Fit):
         pd.testing.assert_frame_equal(old.influence(), fresh.influence())
         pd.testing.assert_frame_equal(old.anova(3), fresh.anova(3))
-
-
-@functools.cache
-def records():
-    packed = (ROOT / "tests" / "reference" / "results-0.2.0.pickle.gz").read_bytes()
-    return pickle.loads(gzip.decompress(packed))
 
 
 def assert_holds(found, recorded, where=""):
@@ -68,7 +73,7 @@ def assert_holds(found, recorded, where=""):
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 def test_release_0_2_0(name, monkeypatch):
     monkeypatch.setenv("COLUMNS", "120")  # the width that the results were printed at
-    record = records()[name]
+    record = fixture("results-0.2.0")[name]
     result = pickle.loads(record["pickle"])
     assert repr(result) == record["repr"]
     for part, model in stored.models(result).items():
@@ -82,3 +87,157 @@ def test_release_0_2_0(name, monkeypatch):
                 raise
         else:
             assert_holds(predicted, record["predictions"][part], part)
+
+
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+@pytest.mark.parametrize("name", stored_rest.CALLS)
+def test_whatever_else_a_release_could_pickle(name, release):
+    packed, figures = fixture(f"rest-{release}")[name]
+    result = pickle.loads(packed)
+    assert_holds(stored_rest.figures(result), figures)
+    assert_holds(stored_rest.figures(pickle.loads(pickle.dumps(result))), figures)
+
+
+def test_every_version_of_the_format_opens():
+    for version in FORMATS:
+        for name, (packed, figures) in fixture(f"format-{version}").items():
+            assert_holds(stored_format.figures(name, pickle.loads(packed)), figures, name)
+
+
+def old_pickles():
+    """Every pickle that releases 0.1.0 and 0.2.0 made of one result."""
+    yield from (record["pickle"] for record in fixture("results-0.2.0").values())
+    for name in ("terms-0.2.0", "rest-0.1.0", "rest-0.2.0"):
+        yield from (record[0] for record in fixture(name).values())
+
+
+@functools.cache
+def new_pickles():
+    return {name: pickle.dumps(call()) for name, call in stored_format.CALLS.items()}
+
+
+def names_in(packed):
+    """The modules and names that a pickle asks for."""
+    names = set()
+
+    class Listing(pickle.Unpickler):
+        def find_class(self, module, name):
+            names.add(f"{module}:{name}")
+            return super().find_class(module, name)
+
+    Listing(io.BytesIO(packed)).load()
+    return names
+
+
+def layouts(pickles):
+    """Each kind in these pickles, with the names of the fields that it must have."""
+    found = set()
+
+    def note(version, kind, fields):
+        # A frame's fields are pandas' own.
+        names = () if kind == "printed frame" else fields.keys() - OWN_NUMBERS.get(kind, set())
+        found.add((kind, *sorted(names)))
+        return restore(version, kind, fields)
+
+    class Noting(pickle.Unpickler):
+        def find_class(self, module, name):
+            return note if (named := super().find_class(module, name)) is restore else named
+
+    for packed in pickles:
+        Noting(io.BytesIO(packed)).load()
+    return found
+
+
+@pytest.mark.parametrize("name", stored_format.CALLS)
+def test_a_pickle_names_nothing_of_jreg_but_the_restoring_function(name):
+    result = pickle.loads(new_pickles()[name])
+    before = stored_format.figures(name, result)  # This fills the cached properties too.
+    packed = pickle.dumps(result, protocol=3)  # Up to this protocol, one opcode holds each name.
+    named = {text for code, text, _ in pickletools.genops(packed) if code.name == "GLOBAL"}
+    libraries = ("builtins", "numpy", "pandas", "pyarrow")
+    assert {each for each in named if not each.startswith(libraries)} == {"jreg._stored restore"}
+    again = pickle.loads(packed)
+    assert type(again) is type(result)
+    assert repr(again) == repr(result) or name == "rest group fits"  # which prints its address
+    np.testing.assert_equal(stored_format.figures(name, again), before)
+
+
+def test_the_fixtures_hold_every_kind_and_every_old_name():
+    kinds = {kind for kind, *_ in layouts(new_pickles().values())}
+    assert kinds == {*KINDS} - {"compensated"}
+    named = {name for packed in old_pickles() for name in names_in(packed)}
+    ours = {name.removeprefix("jreg.") for name in named if name.startswith("jreg.")}
+    assert ours == set(OLD_NAMES.values())
+
+
+def test_fields_change_only_with_a_migration():
+    """If this fails, add a step to `migration.STEPS`, and see tests/stored_format.py."""
+    today = layouts(new_pickles().values())
+    versions = [[packed for packed, _ in fixture(f"format-{each}").values()] for each in FORMATS]
+    for pickles in [old_pickles(), *versions]:
+        assert layouts(pickle.dumps(pickle.loads(packed)) for packed in pickles) <= today
+    if VERSION in FORMATS:
+        assert layouts(versions[-1]) == today
+
+
+@pytest.mark.parametrize("name", ["lm chunks", "regressor"])
+def test_an_old_pickle_opens_before_jreg_is_imported(name):
+    record = fixture("results-0.2.0")[name]
+    program = "import pickle, sys; print(type(pickle.load(sys.stdin.buffer)).__name__)"
+    command = [sys.executable, "-c", program]
+    done = subprocess.run(command, input=record["pickle"], capture_output=True, check=True)
+    assert done.stdout.decode().strip() == type(pickle.loads(record["pickle"])).__name__
+
+
+def test_a_later_format_is_refused():
+    class Later:
+        def __reduce__(self):
+            return restore, (VERSION + 1, "a later kind", {})
+
+    with pytest.raises(jreg.InputError, match=f"later release of jreg, in format {VERSION + 1}"):
+        pickle.loads(pickle.dumps(Later()))
+
+
+def test_cached_properties_are_left_out_but_for_the_results_own_numbers():
+    fit = jreg.lm(FORMULA, FRAME)
+    fit.coef  # noqa: B018
+    before = pickle.dumps(fit)
+    fit.summary(), fit.influence(), jreg.vif(fit)
+    assert len(pickle.dumps(fit)) == len(before)
+    estimates = pickle.loads(before)._estimates
+    assert {"coef", "kept", "full_model"} <= {*vars(estimates), *vars(estimates.sample)}
+
+
+def through_joblib(value):
+    joblib.dump(value, file := io.BytesIO())
+    return joblib.load(io.BytesIO(file.getvalue()))
+
+
+COPIERS = {
+    "pickle": lambda value: pickle.loads(pickle.dumps(value)),
+    "cloudpickle": lambda value: pickle.loads(cloudpickle.dumps(value)),
+    "joblib": through_joblib,
+    "deepcopy": copy.deepcopy,
+}
+
+
+@pytest.mark.parametrize("copier", COPIERS)
+def test_shared_objects_stay_shared(copier):
+    found = jreg.subsets(FORMULA, FRAME)
+    fit = found.best
+    first, second, again, same = COPIERS[copier]([found, fit, fit, copy.copy(fit)])
+    assert second is again
+    assert second is not fit
+    assert same._estimates is second._estimates
+    assert second._estimates.design.source is first._design.source
+    pd.testing.assert_series_equal(second.predict(FRAME), fit.predict(FRAME))
+
+
+@pytest.mark.parametrize("copier", ["cloudpickle", "deepcopy"])
+def test_a_formula_keeps_the_callers_function_and_variables(copier):
+    def shifted(x):
+        return x + 3
+
+    knots = [-0.3, 0.3]  # noqa: F841
+    fit = jreg.lm("y ~ log(shifted(z)) + bs(w, knots=knots)", FRAME)
+    pd.testing.assert_series_equal(COPIERS[copier](fit).predict(FRAME), fit.predict(FRAME))

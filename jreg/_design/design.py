@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,6 @@ from jreg._design.chunks.stream import Reduced
 from jreg._design.columns.basis import Basis, Recurrence, choose_basis
 from jreg._design.columns.coding import (
     CodedTerm,
-    ContrastMatrix,
     Variables,
     code_for_search,
     code_in_order,
@@ -45,8 +44,9 @@ class Design:
     # If set, `block` gives well-conditioned columns in place of raw powers.
     basis: Basis | MixedBasis | None
     source: Rows | Reduced
-    # The alias tolerance. Pickles from releases up to 0.2.0 have None, and keep their own rule.
-    tol: float | None = None
+    # The alias tolerance. With None, only exact dependencies alias a column, and no powers are
+    # mixed: that is the rule by which results of release 0.2.0 and earlier were fitted.
+    tol: float | None
 
     @classmethod
     def of(
@@ -98,18 +98,6 @@ class Design:
             return None
         first = int(self.formula.intercept)
         return self.basis.raw_columns[first:, first:]
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Pickles from release 0.1.0 have the rows' fields in the design, and bare codings."""
-        if "source" not in state:
-            state["source"] = Rows(*(state.pop(field.name) for field in fields(Rows)))
-            state["coded"] = [
-                replace(
-                    term, codings=tuple(c if c is None else ContrastMatrix(c) for c in term.codings)
-                )
-                for term in state["coded"]
-            ]
-        vars(self).update(state)
 
     @property
     def has_rows(self) -> bool:

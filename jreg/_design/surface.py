@@ -12,8 +12,8 @@ from jreg._design.formula.expression import Expression
 from jreg._design.formula.formula import Formula, parse
 from jreg._design.tables.table import Table
 from jreg._design.variables.outside import borrow
-from jreg._design.variables.variable import Variable, evaluate, evaluate_stored
-from jreg.errors import FormulaError, JregError
+from jreg._design.variables.variable import Variable, evaluate
+from jreg.errors import JregError
 
 
 class Source(NamedTuple):
@@ -42,6 +42,12 @@ class Source(NamedTuple):
             weights[design.complete] = design.weights
         return cls(formula, frame, borrowed, weights, np.flatnonzero(design.complete))
 
+    def computed(self) -> list[Expression]:
+        """Return the formula's variables that are computed by code, and are not plain columns."""
+        formula = self.formula
+        every = [formula.response, *(term.variables[0] for term in formula.terms), *formula.offsets]
+        return [each for each in every if each.code is not None]
+
 
 def surface(source: Source, rows: np.ndarray, exponents: np.ndarray, basis: str) -> Design:
     """The model with a column for each row of ``exponents``, on some of the complete rows."""
@@ -67,33 +73,12 @@ def surface(source: Source, rows: np.ndarray, exponents: np.ndarray, basis: str)
     right = " + ".join(["1", *terms, *(offset.text for offset in formula.offsets)])
     among = np.isin(np.arange(len(source.frame)), source.rows[rows])
     parsed = parse(f"{formula.response.text} ~ {right}", tuple(source.frame.columns))
-    coded = [formula.response, *(term.variables[0] for term in formula.terms), *formula.offsets]
-    coded = [_as_read_now(each, source) for each in coded if each.code is not None]
+    coded = source.computed()
     # scale() and poly() should see these rows alone, but lag() and its like need the others too.
     alone = among.all() or all(_is_the_same_alone(each, source, among) for each in coded)
     seen = among if alone else slice(None)
     weights = None if source.weights is None else source.weights[seen]
     return bind(parsed, Table(source.frame[seen]), weights, source.scope, among=among[seen])
-
-
-def _as_read_now(expression: Expression, source: Source) -> Expression:
-    """A stored variable's text must still mean what it meant when the curves were fitted."""
-    if not expression.is_stored:
-        return expression
-    table = Table(source.frame)
-    names = (name for _, name in expression.references)
-    borrowed = {place: source.scope[n] for place, n in enumerate(names) if n in source.scope}
-    then = evaluate_stored(expression, table, borrowed, {})
-    try:
-        parsed = parse(f"{expression.text} ~ 1", table.names).response
-        if _agree(evaluate(parsed, table, source.scope), then.values, source.rows, source.rows):
-            return parsed
-    except JregError:
-        pass
-    raise FormulaError(
-        f"{expression.name} had another meaning in the release that stored this result. "
-        "Call polynomial again."
-    )
 
 
 def _is_the_same_alone(expression: Expression, source: Source, among: np.ndarray) -> bool:
@@ -102,10 +87,10 @@ def _is_the_same_alone(expression: Expression, source: Source, among: np.ndarray
         alone = evaluate(expression, Table(source.frame[among]), source.scope)
     except JregError:
         return False
-    return _agree(alone, whole.values, slice(None), among)
+    return agree(alone, whole.values, slice(None), among)
 
 
-def _agree(variable: Variable, values: np.ndarray, own_rows: Any, rows: Any) -> bool:
+def agree(variable: Variable, values: np.ndarray, own_rows: Any, rows: Any) -> bool:
     if variable.levels is not None:
         return False
     return np.allclose(variable.values[:, own_rows], values[:, rows], rtol=1e-12, atol=0)

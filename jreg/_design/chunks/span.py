@@ -54,9 +54,6 @@ class _Abscissae:
 class Span:
     """The first column is the intercept's, which `block` leaves out."""
 
-    # A logical has two parts: the constant and itself.
-    _logicals: frozenset[Expression] = frozenset()
-
     def __init__(self, formulas: Sequence[Formula], variables: Variables) -> None:
         self._formulas = {formula.offsets: formula for formula in formulas}
         self._products = list(dict.fromkeys(t.variables for f in formulas for t in f.terms))
@@ -64,6 +61,7 @@ class Span:
         self._numbers = {name: number for number, name in enumerate(used)}
         self._factors = {name for name, v in used.items() if v.levels is not None}
         self._sizes = {name: len(v.values) for name, v in used.items() if v.levels is None}
+        # A logical has two columns: the constant and itself.
         self._logicals = frozenset(name for name, v in used.items() if v.logical)
         self._sizes |= dict.fromkeys(self._logicals, 2)
         self._powers = find_powers(used)

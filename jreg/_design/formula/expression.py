@@ -28,8 +28,6 @@ class Expression:
     references: tuple[tuple[Role, str], ...]
     code: str | None = None
     power_of: tuple[str, int] | None = None
-    # False for code in a pickle of release 0.2.0 or earlier, which `stored.py` runs.
-    has_r_meaning: bool = False
 
     def __hash__(self) -> int:
         # Expressions key every lookup, and a string remembers its hash.
@@ -45,10 +43,6 @@ class Expression:
         if self.code is None:
             return quote(self.columns[0])
         return self.name
-
-    @property
-    def is_stored(self) -> bool:
-        return self.code is not None and not self.has_r_meaning
 
     @property
     def is_offset(self) -> bool:
@@ -85,7 +79,7 @@ def describe(node: ast.expr, columns: Container[str]) -> Expression:
         tree_of(code)
     except SyntaxError as error:
         raise FormulaError(f"Cannot read {name!r} ({error.msg}). {BACKTICKS}") from None
-    return Expression(name, references, code, _power_of(tree, references), has_r_meaning=True)
+    return Expression(name, references, code, _power_of(tree, references))
 
 
 def _column_prefix(dotted: str, columns: Container[str]) -> str:

@@ -1,7 +1,6 @@
 """Evaluate a formula's variables on a table, for training and for prediction."""
 
 import contextlib
-import copy
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,19 +12,15 @@ from formulaic.transforms.contrasts import Contrasts, TreatmentContrasts
 
 from jreg._design.formula.expression import Expression
 from jreg._design.language.factors import as_factor
-from jreg._design.language.values import Categories, Logical, RawPowers, level_name, numbers
+from jreg._design.language.values import Categories, Logical, RawPowers, numbers
 from jreg._design.tables.table import Table, read_values
-from jreg._design.variables import stored
 from jreg._design.variables.evaluation import Evaluation, Memory
 from jreg._design.variables.foreign import Foreign, is_logical
 from jreg._design.variables.new_rows import TrainingRows, restriction
-from jreg._design.variables.outside import Module, borrow
+from jreg._design.variables.outside import borrow
 from jreg._design.variables.reading import places_among, trained_numbers
 from jreg._design.wording import listing
 from jreg.errors import DataError, FormulaError, JregError
-
-# Pickles from release 0.2.0 and earlier look for these classes here.
-_Module, _Probe = Module, stored.Probe
 
 
 @dataclass(frozen=True)
@@ -49,9 +44,6 @@ class Variable:
     borrowed: Mapping[int, Any] = field(default_factory=dict)
     memory: Memory | None = None
     only_on: TrainingRows | None = None
-    # What it needs for code that an earlier release stored.
-    state: dict[int, Any] | None = None
-    probe: stored.Probe | None = None
 
     def at(self, rows: np.ndarray | slice) -> np.ndarray:
         # take() gathers about twice as fast as an index does.
@@ -76,8 +68,6 @@ class Variable:
             if self.levels is None:
                 return _from_numbers(expression, trained_numbers(expression.name, column)[None])
             new = _from_categories(expression, Categories(pd.Categorical(column)))
-        elif expression.is_stored:
-            new = self._as_stored(table)
         else:
             if self.only_on:
                 self.only_on.require(expression, table)
@@ -108,36 +98,6 @@ class Variable:
         codes = np.append(np.maximum(positions, 0), 0)[new.values]
         return replace(self, values=codes, missing=new.missing)
 
-    def _as_stored(self, table: Table) -> "Variable":
-        def on(rows: Table) -> Variable:
-            state = copy.deepcopy(self.state or {})
-            labelled = self.levels is not None
-            return self._as_trained(
-                evaluate_stored(self.expression, rows, self.borrowed, state, labelled)
-            )
-
-        new, probe = on(table), self.probe
-        if probe is None or (len(table.index) == probe.length and new._gives(probe, probe.rows)):
-            return new
-        try:
-            if on(Table(probe.columns))._gives(probe, slice(None)):
-                return new
-        except JregError:
-            pass
-        raise FormulaError(
-            f"{self.expression.name} depends on the other rows, so on new data it would not be the "
-            "variable that was fitted. Add the column to both tables, and fit again."
-        )
-
-    def _gives(self, probe: stored.Probe, rows: np.ndarray | slice) -> bool:
-        if self.levels is not None:
-            names = np.array([*map(level_name, self.levels), ""])
-            return np.array_equal(names[self.values[rows]], probe.values)
-        own = self.values[:, rows]
-        rounding = 1e-9 * np.abs(np.nan_to_num(own)).max(initial=0)
-        same_shape = own.shape == probe.values.shape
-        return same_shape and np.allclose(own, probe.values, 0, rounding, equal_nan=True)
-
     def require_finite(self, rows: np.ndarray, index: pd.Index) -> None:
         """Refuse infinities and undefined values among the rows marked True."""
         if self.levels is not None or self.finite:
@@ -161,7 +121,7 @@ class Variable:
 def evaluate(expression: Expression, table: Table, scope: Mapping[str, Any]) -> Variable:
     """Evaluate on training rows. ``scope`` holds the caller's variables."""
     if expression.code is None:
-        return _from_column(expression, table.column(expression.name))
+        return from_column(expression, table.column(expression.name))
     borrowed = borrow(expression, table, scope)
     start = functools.partial(Evaluation, expression, borrowed=borrowed)
     variable = _evaluate(run := start(table))
@@ -213,37 +173,16 @@ def _plain_columns(expressions: Sequence[Expression], table: Table) -> dict[Expr
 
 def _evaluate(run: Evaluation) -> Variable:
     expression = run.expression
-    with _naming(expression):
-        variable = _from_result(expression, run.run(), run.table)
+    with naming(expression):
+        variable = from_result(expression, run.run(), run.table)
     if variable.missing is None or variable.levels is not None:
         return variable
     # A NaN that the transform itself made is an error, not a missing value.
     return replace(variable, missing=variable.missing & run.may_lack())
 
 
-def evaluate_stored(
-    expression: Expression,
-    table: Table,
-    borrowed: Mapping[int, Any],
-    state: dict[int, Any],
-    labelled: bool = False,
-) -> Variable:
-    with _naming(expression):
-        result, missing, may_lack = stored.run(expression, table, borrowed, state)
-        if labelled and not isinstance(result, Categories):
-            result = Categories(pd.Categorical(result))
-        if isinstance(result, pd.Series | np.ndarray) and result.ndim == 1:
-            column = table.per_row(expression.name, result)
-            variable = _from_column(expression, column, keep_codes=False)
-        else:
-            variable = _from_result(expression, result, table)
-    if variable.missing is not None:
-        missing = missing | (variable.missing & (may_lack | (variable.levels is not None)))
-    return replace(variable, missing=missing)
-
-
 @contextlib.contextmanager
-def _naming(expression: Expression) -> Iterator[None]:
+def naming(expression: Expression) -> Iterator[None]:
     """Give any error in a formula's code the name of its variable."""
     try:
         yield
@@ -254,7 +193,7 @@ def _naming(expression: Expression) -> Iterator[None]:
         raise FormulaError(f"Cannot evaluate {expression.name}: {reason}.") from error
 
 
-def _from_result(expression: Expression, result: Any, table: Table) -> Variable:
+def from_result(expression: Expression, result: Any, table: Table) -> Variable:
     result = result.value if isinstance(result, Foreign) else result
     if isinstance(result, pd.DataFrame):
         result = dict(result.items())
@@ -266,7 +205,7 @@ def _from_result(expression: Expression, result: Any, table: Table) -> Variable:
         variable = _from_numbers(expression, np.array(columns, dtype=np.float64), suffixes)
         return replace(variable, raw_powers=isinstance(result, RawPowers))
     if isinstance(result, pd.Series):
-        return _from_column(expression, result)
+        return from_column(expression, result)
     if isinstance(result, Categories):
         values: Any = result.values
     else:
@@ -282,7 +221,7 @@ def _from_result(expression: Expression, result: Any, table: Table) -> Variable:
     return replace(_from_numbers(expression, own[None]), logical=isinstance(result, Logical))
 
 
-def _from_column(expression: Expression, column: pd.Series, keep_codes: bool = True) -> Variable:
+def from_column(expression: Expression, column: pd.Series, keep_codes: bool = True) -> Variable:
     values = read_values(expression.name, column, keep_codes)
     if isinstance(values, np.ndarray):
         variable = _from_numbers(expression, values[None])

@@ -1,0 +1,105 @@
+"""Pickle results as a versioned plain state, which stays valid when modules and classes move.
+
+Each of jreg's objects is stored as a call of `restore` with a version, a kind and its fields. To
+change a stored class's fields, add a step to `migration.STEPS`.
+"""
+
+import copyreg
+import functools
+import pkgutil
+import sys
+from collections.abc import Iterable
+from types import ModuleType
+from typing import Any
+
+import pandas as pd
+from formulaic.transforms import contrasts
+from formulaic.utils.sentinels import UNSET
+
+from jreg._stored.kinds import ESTIMATORS, KINDS, OWN_NUMBERS
+from jreg._stored.migration import OLD_NAMES, STEPS, Fields
+from jreg.errors import InputError
+
+VERSION = len(STEPS)
+
+
+def restore(version: int, kind: str, fields: Fields) -> Any:
+    """Rebuild a stored object. Every pickle names this function, so it must never move."""
+    if version > VERSION:
+        raise InputError(
+            f"This result was stored by a later release of jreg, in format {version}; this release "
+            f"reads formats up to {VERSION}. Upgrade jreg to open it."
+        )
+    if isinstance(fields.get("contrasts"), tuple):
+        name, options = fields["contrasts"]
+        fields = fields | {"contrasts": _build(getattr(contrasts, name), options)}
+    kind, fields = _migrate(version, kind, fields)
+    return _build(_class_of(kind), fields)
+
+
+def register(kinds: Iterable[str]) -> None:
+    """Make these kinds pickle through `restore`, and open their pickles that have no version."""
+    for kind in kinds:
+        cls = _class_of(kind)
+        copyreg.pickle(cls, functools.partial(_reduce, kind))
+        if kind in OLD_NAMES:
+            _answer_to_old_name(kind, cls)
+
+
+@functools.cache
+def _class_of(kind: str) -> Any:
+    return pkgutil.resolve_name((KINDS | ESTIMATORS)[kind])
+
+
+@functools.cache
+def _left_out(kind: str) -> set[str]:
+    members = vars(_class_of(kind)).items()
+    cached = {name for name, member in members if isinstance(member, functools.cached_property)}
+    return cached - OWN_NUMBERS.get(kind, set())
+
+
+def _reduce(kind: str, value: Any) -> tuple[Any, ...]:
+    state = value._asdict() if hasattr(type(value), "_asdict") else value.__getstate__()
+    left_out = _left_out(kind)
+    fields = {name: field for name, field in state.items() if name not in left_out}
+    # formulaic's contrasts go by their public names, without its marker for an unset option.
+    if type(own := fields.get("contrasts")).__module__ == contrasts.__name__:
+        options = {name: option for name, option in vars(own).items() if option is not UNSET}
+        fields["contrasts"] = (type(own).__name__, options)
+    return restore, (VERSION, kind, fields)
+
+
+def _migrate(version: int, kind: str, fields: Fields) -> tuple[str, Fields]:
+    for step in STEPS[version:]:
+        kind, fields = step(kind, fields)
+    return kind, fields
+
+
+def _build(cls: Any, fields: Fields) -> Any:
+    return cls(**fields) if issubclass(cls, tuple) else _fill(cls.__new__(cls), fields)
+
+
+def _fill(value: Any, fields: Fields) -> Any:
+    if isinstance(value, pd.DataFrame):
+        pd.DataFrame.__setstate__(value, fields)
+    else:
+        vars(value).update(fields)
+    return value
+
+
+def _answer_to_old_name(kind: str, cls: Any) -> None:
+    """Let a pickle without a version find this class, and send its fields through the migration.
+
+    Such a pickle imports the module that the class was once in. Python imports jreg first and then
+    looks in `sys.modules` again, so an entry there serves even in a fresh interpreter.
+    """
+
+    def set_state(value: Any, fields: Fields) -> None:
+        new_kind, fields = _migrate(0, kind, fields)
+        if new_kind != kind:
+            object.__setattr__(value, "__class__", _class_of(new_kind))
+        _fill(value, fields)
+
+    cls.__setstate__ = set_state
+    module, _, name = f"jreg.{OLD_NAMES[kind]}".partition(":")
+    setattr(sys.modules.setdefault(module, ModuleType(module)), name, cls)

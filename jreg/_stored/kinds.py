@@ -1,0 +1,75 @@
+"""The name under which each class is stored. A class may move or be renamed; its kind may not."""
+
+KINDS = {
+    # These are what users get.
+    "average": "jreg._api.selection.average:Average",
+    "bootstrap": "jreg._api.selection.bootstrap:Bootstrap",
+    "conditioning": "jreg._api.fit.collinearity:Conditioning",
+    "dropped count": "jreg._design.chunks.source:DroppedCount",
+    "fit": "jreg._api.fit.result:Fit",
+    "group fits": "jreg._api.polynomial.result:_GroupFits",
+    "polynomial": "jreg._api.polynomial.result:Polynomial",
+    "printed frame": "jreg._report.page:PrintedFrame",
+    "regression table": "jreg._report.regression_table:RegressionTable",
+    "ridge": "jreg._api.fit.ridge:Ridge",
+    "simulation": "jreg._api.simulation.simulate:Simulation",
+    "stepwise": "jreg._api.selection.stepwise:Stepwise",
+    "subsets": "jreg._api.selection.subsets_result:Subsets",
+    "summary": "jreg._report.summary:Summary",
+    "kernel all subsets": "jreg.kernels.regression:AllSubsets",
+    "kernel degree fits": "jreg.kernels.regression:DegreeFits",
+    "kernel least squares": "jreg.kernels.regression:LeastSquares",
+    "kernel subset errors": "jreg.kernels.regression:SubsetErrors",
+    "kernel subset fits": "jreg.kernels.regression:SubsetFits",
+    "kernel vifs": "jreg.kernels.regression:Vifs",
+    # These hold a result's numbers.
+    "degrees": "jreg._api.polynomial.degrees:Candidates",
+    "estimates": "jreg._api.fit.estimates:Estimates",
+    "fold triangles": "jreg._engine.linear.streaming:FoldTriangles",
+    "sample": "jreg._engine.linear.sample:Sample",
+    "solution": "jreg.kernels.solve:Solution",
+    "spectrum": "jreg._engine.linear.ridge:Spectrum",
+    "triangle": "jreg.kernels.triangle:Triangle",
+    # These hold its formula and its data.
+    "abscissae": "jreg._design.chunks.span:_Abscissae",
+    "basis": "jreg._design.columns.basis:Basis",
+    "categories": "jreg._design.language.values:Categories",
+    "clock": "jreg._design.language.values:Clock",
+    "coded term": "jreg._design.columns.coding:CodedTerm",
+    "constant and levels": "jreg._design.columns.mixed_basis:_ConstantAndLevels",
+    "contrast matrix": "jreg._design.columns.coding:ContrastMatrix",
+    "design": "jreg._design.design:Design",
+    "expression": "jreg._design.formula.expression:Expression",
+    "foreign": "jreg._design.variables.foreign:Foreign",
+    "formula": "jreg._design.formula.formula:Formula",
+    "indicators": "jreg._design.columns.coding:Indicators",
+    "logical": "jreg._design.language.values:Logical",
+    "memory": "jreg._design.variables.evaluation:Memory",
+    "mixed basis": "jreg._design.columns.mixed_basis:MixedBasis",
+    "module": "jreg._design.variables.outside:Module",
+    "moved first": "jreg._design.language.factors:MovedFirst",
+    "recurrence": "jreg._design.columns.basis:Recurrence",
+    "reduced": "jreg._design.chunks.stream:Reduced",
+    "rows": "jreg._design.checks.rows:Rows",
+    "source": "jreg._design.surface:Source",
+    "span": "jreg._design.chunks.span:Span",
+    "term": "jreg._design.formula.formula:Term",
+    "training rows": "jreg._design.variables.new_rows:TrainingRows",
+    "two valued": "jreg._design.columns.coding:TwoValued",
+    "variable": "jreg._design.variables.variable:Variable",
+    # Only results from before the format had a version hold these.
+    "compensated": "jreg._compensated:Compensated",
+    "old expression": "jreg._stored.old_code:OldExpression",
+    "old source": "jreg._stored.old_code:OldSource",
+    "old variable": "jreg._stored.old_code:OldVariable",
+    "probe": "jreg._stored.old_code:Probe",
+}
+# These need scikit-learn, so `jreg.sklearn` registers them when it is imported.
+ESTIMATORS = {
+    "best subset regressor": "jreg.sklearn:BestSubsetRegressor",
+    "best subset selector": "jreg.sklearn:BestSubsetSelector",
+    "polynomial regressor": "jreg.sklearn:PolynomialRegressor",
+}
+# A cached property is left out of a pickle, unless it is a decision on rank or a solution. Those
+# are the result's own numbers, which another machine or release could round differently.
+OWN_NUMBERS = {"estimates": {"coef"}, "sample": {"kept", "full_model"}}

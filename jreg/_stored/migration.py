@@ -1,0 +1,120 @@
+"""Bring the fields that an earlier release stored up to those of today's classes.
+
+Releases 0.1.0 and 0.2.0 pickled their classes directly, which counts as version 0.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from jreg._design.checks.rows import Rows
+from jreg._design.columns.coding import CodedTerm, ContrastMatrix
+from jreg._stored.old_code import OldSource
+from jreg._tolerances import EXACT_TOL
+
+Fields = dict[str, Any]
+
+# Version 0 names each class by its place in the package at that time.
+OLD_NAMES = {
+    "abscissae": "_design.span:_Abscissae",
+    "average": "_api.average:Average",
+    "basis": "_design.basis:Basis",
+    "best subset regressor": "sklearn:BestSubsetRegressor",
+    "best subset selector": "sklearn:BestSubsetSelector",
+    "bootstrap": "_api.bootstrap:Bootstrap",
+    "coded term": "_design.coding:CodedTerm",
+    "compensated": "_compensated:Compensated",
+    "conditioning": "_api.collinearity:Conditioning",
+    "contrast matrix": "_design.coding:ContrastMatrix",
+    "degrees": "_api.degrees:Candidates",
+    "design": "_design.design:Design",
+    "dropped count": "_design.chunks:DroppedCount",
+    "estimates": "_api.estimates:Estimates",
+    "expression": "_design.expression:Expression",
+    "fit": "_api.fit:Fit",
+    "fold triangles": "_engine.running:FoldTriangles",
+    "formula": "_design.formula:Formula",
+    "group fits": "_api.polynomial_result:_GroupFits",
+    "indicators": "_design.coding:Indicators",
+    "kernel all subsets": "kernels.regression:AllSubsets",
+    "kernel degree fits": "kernels.regression:DegreeFits",
+    "kernel least squares": "kernels.regression:LeastSquares",
+    "kernel subset errors": "kernels.regression:SubsetErrors",
+    "kernel subset fits": "kernels.regression:SubsetFits",
+    "kernel vifs": "kernels.regression:Vifs",
+    "module": "_design.variable:_Module",
+    "polynomial": "_api.polynomial_result:Polynomial",
+    "polynomial regressor": "sklearn:PolynomialRegressor",
+    "printed frame": "_report.page:PrintedFrame",
+    "probe": "_design.variable:_Probe",
+    "recurrence": "_design.basis:Recurrence",
+    "reduced": "_design.stream:Reduced",
+    "regression table": "_report.regression_table:RegressionTable",
+    "ridge": "_api.ridge:Ridge",
+    "rows": "_design.rows:Rows",
+    "sample": "_engine.sample:Sample",
+    "simulation": "_api.simulate:Simulation",
+    "solution": "kernels.solve:Solution",
+    "source": "_design.surface:Source",
+    "span": "_design.span:Span",
+    "spectrum": "_engine.ridge:Spectrum",
+    "stepwise": "_api.stepwise:Stepwise",
+    "subsets": "_api.subsets_result:Subsets",
+    "summary": "_report.summary:Summary",
+    "term": "_design.formula:Term",
+    "triangle": "kernels.triangle:Triangle",
+    "variable": "_design.variable:Variable",
+}
+# Version 0 stored these cached properties and fields, which are not needed.
+_DROPPED = {
+    "basis": "to_raw raw_columns",
+    "coded term": "columns",
+    "design": "index widths",
+    "estimates": "names kept term_of triangle to_raw working_root _working_root root raw_factor",
+    "expression": "opaque",
+    "fit": "_statistics",
+    "formula": "_positions",
+    "recurrence": "monomials",
+    "sample": "_fold_pairs folds uncentred loose_rows",
+}
+# Version 0 lacks these fields. Its results keep the tolerance that decided their rank.
+_ADDED: dict[str, Fields] = {
+    "average": {"_has_full_rank": False},
+    "design": {"tol": None},
+    "polynomial regressor": {"_linear": None},
+    "sample": {"tol": EXACT_TOL},
+    "span": {"_logicals": frozenset(), "most_widening": {}},
+    "variable": {"logical": False, "memory": None, "only_on": None, "probe": None},
+}
+
+
+def _from_version_0(kind: str, stored: Fields) -> tuple[str, Fields]:
+    dropped = _DROPPED.get(kind, "").split()
+    fields = _ADDED.get(kind, {}) | {name: stored[name] for name in stored if name not in dropped}
+    match kind:
+        case "expression" if fields["code"] is not None:
+            return "old expression", fields
+        case "expression":
+            del fields["fills_gaps"], fields["makes_gaps"]
+        case "variable" if fields["expression"].code is not None:
+            return "old variable", fields
+        case "variable":
+            del fields["state"], fields["probe"]
+        case "polynomial":
+            fields["_source"] = OldSource(*fields["_source"])
+        case "design" if "source" not in fields:
+            # Release 0.1.0 kept the rows in the design itself, and a coding as a bare matrix.
+            names = ("response", "offset", "weights", "complete", "table_index")
+            fields["source"] = Rows(*map(fields.pop, names))
+            fields["coded"] = list(map(_with_typed_codings, fields["coded"]))
+    return kind, fields
+
+
+def _with_typed_codings(term: CodedTerm) -> CodedTerm:
+    codings: Any = term.codings
+    return replace(term, codings=tuple(c if c is None else ContrastMatrix(c) for c in codings))
+
+
+# Step i takes the kind and fields of one object from version i to the next. The objects that it
+# holds have been through every step already.
+STEPS: list[Callable[[str, Fields], tuple[str, Fields]]] = [_from_version_0]
