@@ -1,7 +1,7 @@
 """Read the numbers and lists that many verbs take."""
 
 from collections.abc import Iterable
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -16,14 +16,16 @@ def whole_number(argument: str, value: Any, least: int) -> int:
     return int(value)
 
 
+def read_level(argument: str, level: Any) -> float:
+    if not (isinstance(level, Real) and 0 < float(level) < 1):
+        raise InputError(f"{argument} must lie between 0 and 1; found {level!r}.")
+    return float(level)
+
+
 def read_numbers(argument: str, given: Any) -> np.ndarray:
     values = np.atleast_1d(np.array(unmasked(given)))
-    if (
-        values.dtype.kind not in "fiu"
-        or values.ndim != 1
-        or not len(values)
-        or not np.isfinite(values).all()
-    ):
+    is_list = values.dtype.kind in "fiu" and values.ndim == 1 and len(values)
+    if not (is_list and np.isfinite(values).all()):
         raise InputError(f"{argument} must be a finite number or a list of them; found {given!r}.")
     return values.astype(np.float64)
 

@@ -1,4 +1,4 @@
-"""Lines and tables, as text of a given width or as HTML."""
+"""Write lines and tables as text of a given width, or as HTML."""
 
 import html
 import re
@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 _P_VALUES = ("p", "Pr(>|t|)", "p_last")
-_MOST_DIGITS, _MOST_LINES, _LEAST_ROOM = 9, 20, 30
-# These keep a notebook from typesetting what lies between two dollar signs.
+_MOST_DIGITS, _MOST_LINES, _LEAST_NOTE_WIDTH = 9, 20, 30
+# These classes keep a notebook from typesetting what lies between two dollar signs.
 _NO_MATH = "tex2jax_ignore mathjax_ignore"
 
 
 class _Column(NamedTuple):
-    cells: list[str]  # the heading first
+    cells: list[str]  # The first cell is the heading.
     is_text: bool
 
     @property
@@ -29,12 +29,12 @@ class _Column(NamedTuple):
 
 
 def width_of(text: str) -> int:
-    """In a terminal's cells, where an East Asian character takes two."""
+    """Return the width in a terminal, where an East Asian character takes two cells."""
     return len(text) + sum(unicodedata.east_asian_width(each) in "WF" for each in text)
 
 
 def _numbers(values: np.ndarray) -> list[str]:
-    """With common decimals, for six digits of the largest and four of the smallest."""
+    """Write numbers with common decimals: six digits of the largest, and four of the smallest."""
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])
     if not len(sizes):
         return [f"{value:g}" for value in values]
@@ -58,7 +58,7 @@ def _column(heading: object, values: pd.Series | pd.Index) -> _Column:
 
 
 def _columns(table: pd.DataFrame) -> tuple[list[_Column], list[_Column]]:
-    """The index's columns, and the others."""
+    """Return the columns of the index, and those of the table itself."""
     index = table.index
     levels = (index.get_level_values(level) for level in range(index.nlevels))
     # A label is written in full, even if it is a float.
@@ -79,22 +79,20 @@ def wrap(text: str, width: int, indent: str = "    ") -> list[str]:
 
 
 def table_as_text(table: pd.DataFrame, width: int) -> list[str]:
-    """Columns that do not fit go on below, as in R. A last column of text wraps."""
+    """Continue below with the columns that do not fit, as R does. A last column of text wraps."""
     labels, columns = _columns(table)
     notes = columns.pop() if columns[-1].is_text else None
-    blocks: list[list[_Column]] = [[]]
+    groups: list[list[_Column]] = [[]]
     for column in columns:
-        if (
-            blocks[-1]
-            and sum(each.width + 2 for each in labels + blocks[-1]) + column.width > width
-        ):
-            blocks.append([])
-        blocks[-1].append(column)
+        used = sum(each.width + 2 for each in labels + groups[-1])
+        if groups[-1] and used + column.width > width:
+            groups.append([])
+        groups[-1].append(column)
     lines: list[str] = []
-    for block in blocks:
-        cells = (column.padded() for column in labels + block)
+    for group in groups:
+        cells = (column.padded() for column in labels + group)
         rows = ["  ".join(row) for row in zip(*cells, strict=True)]
-        if notes and block is blocks[-1]:
+        if notes and group is groups[-1]:
             rows = _with_notes(rows, notes.cells, width)
         lines += [""] * bool(lines) + [row.rstrip() for row in rows]
     return lines
@@ -105,7 +103,7 @@ def _with_notes(rows: list[str], notes: list[str], width: int) -> list[str]:
     return [
         f"{' ' * used if place else row}  {line}"
         for row, note in zip(rows, notes, strict=True)
-        for place, line in enumerate(wrap(note, max(width - used - 2, _LEAST_ROOM), "  "))
+        for place, line in enumerate(wrap(note, max(width - used - 2, _LEAST_NOTE_WIDTH), "  "))
     ]
 
 
@@ -126,13 +124,6 @@ def table_as_html(table: pd.DataFrame, text_side: str = "left") -> str:
         return f"<tr>{''.join(written)}</tr>"
 
     head, *body = zip(*(column.cells for column in labels + columns), strict=True)
-    return "\n".join(
-        [
-            f'<table class="dataframe {_NO_MATH}">',
-            f"<thead>{row(head, len(head))}</thead>",
-            "<tbody>",
-            *(row(cells, len(labels)) for cells in body),
-            "</tbody>",
-            "</table>",
-        ]
-    )
+    opening = f'<table class="dataframe {_NO_MATH}">\n<thead>{row(head, len(head))}</thead>'
+    rows = (row(cells, len(labels)) for cells in body)
+    return "\n".join([opening, "<tbody>", *rows, "</tbody>", "</table>"])

@@ -11,7 +11,8 @@ from jreg._report.layout import line_as_html, table_as_html, table_as_text, wrap
 
 Part: TypeAlias = str | pd.DataFrame
 _MOST_ROWS, _LONG_MODEL = 200, 100
-_LEAST_WIDTH, _SIZE_OF_A_FILE = 80, (120, 24)
+# Output that goes to a file has no terminal to measure, and takes the fallback size.
+_LEAST_WIDTH, _FALLBACK_SIZE = 80, (120, 24)
 
 
 def number(value: float) -> str:
@@ -28,7 +29,7 @@ def rows_used(used: int, dropped: int) -> str:
 
 
 def written_models(models: Iterable[Sequence[str]], best: Sequence[str]) -> list[str]:
-    """Each model's terms. Beside a long best model, its changes from that one, where shorter."""
+    """Write each model's terms or, if the best model is long, its changes from that one."""
 
     def written(terms: Sequence[str]) -> str:
         whole = " + ".join(terms) or "(none)"
@@ -59,7 +60,7 @@ class Printable:
                     yield f"and {counted(len(part) - _MOST_ROWS, 'more row')}"
 
     def __repr__(self) -> str:
-        width = max(shutil.get_terminal_size(_SIZE_OF_A_FILE).columns, _LEAST_WIDTH)
+        width = max(shutil.get_terminal_size(_FALLBACK_SIZE).columns, _LEAST_WIDTH)
         return "\n".join(
             line
             for part in self._shown()
@@ -75,10 +76,7 @@ class Printable:
 
 
 class PrintedFrame(Printable, pd.DataFrame):
-    """A verb's whole answer, of which pandas would print only the outer columns.
-
-    Whatever is computed from it is a plain DataFrame.
-    """
+    """A DataFrame that prints all its columns. What is computed from it is a plain DataFrame."""
 
     def _parts(self) -> Sequence[Part]:
         return [pd.DataFrame(self)]

@@ -1,4 +1,4 @@
-"""Several fits side by side, as text, HTML, LaTeX or Markdown."""
+"""Write a table of several fits as text, HTML, LaTeX or Markdown."""
 
 import re
 from dataclasses import dataclass
@@ -42,7 +42,7 @@ class RegressionTable:
     """Estimates with stars, each above its standard error, then each model's statistics."""
 
     _table: pd.DataFrame
-    _statistics: int  # how many of the last rows
+    _statistics: int  # This many of the last rows are statistics of whole models.
     _note: str
 
     @property
@@ -54,23 +54,16 @@ class RegressionTable:
         return [["", *self._table.columns], *map(list, self._table.itertuples())]
 
     def to_text(self) -> str:
-        rows = self._rows()
-        estimates = rows[1 : len(rows) - self._statistics]
-        for place in range(1, len(rows[0])):
-            for row, cell in zip(
-                estimates, _on_point([row[place] for row in estimates]), strict=True
-            ):
-                row[place] = cell
-        first, *others = (max(map(width_of, column)) for column in zip(*rows, strict=True))
+        labels, *columns = map(list, zip(*self._rows(), strict=True))
+        for cells in columns:
+            cells[1 : -self._statistics] = _on_point(cells[1 : -self._statistics])
+        first, *others = (max(map(width_of, cells)) for cells in (labels, *columns))
         lines = [
-            "  ".join(
-                [row[0] + " " * (first - width_of(row[0])), *map(str.center, row[1:], others)]
-            ).rstrip()
-            for row in rows
+            "  ".join([name + " " * (first - width_of(name)), *map(str.center, row, others)])
+            for name, *row in zip(labels, *columns, strict=True)
         ]
-        return "\n".join(
-            [*self._ruled(lines, "-" * (first + sum(others) + 2 * len(others))), self._note]
-        )
+        rule = "-" * (first + sum(others) + 2 * len(others))
+        return "\n".join([*map(str.rstrip, self._ruled(lines, rule)), self._note])
 
     def to_html(self) -> str:
         return f"{table_as_html(self._table, 'center')}\n{line_as_html(self._note)}"
@@ -93,8 +86,4 @@ class RegressionTable:
         cut = len(lines) - self._statistics
         return [lines[0], rule, *lines[1:cut], rule, *lines[cut:], rule]
 
-    def __repr__(self) -> str:
-        return self.to_text()
-
-    def _repr_html_(self) -> str:
-        return self.to_html()
+    __repr__, _repr_html_ = to_text, to_html

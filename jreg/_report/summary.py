@@ -1,4 +1,4 @@
-"""A fit's summary, laid out as R lays it out."""
+"""Lay out a fit's summary as R does."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

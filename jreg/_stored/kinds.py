@@ -23,6 +23,7 @@ KINDS = {
     "kernel subset fits": "jreg.kernels.regression:SubsetFits",
     "kernel vifs": "jreg.kernels.regression:Vifs",
     # These hold a result's numbers.
+    "classical covariance": "jreg._api.fit.covariance:Classical",
     "degrees": "jreg._api.polynomial.degrees:Candidates",
     "estimates": "jreg._api.fit.estimates:Estimates",
     "fold triangles": "jreg._engine.linear.streaming:FoldTriangles",

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from jreg._api.fit.covariance import Classical
 from jreg._design.checks.rows import Rows
 from jreg._design.columns.coding import CodedTerm, ContrastMatrix
 from jreg._stored.old_code import OldSource
@@ -100,6 +101,8 @@ def _from_version_0(kind: str, stored: Fields) -> tuple[str, Fields]:
             return "old variable", fields
         case "variable":
             del fields["state"], fields["probe"]
+        case "fit":
+            fields["_covariance"] = Classical(fields["_estimates"])
         case "polynomial":
             fields["_source"] = OldSource(*fields["_source"])
         case "design" if "source" not in fields:

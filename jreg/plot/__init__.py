@@ -1,4 +1,4 @@
-"""Plots of jreg's results, on Matplotlib.
+"""Plot jreg's results with Matplotlib.
 
 A function that draws one panel takes ``ax=`` and returns the Axes. One that draws several returns
 the Figure.

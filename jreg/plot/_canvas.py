@@ -1,4 +1,4 @@
-"""What the plots share: axes, names as literal text, and any number of points."""
+"""Make panels, write names as literal text, and draw any number of points."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -39,12 +39,12 @@ def panels(count: int, ax: Axes | None, hint: str) -> tuple[Figure, list[Axes]]:
 
 
 def room_for(names: Iterable[object]) -> float:
-    """The inches that the longest name takes, in a legend or beside an axis."""
+    """Return the inches that the longest name takes, in a legend or beside an axis."""
     return 0.07 * max(map(len, shortened(names)), default=0)
 
 
 def term_panel(ax: Axes | None, terms: Sequence[str], width: float = 5.6) -> Axes:
-    """A panel with a named row per term, from the top down."""
+    """Make a panel with a named row per term, from the top down."""
     names = shortened(terms)
     ax = panel(ax, width + room_for(terms), max(2.8, 1.2 + 0.18 * len(names)))
     ax.set_yticks(range(len(names)), names, fontsize="small", **LITERAL)
@@ -61,7 +61,7 @@ def shortened(names: Iterable[object], most: int = 36) -> list[str]:
 
 
 def largest(values: pd.Series) -> tuple[pd.Series, str]:
-    """As many as a panel has rows for, largest first, and a title that says if that is not all."""
+    """Return the largest values that fit in a panel, and a title that says if there are more."""
     shown = values.sort_values(ascending=False, kind="stable").head(MOST_TERMS)
     return shown, f"The {len(shown)} largest of {len(values):,}" if len(shown) < len(values) else ""
 
@@ -81,14 +81,14 @@ def legend(ax: Axes, handles: Sequence[Any], names: Sequence[str], beside: bool 
 
 
 def cloud(ax: Axes, x: np.ndarray, y: np.ndarray, color: str = "C0", small: bool = False) -> None:
-    """Points, or their density if they are many. A cell with a single point still shows."""
+    """Draw points, or their density if they are many. A cell with a single point still shows."""
     finite = np.isfinite(x) & np.isfinite(y)
     x, y = (x, y) if finite.all() else (x[finite], y[finite])
     if len(x) <= MOST_POINTS:
         size, alpha = (16, 0.7) if len(x) <= 500 else (8, 0.35)
         ax.scatter(x, y, s=size / 2 if small else size, color=color, alpha=alpha, linewidths=0)
         return
-    bins = 32 if small else 90  # so that no cell is under a pixel
+    bins = 32 if small else 90  # More would make a cell smaller than a pixel.
     (column, x_edges), (row, y_edges) = _binned(x, bins), _binned(y, bins)
     counts = np.bincount(row * bins + column, minlength=bins**2).reshape(bins, bins)
     ax.use_sticky_edges = False
@@ -96,15 +96,15 @@ def cloud(ax: Axes, x: np.ndarray, y: np.ndarray, color: str = "C0", small: bool
     ax.pcolormesh(x_edges, y_edges, shown, cmap=_DENSITY, norm=LogNorm(1), rasterized=True)
 
 
-def extent(values: np.ndarray, margin: float = 0) -> tuple[float, float]:
-    """The range of finite values, widened by a share of itself. It is never empty."""
+def extent(values: np.ndarray, share: float = 0) -> tuple[float, float]:
+    """Return the range of finite values, widened by a share of itself. It is never empty."""
     low, high = (values.min(), values.max()) if len(values) else (0, 0)
-    room = margin * (high - low) if high > low else abs(high) / 20 or 0.5
-    return low - room, high + room
+    padding = share * (high - low) if high > low else abs(high) / 20 or 0.5
+    return low - padding, high + padding
 
 
 def _binned(values: np.ndarray, bins: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each value's bin, and the edges. Several times quicker than numpy.histogram2d."""
+    """Return each value's bin and the edges, several times faster than numpy.histogram2d."""
     low, high = extent(values)
     places = ((values - low) * (bins / (high - low))).astype(np.intp)
     return np.minimum(places, bins - 1), np.linspace(low, high, bins + 1)

@@ -1,4 +1,4 @@
-"""Added-variable plots and joint confidence regions."""
+"""Draw added-variable plots and joint confidence regions."""
 
 import textwrap
 from typing import Any
@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
-from scipy import special
 
-from jreg._api.fit.result import Fit
+from jreg._api.fit.inference import kept_position
+from jreg._api.fit.result import Fit, estimates_of
 from jreg._design.formula.formula import INTERCEPT
 from jreg.errors import InputError
 from jreg.plot._arguments import as_list, require
@@ -20,10 +20,10 @@ _MOST_PANELS = 12
 
 
 def partial(fit: Fit, name: Any = None, *, ax: Axes | None = None) -> Figure | Axes:
-    """The added-variable plot of a coefficient: the line's slope is that coefficient.
+    """Draw the added-variable plot of a coefficient, whose line has that coefficient as its slope.
 
-    A list of names gives a Figure with a panel each. So does no name: for every predictor, or for
-    the 12 with the largest |t|.
+    A list of names gives a Figure with a panel each. Without a name, the Figure has every
+    predictor, or the 12 with the largest |t|.
     """
     require("partial", fit, Fit)
     strengths = fit.table.t.drop([INTERCEPT, *fit.aliased], errors="ignore").abs().fillna(0)
@@ -54,24 +54,24 @@ def partial(fit: Fit, name: Any = None, *, ax: Axes | None = None) -> Figure | A
 def ellipse(
     fit: Fit, first: str, second: str, level: float = 0.95, *, ax: Axes | None = None
 ) -> Axes:
-    """Two coefficients' joint confidence region, the box of their separate intervals, and zero."""
+    """Draw two coefficients' joint confidence region, the box of their own intervals, and zero."""
     require("ellipse", fit, Fit)
     if not fit.df_resid:
         raise InputError("The fit has no residual degree of freedom, so it has no region.")
     outline = fit.ellipse(first, second, level).to_numpy()
-    # Evenly spaced points on the outline have a standard deviation of √F standard errors.
-    centre = outline[:-1].mean(axis=0)
-    std_errors = outline[:-1].std(axis=0) / np.sqrt(special.fdtri(2, fit.df_resid, level))
-    half = special.stdtrit(fit.df_resid, (1 + level) / 2) * std_errors
-    box = centre + half * np.array([[-1, -1], [1, -1], [1, 1], [-1, 1], [-1, -1]])
+    estimates = estimates_of(fit)
+    pair = [kept_position(estimates, name) for name in (first, second)]
+    across, up = fit.confint(level).to_numpy()[estimates.kept][pair]
 
     ax = panel(ax)
     handles = [
         *ax.fill(*outline.T, facecolor=to_rgba("C0", 0.2), edgecolor="C0"),
-        *ax.plot(*box.T, color="C1", linestyle="--", linewidth=1),
-        *ax.plot(*centre, "o", color="C0"),
+        *ax.plot(
+            across[[0, 1, 1, 0, 0]], up[[0, 0, 1, 1, 0]], color="C1", linestyle="--", linewidth=1
+        ),
+        *ax.plot(*estimates.coef[pair], "o", color="C0"),
     ]
-    # Zero shows where it is near, and does not shrink the region where it is far.
+    # The limits are fixed first, so that lines at a distant zero do not shrink the region.
     ax.margins(0.2)
     ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())
     ax.axhline(0, **ZERO)

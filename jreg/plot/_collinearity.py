@@ -1,4 +1,4 @@
-"""Variance inflation and ridge traces."""
+"""Draw variance inflation and ridge traces."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ _NAMED_TRACES = 10
 
 
 def vif(model: Any, *, ax: Axes | None = None) -> Axes:
-    """Each term's VIF, from a fit, a frame of predictors or the table of `jreg.vif`.
+    """Draw each term's VIF, from a fit, a frame of predictors or the table of `jreg.vif`.
 
     A term of several columns counts as its GVIF^(1/df), as it does for ``max_vif``.
     """
@@ -44,7 +44,7 @@ def vif(model: Any, *, ax: Axes | None = None) -> Axes:
 
 
 def ridge(path: Ridge, *, ax: Axes | None = None) -> Axes:
-    """Standardized coefficients against the penalty. The ten largest are named."""
+    """Draw standardized coefficients against the penalty. The ten largest are named."""
     require("ridge", path, Ridge)
     traces = path.standardized_path.sort_index()
     positive = traces[traces.index > 0]
@@ -53,7 +53,7 @@ def ridge(path: Ridge, *, ax: Axes | None = None) -> Axes:
         traces = positive
         ax.set_xscale("log")
     order = np.argsort(-traces.abs().max().to_numpy(), kind="stable")
-    named, others = (traces.iloc[:, part] for part in np.split(order, [_NAMED_TRACES]))
+    named, others = (traces.iloc[:, each] for each in np.split(order, [_NAMED_TRACES]))
     marker = "o" if len(traces) < 10 else ""
     if not others.empty:
         ax.plot(traces.index, others.to_numpy(), color="0.8", linewidth=0.8, marker=marker)

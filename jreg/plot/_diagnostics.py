@@ -1,4 +1,4 @@
-"""The four residual plots."""
+"""Draw the four residual plots."""
 
 import numpy as np
 import pandas as pd
@@ -6,15 +6,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import special
 
-from jreg._api.fit.result import Fit
+from jreg._api.fit.result import Fit, estimates_of
 from jreg.plot._arguments import one_of, require
 from jreg.plot._canvas import GUIDE, LITERAL, MOST_POINTS, cloud, label, panel, panels, shortened
 
+# As in R, three rows are named, and each local line of the smoother takes 2/3 of the points.
 _NAMED, _SPAN = 3, 2 / 3
+_LEADER = {"arrowstyle": "-", "color": "0.5", "lw": 0.5, "shrinkA": 0}
 
 
 def diagnostics(fit: Fit, which: str | None = None, *, ax: Axes | None = None) -> Figure | Axes:
-    """The four panels of R's ``plot(fit)``, with the three most extreme rows named in each.
+    """Draw the four panels of R's ``plot(fit)``, and name the three most extreme rows in each.
 
     ``which`` draws one of them: "residuals", "qq", "scale" or "leverage".
     """
@@ -33,8 +35,8 @@ def diagnostics(fit: Fit, which: str | None = None, *, ax: Axes | None = None) -
 
 
 def used_rows(fit: Fit) -> np.ndarray:
-    """Which of the fitted rows have a positive weight."""
-    return fit._estimates.design.row_weights > 0
+    """Mark the fitted rows that have a positive weight."""
+    return estimates_of(fit).design.row_weights > 0
 
 
 def _residuals(ax: Axes, rows: pd.DataFrame, rank: int) -> None:
@@ -48,7 +50,7 @@ def _qq(ax: Axes, rows: pd.DataFrame, rank: int) -> None:
     values = rows.standardized.dropna().sort_values()
     if not (count := len(values)):
         return
-    offset = 3 / 8 if count <= 10 else 1 / 2  # as R's ppoints
+    offset = 3 / 8 if count <= 10 else 1 / 2  # R's ppoints does the same.
     normal = special.ndtri((np.arange(1, count + 1) - offset) / (count + 1 - 2 * offset))
     shown = np.arange(count)
     if count > MOST_POINTS:
@@ -78,13 +80,8 @@ def _leverage(ax: Axes, rows: pd.DataFrame, rank: int) -> None:
         contour = np.sqrt(distance * rank * (1 - leverage) / leverage)
         for side in (contour, -contour):
             ax.plot(leverage, side, color="C3", linestyle=":", linewidth=1)
-            ax.annotate(
-                f"Cook's {distance} ",
-                (leverage[-2], side[-2]),
-                ha="right",
-                color="C3",
-                fontsize="x-small",
-            )
+            end = leverage[-2], side[-2]
+            ax.annotate(f"Cook's {distance} ", end, ha="right", color="C3", fontsize="x-small")
     ax.locator_params("x", nbins=5)
     label(ax, "Leverage", "Standardized residual", "Residuals against leverage")
 
@@ -100,7 +97,7 @@ def _smoothed_points(ax: Axes, x: pd.Series, y: pd.Series, extremity: pd.Series)
 
 
 def _smooth(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Local lines with tricube weights: lowess without its robustness steps."""
+    """Fit local lines with tricube weights, which is lowess without its robustness steps."""
     order = np.argsort(x)
     x, y = x[order], y[order]
     if len(x) > MOST_POINTS:
@@ -122,16 +119,14 @@ def _smooth(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _name_extremes(ax: Axes, x: pd.Series, y: pd.Series, extremity: pd.Series) -> None:
     places = extremity.reset_index(drop=True).dropna().nlargest(_NAMED).index
     middle, (bottom, top) = np.mean(ax.get_xlim()), ax.get_ylim()
-    line = 0.055 * (top - bottom)
+    line, halfway = 0.055 * (top - bottom), (bottom + top) / 2
     named = zip(y.iloc[places], x.iloc[places], shortened(y.index[places], 20), strict=True)
     taken: list[float] = []
     # From the edges inwards, each name moves until it has a line to itself.
-    for height, across, name in sorted(
-        named, key=lambda point: -abs(point[0] - (bottom + top) / 2)
-    ):
+    for height, across, name in sorted(named, key=lambda point: -abs(point[0] - halfway)):
         level, side = height, -1 if across > middle else 1
         while any(abs(level - other) < 0.99 * line for other in taken):
-            level += line / 4 * (-1 if height > (bottom + top) / 2 else 1)
+            level += line / 4 * (-1 if height > halfway else 1)
         taken.append(level)
         ax.annotate(
             name,
@@ -141,12 +136,6 @@ def _name_extremes(ax: Axes, x: pd.Series, y: pd.Series, extremity: pd.Series) -
             ha="left" if side > 0 else "right",
             va="center",
             fontsize="x-small",
-            arrowprops={
-                "arrowstyle": "-",
-                "color": "0.5",
-                "lw": 0.5,
-                "relpos": (side < 0, 0.5),
-                "shrinkA": 0,
-            },
+            arrowprops=_LEADER | {"relpos": (side < 0, 0.5)},
             **LITERAL,
         )

@@ -1,4 +1,4 @@
-"""Every pair of numeric columns, with its correlation."""
+"""Draw every pair of numeric columns, with its correlation."""
 
 import textwrap
 from typing import Any
@@ -21,7 +21,7 @@ _COLOURS = "RdBu_r"
 
 
 def pairs(data: Any, columns: Any = None) -> Figure:
-    """Scatter plots below the diagonal, histograms on it, and correlations above it.
+    """Draw scatter plots below the diagonal, histograms on it, and correlations above it.
 
     ``columns`` is by default every numeric column. More than 12 give a map of the correlations
     alone. Each pair uses the rows that have both its values.
@@ -88,7 +88,7 @@ def _numeric_columns(table: Table, columns: Any) -> dict[str, np.ndarray]:
 
 
 def _correlations(columns: list[np.ndarray]) -> np.ndarray:
-    """As DataFrame.corr, but by matrix products, which long data needs."""
+    """Return what DataFrame.corr does, by matrix products, which are faster on long data."""
     # Measured from one of its own values, a constant column is exactly zero.
     centres = np.array([column[np.isfinite(column).argmax()] for column in columns])
     centres[~np.isfinite(centres)] = 0

@@ -1,4 +1,4 @@
-"""The curves of a simulation study."""
+"""Draw the curves of a simulation study."""
 
 from typing import Any
 
@@ -24,13 +24,13 @@ def simulation(
     *,
     ax: Axes | None = None,
 ) -> Axes:
-    """A summary across the scenarios, with bars of two Monte Carlo standard errors.
+    """Draw a summary across the scenarios, with bars of two Monte Carlo standard errors.
 
     Args:
-        study: From `jreg.simulate`. Each estimator and each value of the other settings has a line.
+        study: The simulation. Each estimator and each value of the other settings has a line.
         y: A summary of ``study.table`` or ``study.models``.
         x: "rho", "n", "sigma", "estimator" or "term". By default, the setting with the most values.
-        term: By default the first.
+        term: The term to draw, by default the first.
         ax: Where to draw.
     """
     require("simulation", study, Simulation)
@@ -53,7 +53,7 @@ def simulation(
     # The first setting that varies sets the colour, and the others the marker and dashes.
     others = [key for key in keys if key != x and table[key].nunique() > 1]
     hue, style = (
-        table.groupby(part, sort=False).ngroup() if part else 0 for part in (others[:1], others[1:])
+        table.groupby(by, sort=False).ngroup() if by else 0 for by in (others[:1], others[1:])
     )
     table = table.assign(hue=hue, style=style, value=table[y], bar=2 * table[f"{y}_mcse"])
     lines = [line for _, line in table.groupby(["hue", "style"])]
@@ -93,7 +93,7 @@ def _curve(ax: Axes, line: pd.DataFrame, x: str) -> Line2D:
 
 
 def _dots(ax: Axes, line: pd.DataFrame, shift: float) -> Line2D:
-    """Names read best down the side, so each has a row."""
+    """Draw a row for each name, since names read best down the side."""
     line, looks = line.head(MOST_TERMS), _looks(line)
     looks["linestyle"] = ""
     return ax.errorbar(line.value, np.arange(len(line)) + shift, xerr=line.bar, **looks)[0]

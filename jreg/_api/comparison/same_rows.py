@@ -12,7 +12,7 @@ from jreg.errors import InputError
 
 
 def in_one_order(models: list[Estimates], paired: bool = False) -> list[Estimates]:
-    """The models, with their rows in the order of the first one's.
+    """Return the models with their rows in the order of the first one's.
 
     Rows are matched by their labels or, where the labels only number them, by their values. With
     ``paired``, rows that those values cannot tell apart are refused.
@@ -31,7 +31,7 @@ def in_one_order(models: list[Estimates], paired: bool = False) -> list[Estimate
 
 
 def _matching_rows(first: Design, other: Design, pair: str, paired: bool) -> np.ndarray:
-    """For each row of ``first``, the place of the same row in ``other``."""
+    """For each row of ``first``, return the place of the same row in ``other``."""
     codes = pd.factorize(first.index.append(other.index).to_flat_index())[0]
     labels = np.split(codes, [len(first.index)])
     if not np.array_equal(np.sort(labels[0]), np.sort(labels[1])):
@@ -63,7 +63,7 @@ def _matching_rows(first: Design, other: Design, pair: str, paired: bool) -> np.
 
 
 def _order_like(wanted: np.ndarray, given: np.ndarray) -> np.ndarray:
-    """The order in which the given columns rank as the wanted ones do, first by their top row."""
+    """Order the given columns so that they rank as the wanted ones do, first by their top row."""
     ranked, ranked_given = (np.lexsort(keys[::-1]) for keys in (wanted, given))
     return ranked_given[np.argsort(ranked)]
 

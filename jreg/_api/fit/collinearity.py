@@ -1,4 +1,4 @@
-"""Variance inflation and conditioning."""
+"""Measure collinearity, by variance inflation and by condition numbers."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jreg._api.fit.estimates import Estimates, open_stream, read_reducible
-from jreg._api.fit.result import Fit
+from jreg._api.fit.result import Fit, estimates_of
 from jreg._design.binding import bind, caller_scope, placeholder_response
 from jreg._design.chunks.source import is_chunked
 from jreg._design.formula.expression import quote
@@ -21,7 +21,7 @@ from jreg.kernels import collinearity
 
 
 def vif(model: Any, data: Any = None, *, weights: Any = None) -> pd.DataFrame:
-    """Each term's VIF, from a fit, a formula and data, or a frame of predictors.
+    """Return each term's VIF, from a fit, a formula and data, or a frame of predictors.
 
     For a term of several columns, ``vif`` is Fox and Monette's generalised VIF. ``adjusted`` is
     vif^(1/(2 df)), the factor on a standard error. Aliasing makes both infinite.
@@ -35,9 +35,9 @@ def vif(model: Any, data: Any = None, *, weights: Any = None) -> pd.DataFrame:
     suspect = _near_a_dependency(estimates)
     for term, width in enumerate(design.widths):
         own = estimates.term_of == term
-        if not kept[own].all() or (
-            suspect[own].any() and estimates.submodel(~own)[1] + width > estimates.rank
-        ):
+        if not kept[own].all():
+            continue
+        if suspect[own].any() and estimates.submodel(~own)[1] + width > estimates.rank:
             continue
         if design.basis and width > 1 and entangled(estimates.raw_columns)[own[kept]].any():
             raw = estimates.raw_columns[first:, first:] * estimates.triangle.scale[:-1, None]
@@ -61,7 +61,7 @@ def _near_a_dependency(estimates: Estimates) -> np.ndarray:
 
 
 def conditioning(model: Any, data: Any = None, *, weights: Any = None) -> "Conditioning":
-    """The condition numbers of a model's matrix, and Belsley's table. Takes what `vif` takes."""
+    """Return a model's condition numbers and Belsley's table. The arguments are as for `vif`."""
     estimates = _estimates(model, data, weights, caller_scope())
     if not estimates.rank:
         raise InputError("The model has no columns, so it has no condition number.")
@@ -69,9 +69,9 @@ def conditioning(model: Any, data: Any = None, *, weights: Any = None) -> "Condi
     lengths = np.hypot.reduce(factor, axis=0)
     # The inverse has the small singular values to full precision.
     vectors, reciprocals, _ = np.linalg.svd(root * lengths[:, None])
-    parts = (vectors * reciprocals)[:, ::-1] ** 2
+    squares = (vectors * reciprocals)[:, ::-1] ** 2
     names = np.array(estimates.names)[estimates.kept]
-    table = pd.DataFrame((parts / parts.sum(axis=1, keepdims=True)).T, columns=names)
+    table = pd.DataFrame((squares / squares.sum(axis=1, keepdims=True)).T, columns=names)
     indexes = reciprocals[::-1] * np.linalg.norm(factor / lengths, 2)
     table.insert(0, "condition_index", indexes, allow_duplicates=True)
     aliased = tuple(np.array(estimates.names)[~estimates.kept].tolist())
@@ -87,7 +87,7 @@ def conditioning(model: Any, data: Any = None, *, weights: Any = None) -> "Condi
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Conditioning(Printable):
-    """The weighted model matrix X, with its intercept and uncentred."""
+    """The conditioning of the weighted model matrix X, which is uncentred and has any intercept."""
 
     raw: float  # the condition number of X
     scaled: float  # the same with columns of unit length
@@ -97,7 +97,7 @@ class Conditioning(Printable):
 
     @property
     def table(self) -> pd.DataFrame:
-        """By dimension: the condition index, and its share of each coefficient's variance."""
+        """A row for each dimension, with its condition index and its share of each variance."""
         return self._table.copy()
 
     def _parts(self) -> Sequence[Part]:
@@ -119,7 +119,7 @@ def _estimates(model: Any, data: Any, weights: Any, scope: Mapping[str, Any]) ->
     if isinstance(model, Fit):
         if data is not None or weights is not None:
             raise InputError("A fit has its own data and weights; pass the fit alone.")
-        return model._estimates
+        return estimates_of(model)
     if data is None and is_chunked(model):
         model, data = "~ .", model
     if isinstance(model, str) and model.lstrip().startswith("~"):
@@ -127,7 +127,6 @@ def _estimates(model: Any, data: Any, weights: Any, scope: Mapping[str, Any]) ->
         table = open_stream(data) if is_chunked(data) else Table(data)
         name = table.unused_name("y")
         model, data = quote(name) + model, table.with_zeros(name)
-    formula, table = read_reducible(
-        model, placeholder_response(model) if data is None else data, True, weights
-    )
+    data = placeholder_response(model) if data is None else data
+    formula, table = read_reducible(model, data, True, weights)
     return Estimates.of(bind(formula, table, weights, scope))

@@ -32,9 +32,8 @@ def lm(
     >>> lm("y ~ x", frame).coef.round(6).to_dict()
     {'Intercept': 1.15, 'x': 1.9}
     """
-    if tol is not None and (
-        isinstance(tol, bool) or not (isinstance(tol, Real) and 0 <= float(tol) < 1)
-    ):
+    is_number = isinstance(tol, Real) and not isinstance(tol, bool)
+    if tol is not None and not (is_number and 0 <= float(tol) < 1):
         raise InputError(f"tol must be a number from 0 up to 1, such as 1e-10; found {tol!r}.")
     parsed, table = read_reducible(formula, data, intercept, weights)
     design = bind(parsed, table, weights, caller_scope())

@@ -15,7 +15,7 @@ from jreg.kernels.triangle import Triangle
 
 
 def rows_to_predict(design: Design, new: Any) -> tuple[Design, Table | None]:
-    """The design on new rows, with their table, or else on its own rows."""
+    """Return the design on the new rows and their table or, without any, the design itself."""
     if new is None:
         design.require_rows("predict() without new data", PREDICT_EACH)
         return design, None
@@ -51,7 +51,7 @@ def blank_inestimable(
 def predict_labelled(
     design: Design, new: Any, triangle: Triangle, coef: np.ndarray, models: Iterable[Estimates]
 ) -> pd.Series:
-    """From standardized coefficients on every column, where all these ``models`` could predict."""
+    """Predict from a standardized coefficient per column, where all these ``models`` could."""
     design, table = rows_to_predict(design, new)
     values = predict_rows(design, triangle, slice(None), coef)
     blank_inestimable(values, design, models, table)

@@ -1,4 +1,4 @@
-"""A fitted linear model."""
+"""The result of `lm`, and the functions through which the rest of jreg looks inside it."""
 
 import functools
 import itertools
@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from jreg._api.fit import inference, influence, sums_of_squares
+from jreg._api.fit.covariance import Classical, Covariance
 from jreg._api.fit.estimates import PREDICT_EACH, Estimates
 from jreg._api.statistics import fit_statistics
 from jreg._design.design import Design
@@ -24,10 +24,12 @@ class Fit(Printable):
     """A fitted linear model. The coefficient of an aliased column is NaN."""
 
     _estimates: Estimates
+    _covariance: Covariance
 
     @classmethod
     def of(cls, design: Design) -> "Fit":
-        return cls(Estimates.of(design))
+        estimates = Estimates.of(design)
+        return cls(estimates, Classical(estimates))
 
     @functools.cached_property
     def _statistics(self) -> dict[str, float]:
@@ -48,13 +50,13 @@ class Fit(Printable):
     @property
     def vcov(self) -> pd.DataFrame:
         estimates = self._estimates
-        root = estimates.with_aliased(estimates.root * self.sigma)
+        root = estimates.with_aliased(self._covariance.root)
         return pd.DataFrame(root @ root.T, estimates.names, estimates.names)
 
     @property
     def table(self) -> pd.DataFrame:
-        """By coefficient: estimate, std_error, t and p."""
-        return inference.coefficient_table(self._estimates)
+        """A row for each coefficient, with its estimate, std_error, t and p."""
+        return inference.coefficient_table(self._covariance)
 
     @property
     def aliased(self) -> tuple[str, ...]:
@@ -63,7 +65,7 @@ class Fit(Printable):
 
     @property
     def dropped_rows(self) -> pd.Index:
-        """The labels of the rows left out for missing values. From chunks, only their `len`."""
+        """The labels of the rows left out for missing values. Chunks keep only their `len`."""
         return self._estimates.design.dropped_rows
 
     @property
@@ -86,42 +88,42 @@ class Fit(Printable):
         fit, lower and upper. A prediction interval is for observations of these ``weights``: by
         default 1 for new rows, and their own for the fitted ones.
         """
-        return inference.predict(self._estimates, new, interval, level, weights)
+        return inference.predict(self._covariance, new, interval, level, weights)
 
     def confint(self, level: float = 0.95) -> pd.DataFrame:
-        """Each coefficient's confidence interval: lower and upper."""
-        return inference.confidence_intervals(self._estimates, level)
+        """Return the lower and upper ends of each coefficient's confidence interval."""
+        return inference.confidence_intervals(self._covariance, level)
 
     def ellipse(
         self, first: str, second: str, level: float = 0.95, points: int = 201
     ) -> pd.DataFrame:
-        """Points round the joint confidence region of two coefficients."""
-        return inference.ellipse(self._estimates, first, second, level, points)
+        """Return points round the joint confidence region of two coefficients."""
+        return inference.ellipse(self._covariance, first, second, level, points)
 
     def partial(self, name: str) -> pd.DataFrame:
-        """The added-variable residuals: a column's and the response's, each on all other columns.
+        """Return the residuals of a column and of the response, each on all other columns.
 
-        Their regression through the origin, with the fit's weights, has the column's coefficient
-        as its slope and the fit's residuals.
+        They make an added-variable plot. Their regression through the origin, with the fit's
+        weights, has the column's coefficient as its slope, and the fit's residuals.
         """
         with blas.single_threaded():
             return inference.partial(self._estimates, name)
 
     def anova(self, type: int = 1) -> pd.DataFrame:
-        """By term, then for the residuals: df, sum_sq, f and p.
+        """Return df, sum_sq, f and p for each term, and then for the residuals.
 
         Type 1 tests each term after those before it. Type 2 tests it after all that do not contain
         it. Type 3 tests it after all others, with sum-to-zero contrasts whatever the fit's coding.
         """
-        return sums_of_squares.by_term(self._estimates, type)
+        return sums_of_squares.by_term(self._covariance, type)
 
     def influence(self) -> pd.DataFrame:
-        """By row of positive weight: leverage, standardized, studentized, cooks and dffits."""
+        """Return leverage, standardized, studentized, cooks and dffits for rows of weight > 0."""
         with blas.single_threaded():
             return influence.influence(self._estimates)
 
     def summary(self) -> Summary:
-        """The fit as R's ``summary`` prints it."""
+        """Return the fit as R's ``summary`` prints it."""
         dropped, tested = len(self.dropped_rows), self.rank - self._estimates.sample.intercept
         closing = [
             f"Residual standard error: {self.sigma:.4g} on {self.df_resid} degrees of freedom"
@@ -131,7 +133,7 @@ class Fit(Printable):
         closing.append(f"Multiple R-squared: {self.r2:.4g}, Adjusted R-squared: {self.adj_r2:.4g}")
         if not np.isnan(self.f_statistic):
             closing.append(
-                f"F-statistic: {self.f_statistic:.4g} on {tested} and {self.df_resid} DF, "
+                f"F-statistic: {self.f_statistic:.4g} on {tested} and {self._covariance.df} DF, "
                 f"p-value: {self.f_pvalue:.4g}"
             )
         return Summary(self.formula, *self._residual_quartiles(), self.table, closing)
@@ -168,29 +170,27 @@ class Fit(Printable):
 
     @property
     def r2(self) -> float:
-        """Uncentred if the model has no intercept."""
+        """R², which is uncentred if the model has no intercept."""
         return self._statistics["r2"]
 
     @property
     def adj_r2(self) -> float:
         return self._statistics["adj_r2"]
 
+    @functools.cached_property
+    def _overall_test(self) -> tuple[float, float]:
+        design, sample = self._estimates.design, self._estimates.sample
+        sum_sq, df = sample.total - self.rss, self.rank - sample.intercept
+        return self._covariance.f_test(sum_sq, df, [range(len(design.coded))])
+
     @property
     def f_statistic(self) -> float:
-        """The test of every coefficient but the intercept."""
-        tested = self.rank - self._estimates.sample.intercept
-        if not (tested and self.df_resid and self._estimates.sample.total):
-            return np.nan
-        return (
-            (self._estimates.sample.total - self.rss) / tested / self.sigma**2
-            if self.rss
-            else np.inf
-        )
+        """The F statistic that tests every coefficient but the intercept."""
+        return float(self._overall_test[0])
 
     @property
     def f_pvalue(self) -> float:
-        tested = self.rank - self._estimates.sample.intercept
-        return float(special.fdtrc(tested, self.df_resid, np.maximum(self.f_statistic, 0)))
+        return float(self._overall_test[1])
 
     @property
     def loglik(self) -> float:
@@ -225,3 +225,11 @@ class Fit(Printable):
         if self.aliased:
             parts.append(f"Aliased, so not estimated: {', '.join(self.aliased)}")
         return parts
+
+
+def estimates_of(fit: Fit) -> Estimates:
+    return fit._estimates
+
+
+def covariance_of(fit: Fit) -> Covariance:
+    return fit._covariance
