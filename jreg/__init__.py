@@ -61,6 +61,7 @@ __all__ = [
 ]
 
 _stored.register(_stored.KINDS)
+_stored.answer_for_old_modules()
 
 
 def __getattr__(name: str) -> ModuleType:

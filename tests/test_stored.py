@@ -17,7 +17,7 @@ import pytest
 import jreg
 from jreg._stored import VERSION, restore
 from jreg._stored.kinds import KINDS, OWN_NUMBERS
-from jreg._stored.migration import OLD_NAMES
+from jreg._stored.migration import OLD_MODULES
 from tests import stored, stored_format, stored_rest
 from tests.data import ROOT
 
@@ -116,13 +116,13 @@ def new_pickles():
     return {name: pickle.dumps(call()) for name, call in stored_format.CALLS.items()}
 
 
-def names_in(packed):
-    """The modules and names that a pickle asks for."""
+def modules_in(packed):
+    """The modules that a pickle asks for."""
     names = set()
 
     class Listing(pickle.Unpickler):
         def find_class(self, module, name):
-            names.add(f"{module}:{name}")
+            names.add(module)
             return super().find_class(module, name)
 
     Listing(io.BytesIO(packed)).load()
@@ -162,12 +162,12 @@ def test_a_pickle_names_nothing_of_jreg_but_the_restoring_function(name):
     np.testing.assert_equal(stored_format.figures(name, again), before)
 
 
-def test_the_fixtures_hold_every_kind_and_every_old_name():
+def test_the_fixtures_hold_every_kind_and_every_old_module():
     kinds = {kind for kind, *_ in layouts(new_pickles().values())}
     assert kinds == {*KINDS} - {"compensated"}
-    named = {name for packed in old_pickles() for name in names_in(packed)}
-    ours = {name.removeprefix("jreg.") for name in named if name.startswith("jreg.")}
-    assert ours == set(OLD_NAMES.values())
+    named = {name for packed in old_pickles() for name in modules_in(packed)}
+    ours = {module.removeprefix("jreg.") for module in named if module.startswith("jreg.")}
+    assert ours == {*OLD_MODULES, "sklearn"}
 
 
 def test_fields_change_only_with_a_migration():

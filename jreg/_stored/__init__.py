@@ -17,7 +17,7 @@ from formulaic.transforms import contrasts
 from formulaic.utils.sentinels import UNSET
 
 from jreg._stored.kinds import ESTIMATORS, KINDS, OWN_NUMBERS
-from jreg._stored.migration import OLD_NAMES, STEPS, Fields
+from jreg._stored.migration import OLD_MODULES, STEPS, Fields, old_kind
 from jreg.errors import InputError
 
 VERSION = len(STEPS)
@@ -42,8 +42,31 @@ def register(kinds: Iterable[str]) -> None:
     for kind in kinds:
         cls = _class_of(kind)
         copyreg.pickle(cls, functools.partial(_reduce, kind))
-        if kind in OLD_NAMES:
-            _answer_to_old_name(kind, cls)
+        # Only a pickle without a version sets an object's state in this way.
+        cls.__setstate__ = functools.partialmethod(_set_old_state, kind)
+
+
+def answer_for_old_modules() -> None:
+    """Let a pickle without a version find its classes where they were when it was made.
+
+    Python imports jreg before any module inside it and then looks in `sys.modules` again, so an
+    entry there serves even an interpreter that had not imported jreg.
+    """
+    for path in (f"jreg.{module}" for module in OLD_MODULES):
+        vars(sys.modules.setdefault(path, ModuleType(path)))["__getattr__"] = _old_class
+
+
+def _old_class(name: str) -> type:
+    if old_kind(name) not in KINDS:
+        raise AttributeError(f"The module has no attribute {name!r}")
+    return _class_of(old_kind(name))
+
+
+def _set_old_state(value: Any, kind: str, fields: Fields) -> None:
+    new_kind, fields = _migrate(0, kind, fields)
+    if new_kind != kind:
+        object.__setattr__(value, "__class__", _class_of(new_kind))
+    _fill(value, fields)
 
 
 @functools.cache
@@ -85,21 +108,3 @@ def _fill(value: Any, fields: Fields) -> Any:
     else:
         vars(value).update(fields)
     return value
-
-
-def _answer_to_old_name(kind: str, cls: Any) -> None:
-    """Let a pickle without a version find this class, and send its fields through the migration.
-
-    Such a pickle imports the module that the class was once in. Python imports jreg first and then
-    looks in `sys.modules` again, so an entry there serves even in a fresh interpreter.
-    """
-
-    def set_state(value: Any, fields: Fields) -> None:
-        new_kind, fields = _migrate(0, kind, fields)
-        if new_kind != kind:
-            object.__setattr__(value, "__class__", _class_of(new_kind))
-        _fill(value, fields)
-
-    cls.__setstate__ = set_state
-    module, _, name = f"jreg.{OLD_NAMES[kind]}".partition(":")
-    setattr(sys.modules.setdefault(module, ModuleType(module)), name, cls)

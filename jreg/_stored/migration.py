@@ -3,6 +3,7 @@
 Releases 0.1.0 and 0.2.0 pickled their classes directly, which counts as version 0.
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -15,57 +16,15 @@ from jreg._tolerances import EXACT_TOL
 
 Fields = dict[str, Any]
 
-# Version 0 names each class by its place in the package at that time.
-OLD_NAMES = {
-    "abscissae": "_design.span:_Abscissae",
-    "average": "_api.average:Average",
-    "basis": "_design.basis:Basis",
-    "best subset regressor": "sklearn:BestSubsetRegressor",
-    "best subset selector": "sklearn:BestSubsetSelector",
-    "bootstrap": "_api.bootstrap:Bootstrap",
-    "coded term": "_design.coding:CodedTerm",
-    "compensated": "_compensated:Compensated",
-    "conditioning": "_api.collinearity:Conditioning",
-    "contrast matrix": "_design.coding:ContrastMatrix",
-    "degrees": "_api.degrees:Candidates",
-    "design": "_design.design:Design",
-    "dropped count": "_design.chunks:DroppedCount",
-    "estimates": "_api.estimates:Estimates",
-    "expression": "_design.expression:Expression",
-    "fit": "_api.fit:Fit",
-    "fold triangles": "_engine.running:FoldTriangles",
-    "formula": "_design.formula:Formula",
-    "group fits": "_api.polynomial_result:_GroupFits",
-    "indicators": "_design.coding:Indicators",
-    "kernel all subsets": "kernels.regression:AllSubsets",
-    "kernel degree fits": "kernels.regression:DegreeFits",
-    "kernel least squares": "kernels.regression:LeastSquares",
-    "kernel subset errors": "kernels.regression:SubsetErrors",
-    "kernel subset fits": "kernels.regression:SubsetFits",
-    "kernel vifs": "kernels.regression:Vifs",
-    "module": "_design.variable:_Module",
-    "polynomial": "_api.polynomial_result:Polynomial",
-    "polynomial regressor": "sklearn:PolynomialRegressor",
-    "printed frame": "_report.page:PrintedFrame",
-    "probe": "_design.variable:_Probe",
-    "recurrence": "_design.basis:Recurrence",
-    "reduced": "_design.stream:Reduced",
-    "regression table": "_report.regression_table:RegressionTable",
-    "ridge": "_api.ridge:Ridge",
-    "rows": "_design.rows:Rows",
-    "sample": "_engine.sample:Sample",
-    "simulation": "_api.simulate:Simulation",
-    "solution": "kernels.solve:Solution",
-    "source": "_design.surface:Source",
-    "span": "_design.span:Span",
-    "spectrum": "_engine.ridge:Spectrum",
-    "stepwise": "_api.stepwise:Stepwise",
-    "subsets": "_api.subsets_result:Subsets",
-    "summary": "_report.summary:Summary",
-    "term": "_design.formula:Term",
-    "triangle": "kernels.triangle:Triangle",
-    "variable": "_design.variable:Variable",
-}
+# Version 0 names a class by one of these modules of jreg, most of which are gone.
+OLD_MODULES = """
+    _api.average _api.bootstrap _api.collinearity _api.degrees _api.estimates _api.fit
+    _api.polynomial_result _api.ridge _api.simulate _api.stepwise _api.subsets_result _compensated
+    _design.basis _design.chunks _design.coding _design.design _design.expression _design.formula
+    _design.rows _design.span _design.stream _design.surface _design.variable _engine.ridge
+    _engine.running _engine.sample _report.page _report.regression_table _report.summary
+    kernels.regression kernels.solve kernels.triangle
+""".split()
 # Version 0 stored these cached properties and fields, which are not needed.
 _DROPPED = {
     "basis": "to_raw raw_columns",
@@ -87,6 +46,11 @@ _ADDED: dict[str, Fields] = {
     "span": {"_logicals": frozenset(), "most_widening": {}},
     "variable": {"logical": False, "memory": None, "only_on": None, "probe": None},
 }
+
+
+def old_kind(class_name: str) -> str:
+    """Return the kind of a class of version 0, which is its name then, in words."""
+    return " ".join(re.findall("[A-Z][a-z]*", class_name)).lower()
 
 
 def _from_version_0(kind: str, stored: Fields) -> tuple[str, Fields]:
