@@ -1,1 +1,1 @@
-"""Formula and frame to matrices, terms and rows. Nothing here uses JAX."""
+"""Turn a formula and a table into terms, rows and columns. Nothing here uses JAX."""

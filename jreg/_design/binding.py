@@ -10,32 +10,33 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from jreg._design.checks.exports import Totals, blank_columns, refuse_row_labels
-from jreg._design.checks.rows import (
-    Rows,
-    check_factors,
-    complete_rows,
-    count_missing,
-    expressions,
-    on_complete,
-    refuse_unusable,
-    single_column,
-    total_offset,
-)
+from jreg._design import checks
 from jreg._design.chunks.source import is_chunked, needs_rows
 from jreg._design.chunks.stream import Stream
 from jreg._design.columns.coding import warn_where_r_differs
 from jreg._design.design import Design
 from jreg._design.formula.expression import quote
-from jreg._design.formula.formula import Formula, UnknownColumnError, parse
+from jreg._design.formula.formula import Formula, parse, variables_of
+from jreg._design.formula.terms import UnknownColumnError
+from jreg._design.interruption import Interrupt, carry_on
 from jreg._design.tables.conversion import to_pandas, unmasked
 from jreg._design.tables.table import Table
+from jreg._design.variables.rows import (
+    Rows,
+    check_predictors,
+    complete_rows,
+    count_missing,
+    no_usable_rows,
+    on_complete,
+    single_column,
+    total_offset,
+)
 from jreg._design.variables.variable import evaluate_all
 from jreg.errors import DataError, InputError
 
 
 def caller_scope() -> Mapping[str, Any]:
-    """The variables of whoever called the public function that calls this."""
+    """Return the variables of whoever called the public function that calls this."""
     caller = inspect.currentframe().f_back.f_back  # type: ignore[union-attr]
     return ChainMap(caller.f_locals, caller.f_globals) if caller else {}
 
@@ -51,11 +52,11 @@ def read(model: Any, data: Any, intercept: bool, *reserved: Any) -> tuple[Formul
             "vif and conditioning take chunks.",
         )
     table = data if isinstance(data, Table) else Table(data)
-    left_out = (*(name for name in reserved if isinstance(name, str)), *blank_columns(table))
+    left_out = (*(name for name in reserved if isinstance(name, str)), *checks.blank_columns(table))
     try:
         formula = parse(model, table.names, left_out)
     except UnknownColumnError as error:
-        hint = table.misreading([error.column])
+        hint = checks.misreading(table, error.column)
         raise DataError(f"The data has no column {error.column!r}. {hint or error.hint}") from None
     return (formula if intercept else replace(formula, intercept=False)), table
 
@@ -67,36 +68,36 @@ def bind(
     scope: Mapping[str, Any],
     assured: Sequence[Iterable[int]] | None = None,
     among: np.ndarray | None = None,
+    interrupt: Interrupt = carry_on,
 ) -> Design:
     """Evaluate a formula on the complete rows, or those of them marked by ``among``.
 
     For ``assured``, see `code_for_search`.
     """
     if isinstance(table, Stream):
-        reduced = table.reduce([formula], weights, scope)
+        reduced = table.reduce([formula], weights, scope, interrupt)
         warn_where_r_differs(formula, reduced.variables)
-        return Design.of(formula, reduced.variables, reduced, assured)
+        return Design.of(formula, reduced.variables, reduced, assured, interrupt=interrupt)
     if not len(table.index):
-        raise refuse_unusable(0, 0, Counter())
-    variables = evaluate_all(expressions(formula), table, scope)
+        raise no_usable_rows(0, 0, Counter())
+    variables = evaluate_all(variables_of(formula), table, scope, interrupt)
     complete, weights = complete_rows(variables, table, weights, among)
     if not (complete if weights is None else weights).any():
-        raise refuse_unusable(len(complete), complete.sum(), count_missing(variables))
+        raise no_usable_rows(len(complete), complete.sum(), count_missing(variables))
     variables = on_complete(variables, complete)
     response = single_column("The response", variables[formula.response])
     levels = {name: v.levels for name, v in variables.items() if v.levels is not None}
-    totals = Totals(formula)
+    totals = checks.Totals(formula)
     totals.add(table, complete)
     totals.check()
-    refuse_row_labels(formula, variables)
-    check_factors(formula, levels, len(response), table)
+    check_predictors(formula, variables, levels, len(response), table)
     warn_where_r_differs(formula, variables)
     rows = Rows(response, total_offset(formula, variables), weights, complete, table.index)
-    return Design.of(formula, variables, rows, assured)
+    return Design.of(formula, variables, rows, assured, interrupt=interrupt)
 
 
 def placeholder_response(X: Any) -> Any:
-    """A y for reading predictors alone."""
+    """Return a y of zeros for X, so that predictors can be read without a response."""
     if isinstance(X, str) or is_chunked(X) or not _is_table(X):
         return None
     X = Table(X).frame if isinstance(X, Mapping) else to_pandas(X)
@@ -148,13 +149,9 @@ def _from_arrays(X: Any, y: Any) -> tuple[str, pd.DataFrame]:
     table = Table(X)
     response = table.per_row("y", y)
     name = table.unused_name("y" if response.name is None else str(response.name))
-    frame = _with_numbers_for_logicals(X.set_axis(list(table.names), axis=1))
-    return f"{quote(name)} ~ .", pd.concat([frame, response.rename(name)], axis=1)
-
-
-def _with_numbers_for_logicals(X: pd.DataFrame) -> pd.DataFrame:
-    """In a formula a logical is a factor, but each column of a matrix has one coefficient."""
+    X = X.set_axis(list(table.names), axis=1)
+    # In a formula a logical is a factor, but each column of a matrix has one coefficient.
     for place, dtype in enumerate(X.dtypes):
         if dtype.kind in "bO" and types.infer_dtype(column := X.iloc[:, place]) == "boolean":
             X.isetitem(place, column.to_numpy(np.float64, na_value=np.nan))
-    return X
+    return f"{quote(name)} ~ .", pd.concat([X, response.rename(name)], axis=1)

@@ -10,23 +10,19 @@ import pandas as pd
 from formulaic.transforms.contrasts import SumContrasts
 
 from jreg._compensated import Compensated
-from jreg._design.checks.rows import Rows, complete_rows, predictors, total_offset
 from jreg._design.chunks.source import is_chunked, needs_rows
 from jreg._design.chunks.stream import Reduced
 from jreg._design.columns.basis import Basis, Recurrence, choose_basis
-from jreg._design.columns.coding import (
-    CodedTerm,
-    Variables,
-    code_for_search,
-    code_in_order,
-)
+from jreg._design.columns.coding import CodedTerm, code_for_search, code_in_order
 from jreg._design.columns.mixed_basis import MixedBasis, mix_powers
 from jreg._design.columns.powers import Powers, find_powers
 from jreg._design.columns.storage import most_widening, widening
 from jreg._design.formula.expression import Expression
 from jreg._design.formula.formula import INTERCEPT, Formula
+from jreg._design.interruption import Interrupt, carry_on
 from jreg._design.tables.table import Table
-from jreg._design.variables.variable import evaluate_again
+from jreg._design.variables.rows import Rows, complete_rows, total_offset
+from jreg._design.variables.variable import Variables, evaluate_on_new
 from jreg._tolerances import DEFAULT_TOL, EXACT_TOL
 from jreg.errors import InputError
 
@@ -56,13 +52,14 @@ class Design:
         source: Rows | Reduced,
         assured: Sequence[Iterable[int]] | None = None,
         tol: float | None = DEFAULT_TOL,
+        interrupt: Interrupt = carry_on,
     ) -> "Design":
         """Code the formula's terms. For ``assured``, see `code_for_search`."""
-        variables = {name: variables[name] for name in predictors(formula)}
+        variables = {name: variables[name] for name in formula.predictors}
         if assured is None:
-            coded = code_in_order(formula.terms, variables, formula.intercept)
+            coded = code_in_order(formula, variables)
         else:
-            coded = code_for_search(formula.terms, variables, formula.intercept, assured)
+            coded = code_for_search(formula, variables, assured, interrupt)
         design, powers = cls(formula, variables, coded, None, source, tol), find_powers(variables)
         if (known := design._known) is not None:
             # Chunks that an earlier release read may have other powers as plain columns.
@@ -235,7 +232,7 @@ class Design:
 
     def on_new(self, table: Table) -> "Design":
         """The same columns on new rows, with a zero response."""
-        variables = evaluate_again(self.variables, table)
+        variables = evaluate_on_new(self.variables, table)
         complete, _ = complete_rows(variables, table)
         if not complete.all():
             variables = {

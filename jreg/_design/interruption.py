@@ -1,10 +1,12 @@
-"""Let a call with a time limit stop the reading of a long table, or of chunks."""
+"""Let a call with a time limit stop the reading of its data."""
 
 import contextlib
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 
 _check: ContextVar[Callable[[], None] | None] = ContextVar("check", default=None)
+# The reading calls such a function between its steps, and ends if the function raises an error.
+Interrupt = Callable[[], None]
 
 
 @contextlib.contextmanager
@@ -17,6 +19,6 @@ def checking(check: Callable[[], None] | None) -> Iterator[None]:
         _check.reset(token)
 
 
-def between_steps() -> None:
+def carry_on() -> None:
     if check := _check.get():
         check()

@@ -1,4 +1,4 @@
-"""Pieces of error messages."""
+"""Write the phrases that many error messages share."""
 
 import difflib
 from collections.abc import Iterable

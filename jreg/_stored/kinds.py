@@ -51,7 +51,7 @@ KINDS = {
     "moved first": "jreg._design.language.factors:MovedFirst",
     "recurrence": "jreg._design.columns.basis:Recurrence",
     "reduced": "jreg._design.chunks.stream:Reduced",
-    "rows": "jreg._design.checks.rows:Rows",
+    "rows": "jreg._design.variables.rows:Rows",
     "source": "jreg._design.surface:Source",
     "span": "jreg._design.chunks.span:Span",
     "term": "jreg._design.formula.formula:Term",

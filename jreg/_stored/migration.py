@@ -9,8 +9,8 @@ from dataclasses import replace
 from typing import Any
 
 from jreg._api.fit.covariance import Classical
-from jreg._design.checks.rows import Rows
 from jreg._design.columns.coding import CodedTerm, ContrastMatrix
+from jreg._design.variables.rows import Rows
 from jreg._stored.old_code import OldSource
 from jreg._tolerances import EXACT_TOL
 

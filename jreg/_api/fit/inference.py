@@ -11,9 +11,9 @@ from jreg._api.arguments import read_level, whole_number
 from jreg._api.fit.covariance import Covariance
 from jreg._api.fit.estimates import Estimates
 from jreg._api.fit.prediction import blank_inestimable, rows_to_predict
-from jreg._design.checks.rows import read_weights
 from jreg._design.design import Design
 from jreg._design.tables.table import Table
+from jreg._design.variables.rows import read_weights
 from jreg._design.wording import suggestion
 from jreg.errors import InputError
 

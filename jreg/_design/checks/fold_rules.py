@@ -1,4 +1,4 @@
-"""What folds must satisfy, whether the rows are in memory or come in chunks."""
+"""Check the rules that folds follow, whether the rows are in memory or come in chunks."""
 
 from numbers import Integral
 from typing import Any

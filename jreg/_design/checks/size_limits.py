@@ -3,15 +3,16 @@
 from jreg._design.checks.fold_rules import DEFAULT_FOLDS
 from jreg.errors import TooLargeError
 
+# A triangle of this many columns takes 200 MB, and a fit holds several.
 MOST_COLUMNS = 5000
-# A search by cross-validation holds about ten arrays of this size.
+# A search by cross-validation holds about ten arrays of this many numbers, or 1.6 GB.
 MOST_FOLD_ENTRIES = 20_000_000
-# Every verb that takes folds holds one array of this size, and a search about four.
+# Every verb that takes folds holds one array of this many numbers, or 400 MB. A search holds four.
 MOST_PART_ENTRIES = 50_000_000
 
 
 def check_columns(rows: int, columns: int) -> None:
-    """With no more rows than the limit, the triangle is no larger than the model matrix."""
+    """Refuse too many columns, unless the rows are so few that the triangle is small anyway."""
     if min(rows, columns) > MOST_COLUMNS:
         raise TooLargeError(
             f"The model has {columns:,} columns, counting one for each level of a factor; the "
@@ -20,7 +21,7 @@ def check_columns(rows: int, columns: int) -> None:
 
 
 def check_parts(rows: int, columns: int, variables: int, folds: int) -> None:
-    """The folds' triangles may always be as large as the data, but factors make them larger."""
+    """Refuse folds whose triangles are large, and over twice the data, as factors can make them."""
     most = max(MOST_PART_ENTRIES, 2 * rows * variables)
     if min(rows, folds * columns) * columns > most:
         fewer = f"use at most {most // columns**2} folds, " * (most >= 2 * columns**2)

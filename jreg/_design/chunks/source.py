@@ -3,30 +3,45 @@
 import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from jreg._design.tables.conversion import is_frame
 from jreg._design.tables.table import Table
+from jreg._design.variables.rows import MAX_LEVELS
 from jreg.errors import DataError, InputError
 
-# Readers that a failed call left half read. Reading on from there would lose rows in silence.
+# Failed calls left these readers half read, and reading on would lose rows in silence. The list
+# belongs to the module because the fact must outlive the call, and a generator cannot be marked. It
+# keeps its readers alive, so it is short.
 _unfinished: deque[Iterator[Any]] = deque(maxlen=16)
+
+
+@dataclass(frozen=True)
+class Gathering:
+    """Small chunks are gathered into a block, which is reduced when it reaches both these sizes."""
+
+    chunks: Any
+    # With fewer rows, a factor of the most levels could pass for an identifier.
+    least_rows: int = 2 * MAX_LEVELS
+    # This is 32 MB. Smaller blocks would repeat the fixed costs of a reduction more often.
+    least_entries: int = 2**22
 
 
 def is_chunked(data: Any) -> bool:
     if isinstance(data, list | tuple):
         return bool(data) and is_frame(data[0])
     whole = is_frame(data) or isinstance(data, Mapping | Sequence) or hasattr(data, "__array__")
-    return not whole and (isinstance(data, Iterable) or _is_arrow_source(data))
+    return not whole and (isinstance(data, Iterable | Gathering) or _is_arrow_source(data))
 
 
 def _is_arrow_source(data: Any) -> bool:
-    """A dataset, a scanner or a Parquet file."""
+    """Tell whether this is an Arrow dataset, scanner or Parquet file."""
     return hasattr(data, "to_batches") or hasattr(data, "iter_batches")
 
 
 class Chunks:
-    """``header`` has the chunks' columns. ``from_arrow`` tells whether Arrow holds them."""
+    """This reads the chunks. ``header`` has their columns, and ``from_arrow`` tells their kind."""
 
     def __init__(self, data: Any) -> None:
         self._data = data
@@ -49,7 +64,7 @@ class Chunks:
         self.header = _table(first, 1).frame[:0].copy()
 
     def tables(self, columns: Sequence[str]) -> Iterator[tuple[int, Table]]:
-        """Each chunk's number from 1, and a table with at least these of its columns."""
+        """Yield each chunk's number from 1, and a table with at least these of its columns."""
         data, chunks, self._rest = self._data, self._rest, None
         if chunks is None and hasattr(data, "scanner"):
             # With threads, Arrow reads ahead of a slower consumer without bound.
@@ -90,7 +105,7 @@ def needs_rows(what: str, way_out: str = "Load the data, or a sample of it, as o
 
 
 class DroppedCount:
-    """Stands for the labels of dropped rows, of which only the number was kept."""
+    """This stands for the labels of dropped rows, of which only the number was kept."""
 
     def __init__(self, count: int) -> None:
         self._count = count

@@ -11,14 +11,15 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from jreg._design.checks.rows import single_column, total_offset
 from jreg._design.columns.basis import Basis, Recurrence
-from jreg._design.columns.coding import CodedTerm, Coding, Variables
+from jreg._design.columns.coding import CodedTerm, Coding
 from jreg._design.columns.mixed_basis import MixedBasis
 from jreg._design.columns.powers import base_values, find_powers, highest_powers
 from jreg._design.columns.storage import most_widening
 from jreg._design.formula.expression import Expression
 from jreg._design.formula.formula import Formula
+from jreg._design.variables.rows import single_column, total_offset
+from jreg._design.variables.variable import Variables
 
 # A column is a product of parts. A part is a variable's number, and its level, column or degree.
 _Key = tuple[tuple[int, int], ...]

@@ -1,4 +1,4 @@
-"""One pass over data in chunks, which leaves each fold's triangle and no rows."""
+"""Make one pass over data in chunks, which leaves each fold's triangle and no rows."""
 
 import functools
 import zlib
@@ -10,36 +10,32 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from jreg._design.checks.exports import Totals, refuse_row_labels
-from jreg._design.checks.rows import (
-    MAX_LEVELS,
-    check_factors,
-    complete_rows,
-    count_missing,
-    expressions,
-    on_complete,
-    refuse_unusable,
-)
+from jreg._design import checks
 from jreg._design.checks.size_limits import check_columns
 from jreg._design.chunks.folds import chunk_folds
 from jreg._design.chunks.levels import Kinds, Levels
-from jreg._design.chunks.source import Chunks, DroppedCount, needs_rows
+from jreg._design.chunks.rowwise import require_rowwise
+from jreg._design.chunks.source import Chunks, DroppedCount, Gathering, needs_rows
 from jreg._design.chunks.span import Span
-from jreg._design.columns.coding import Variables
 from jreg._design.formula.expression import Expression
-from jreg._design.formula.formula import Formula
+from jreg._design.formula.formula import Formula, variables_of
+from jreg._design.interruption import Interrupt, carry_on
 from jreg._design.tables.table import Table
-from jreg._design.variables.rowwise import require_rowwise
-from jreg._design.variables.variable import Variable, borrow, evaluate_all
+from jreg._design.variables.outside import borrow
+from jreg._design.variables.rows import (
+    check_predictors,
+    complete_rows,
+    count_missing,
+    no_usable_rows,
+    on_complete,
+)
+from jreg._design.variables.variable import Variable, Variables, evaluate_all
 from jreg._design.wording import listing
 from jreg.errors import DataError, JregError
 
-# Small chunks are gathered into batches. With fewer rows, a factor could pass for an identifier.
-BATCH_ENTRIES, LEAST_BATCH_ROWS = 2**22, 2 * MAX_LEVELS
-
 
 class Triangles(Protocol):
-    """Where the rows go. The engine supplies it."""
+    """The engine supplies such an object, to reduce the rows as they are read."""
 
     def add(
         self,
@@ -55,15 +51,15 @@ class Triangles(Protocol):
 
 @dataclass(frozen=True)
 class Reduced:
-    """What a design holds in place of rows."""
+    """A design holds this in place of the rows of data in chunks."""
 
-    variables: Variables  # their levels and contrasts, without values
+    variables: Variables  # These have levels and contrasts, but no values.
     span: Span
-    codes: Mapping[Expression, np.ndarray]  # each level's place, in the order that they were met
+    codes: Mapping[Expression, np.ndarray]  # These give each level's place, in the order met.
     triangles: Any
-    fold_sizes: np.ndarray  # rows of positive weight
+    fold_sizes: np.ndarray  # These count the rows of positive weight.
     dropped: Any
-    # Equal for the same rows with the same response and weights.
+    # These are equal for the same rows with the same response and weights.
     checksums: tuple[int, ...]
 
     @property
@@ -72,11 +68,12 @@ class Reduced:
 
 
 class Stream(Table):
-    """Data in chunks. As a table it has their columns, and no rows."""
+    """A stream is data in chunks. As a table it has their columns, and no rows."""
 
     def __init__(self, data: Any, folds: Any, seed: Any, triangles: Triangles) -> None:
         self._folds = chunk_folds(folds, seed)
-        self._chunks, self._triangles = Chunks(data), triangles
+        self._gathering = data if isinstance(data, Gathering) else Gathering(data)
+        self._chunks, self._triangles = Chunks(self._gathering.chunks), triangles
         self._zeros: dict[str, float] = {}
         self.reduced: Reduced | None = None
         super().__init__(self._chunks.header)
@@ -87,19 +84,24 @@ class Stream(Table):
         return self
 
     def reduce(
-        self, formulas: Sequence[Formula], weights: Any, scope: Mapping[str, Any]
+        self,
+        formulas: Sequence[Formula],
+        weights: Any,
+        scope: Mapping[str, Any],
+        interrupt: Interrupt = carry_on,
     ) -> Reduced:
         """Read the rows complete in all these formulas, unless an earlier call has."""
         if self.reduced:
             return self.reduced
         if not (weights is None or isinstance(weights, str)):
             raise needs_rows("A weight per row", "Give weights as the name of a column.")
-        named = expressions(*formulas)
+        named = variables_of(*formulas)
         for expression in named:
             require_rowwise(expression, borrow(expression, self, scope))
         columns = [name for expression in named for name in expression.columns]
         columns += [name for name in (weights, self._folds.column) if name is not None]
         for name in columns:
+            interrupt()
             self.column(name)
 
         reading = _Pass(formulas, self._triangles, self._chunks)
@@ -115,14 +117,14 @@ class Stream(Table):
                         "Give every chunk the same columns, or write the terms out."
                     )
                 table = Table(table.frame.assign(**self._zeros)) if self._zeros else table
-                variables = evaluate_all(named, table, scope)
+                variables = evaluate_all(named, table, scope, interrupt)
                 complete, own = complete_rows(variables, table, weights)
                 reading.note(table, variables, complete)
                 if complete.any():
                     reading.keep(variables, complete, own, self._folds.labels(table, complete))
             except JregError as error:
                 raise type(error)(f"In chunk {number:,}: {error}") from error.__cause__
-            reading.reduce_if_full()
+            reading.reduce_if_full(self._gathering)
         self.reduced = reading.finish()
         self._folds.check(self.reduced.fold_sizes)
         return self.reduced
@@ -132,13 +134,13 @@ class _Pass:
     def __init__(self, formulas: Sequence[Formula], triangles: Triangles, chunks: Chunks) -> None:
         self._formulas, self._triangles = formulas, triangles
         self._from_arrow, self._header = chunks.from_arrow, Table(chunks.header)
-        self._kinds, self._totals = Kinds(), Totals(formulas[0])
+        self._kinds, self._totals = Kinds(), checks.Totals(formulas[0])
         self._levels: dict[Expression, Levels] = {}
         self._variables: dict[Expression, Variable] = {}
         self._rows = self._complete = self._waiting = 0
         self._missing: Counter[str] = Counter()
         self._checksums = [0, 0, 0]
-        self._batch: list[tuple[dict[Expression, np.ndarray], Any, np.ndarray]] = []
+        self._gathered: list[tuple[dict[Expression, np.ndarray], Any, np.ndarray]] = []
 
     def note(self, table: Table, variables: Variables, complete: np.ndarray) -> None:
         """Take what even incomplete rows decide: the kinds of columns and the order of levels."""
@@ -162,7 +164,7 @@ class _Pass:
                 name: replace(v, values=v.values[..., :0].copy()) for name, v in variables.items()
             }
         for name, variable in variables.items():
-            # Joined to numbers, logicals are numbers.
+            # A logical becomes a number if another chunk has numbers there.
             if self._variables[name].logical and not variable.logical:
                 self._variables[name] = replace(self._variables[name], logical=False)
         values = {
@@ -172,7 +174,7 @@ class _Pass:
         for place, own in enumerate([values[self._formulas[0].response], weights], 1):
             if own is not None:
                 self._checksums[place] = zlib.crc32(own.ravel().data, self._checksums[place])
-        self._batch.append((values, weights, folds))
+        self._gathered.append((values, weights, folds))
         self._complete += len(folds)
         self._waiting += len(folds)
 
@@ -183,14 +185,14 @@ class _Pass:
     def _factors(self) -> dict[Expression, Levels]:
         return {n: self._levels[n] for n, v in self._variables.items() if v.levels is not None}
 
-    def reduce_if_full(self) -> None:
+    def reduce_if_full(self, gathering: Gathering) -> None:
         entries = self._waiting * len(self._variables)
-        if self._waiting >= LEAST_BATCH_ROWS and entries >= BATCH_ENTRIES:
+        if self._waiting >= gathering.least_rows and entries >= gathering.least_entries:
             self._reduce()
 
     def _reduce(self) -> None:
-        values, weights, folds = zip(*self._batch, strict=True)
-        self._batch, self._waiting = [], 0
+        values, weights, folds = zip(*self._gathered, strict=True)
+        self._gathered, self._waiting = [], 0
         variables = {
             name: replace(variable, values=_joined([each[name] for each in values]))
             for name, variable in self._variables.items()
@@ -198,8 +200,7 @@ class _Pass:
         responses = self._span.responses(variables)
         met = {name: pd.Index(levels.met) for name, levels in self._factors().items()}
         for formula in self._formulas:
-            refuse_row_labels(formula, variables)
-            check_factors(formula, met, self._complete, self._header)
+            check_predictors(formula, variables, met, self._complete, self._header)
         change = self._span.extend({name: len(own) for name, own in met.items()}, variables)
         check_columns(self._complete, self._span.width - 1 - len(responses))
         if change is not None:
@@ -209,11 +210,11 @@ class _Pass:
 
     def finish(self) -> Reduced:
         self._totals.check()
-        if self._batch:
+        if self._gathered:
             self._reduce()
         triangles = self._triangles.finish(self._span.width) if self._complete else None
         if triangles is None:
-            raise refuse_unusable(self._rows, self._complete, self._missing)
+            raise no_usable_rows(self._rows, self._complete, self._missing)
         variables, codes = dict(self._variables), {}
         for name, levels in self._factors().items():
             ordered, codes[name] = levels.in_order()
@@ -235,7 +236,7 @@ def _joined(pieces: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def _is_categorical(expression: Expression, table: Table) -> bool:
-    """Whether the variable takes its levels from a categorical column."""
+    """Tell whether the variable takes its levels from a categorical column."""
     return any(
         table.is_categorical(name)
         for role, name in expression.references

@@ -15,9 +15,10 @@ import pandas as pd
 from scipy.linalg import eigh_tridiagonal, solve_triangular
 
 from jreg._compensated import Compensated
-from jreg._design.columns.coding import CodedTerm, Variables
+from jreg._design.columns.coding import CodedTerm
 from jreg._design.columns.powers import Powers, base_values, highest_powers
 from jreg._design.formula.expression import Expression
+from jreg._design.variables.variable import Variables
 
 # A column, as its (base, power) and (variable, label) parts.
 _Key = frozenset[tuple[Expression, int | str]]

@@ -10,19 +10,17 @@ from formulaic.transforms.contrasts import TreatmentContrasts
 
 from jreg._design.formula.expression import Expression
 from jreg._design.formula.formula import Formula, Term
-from jreg._design.interruption import between_steps
+from jreg._design.interruption import Interrupt
 from jreg._design.language.factors import MovedFirst
 from jreg._design.language.values import level_name
-from jreg._design.variables.variable import Variable
+from jreg._design.variables.variable import Variable, Variables
 from jreg._warnings import warn_caller
 from jreg.errors import FormulaError
-
-Variables = Mapping[Expression, Variable]
 
 
 @dataclass(frozen=True)
 class Indicators:
-    """A coding in which each column marks one level. Its size is linear in the levels."""
+    """Each column of this coding marks one level. It needs no matrix of levels by levels."""
 
     marked: np.ndarray
 
@@ -32,7 +30,7 @@ class Indicators:
 
 @dataclass(frozen=True)
 class ContrastMatrix:
-    matrix: np.ndarray  # of shape (columns, levels)
+    matrix: np.ndarray  # The shape is (columns, levels).
 
     def columns(self, codes: np.ndarray) -> np.ndarray:
         return self.matrix[:, codes]
@@ -40,9 +38,9 @@ class ContrastMatrix:
 
 @dataclass(frozen=True)
 class TwoValued:
-    """The coding of a logical, which is held as a row of 0 and 1."""
+    """This codes a logical, which is held as a row of 0 and 1."""
 
-    matrix: np.ndarray  # of shape (columns, 2)
+    matrix: np.ndarray  # The shape is (columns, 2).
 
     def columns(self, values: np.ndarray) -> np.ndarray:
         return self.matrix[:, :1] + np.diff(self.matrix) * values
@@ -54,70 +52,63 @@ Coding = Indicators | ContrastMatrix | TwoValued
 @dataclass(frozen=True)
 class CodedTerm:
     term: Term
-    # Per variable: its columns' names, and its coding if it is a factor.
+    # Each variable has the names of its columns here, and its coding if it is a factor.
     labels: tuple[Sequence[str], ...]
     codings: tuple[Coding | None, ...]
 
     @functools.cached_property
     def columns(self) -> list[str]:
-        """The first variable varies fastest."""
+        """Return the columns' names. The first variable varies fastest."""
         return [":".join(reversed(parts)) for parts in itertools.product(*reversed(self.labels))]
 
     def values(self, block: Mapping[Expression, np.ndarray]) -> np.ndarray:
-        """The term's columns from a block of its variables' values, with shape (columns, rows)."""
-        product = None
-        for expression, coding in zip(self.term.variables, self.codings, strict=True):
-            part = block[expression] if coding is None else coding.columns(block[expression])
-            if product is not None:
-                part = (part[:, None] * product[None]).reshape(
-                    len(part) * len(product), part.shape[1]
-                )
-            product = part
-        assert product is not None
+        """Build the term's columns, of shape (columns, rows), from a block of its variables."""
+        product, *others = [
+            block[name] if coding is None else coding.columns(block[name])
+            for name, coding in zip(self.term.variables, self.codings, strict=True)
+        ]
+        for own in others:
+            product = (own[:, None] * product).reshape(len(own) * len(product), own.shape[1])
         return product
 
 
-def code_in_order(terms: Sequence[Term], variables: Variables, intercept: bool) -> list[CodedTerm]:
+def code_in_order(formula: Formula, variables: Variables) -> list[CodedTerm]:
     """Code one model: a factor takes contrasts where earlier terms span the rest of its term."""
-    spanned = {frozenset[Expression]()} if intercept else set()
+    spanned = {frozenset[Expression]()} if formula.intercept else set()
     coded = []
-    met_factor = intercept
-    for term in terms:
+    met_factor = formula.intercept
+    for term in formula.terms:
         # Without an intercept, R gives indicators to the first factor that it meets.
         indicators = [] if met_factor else _factors(term, variables)[:1]
         met_factor = met_factor or bool(indicators)
         coded.append(_code(term, variables, spanned, indicators))
-        spanned |= _margins(term, variables)
+        spanned |= _spanned_by(term, variables)
     return coded
 
 
 def code_for_search(
-    terms: Sequence[Term], variables: Variables, intercept: bool, assured: Sequence[Iterable[int]]
+    formula: Formula, variables: Variables, assured: Sequence[Iterable[int]], interrupt: Interrupt
 ) -> list[CodedTerm]:
     """Code each term so that every subset spans what ``lm`` of that subset would.
 
     ``assured[i]`` lists the terms that are in every model that has term i.
     """
-    coded = []
+    coded, terms = [], formula.terms
     for term, others in zip(terms, assured, strict=True):
-        between_steps()
-        spanned = {frozenset[Expression]()} if intercept else set()
+        interrupt()
+        spanned = {frozenset[Expression]()} if formula.intercept else set()
         if _factors(term, variables):
-            spanned = spanned.union(*(_margins(terms[other], variables) for other in others))
+            spanned = spanned.union(*(_spanned_by(terms[other], variables) for other in others))
         coded.append(_code(term, variables, spanned, []))
     return coded
 
 
 def _factors(term: Term, variables: Variables) -> list[Expression]:
-    return [name for name in term.variables if _is_factor(variables[name])]
+    return [name for name in term.variables if variables[name].is_factor]
 
 
-def _is_factor(variable: Variable) -> bool:
-    return variable.levels is not None or variable.logical
-
-
-def _margins(term: Term, variables: Variables) -> set[frozenset[Expression]]:
-    """The products that a term spans: itself, and itself without any of its factors."""
+def _spanned_by(term: Term, variables: Variables) -> set[frozenset[Expression]]:
+    """Return the products that a term spans: itself, and itself without any of its factors."""
     factors = _factors(term, variables)
     return {
         frozenset(term.variables).difference(dropped)
@@ -137,14 +128,14 @@ def _code(
     for expression in term.variables:
         variable = variables[expression]
         name = term.name if len(term.variables) == 1 else expression.name
-        if not _is_factor(variable):
+        if not variable.is_factor:
             codings.append(None)
             labels.append([name + suffix for suffix in variable.suffixes])
             continue
         levels = [False, True] if variable.levels is None else variable.levels.tolist()
-        margin = frozenset(term.variables) - {expression}
+        rest = frozenset(term.variables) - {expression}
         # A lone level keeps its indicator, which is then reported as aliased.
-        reduced = margin in spanned and expression not in indicators and len(levels) > 1
+        reduced = rest in spanned and expression not in indicators and len(levels) > 1
         contrasts = variable.contrasts
         if variable.logical and reduced and type(contrasts) is TreatmentContrasts:
             # Its one column is the logical itself.
@@ -171,10 +162,10 @@ def _coding(variable: Variable, levels: list, fields: Sequence, reduced: bool) -
 
 
 def warn_where_r_differs(formula: Formula, variables: Variables) -> None:
-    """In ``x:z + x:f``, R takes x to be spanned by x:z, and so leaves out a level of f."""
+    """Warn of ``x:z + x:f``, where R takes x to be spanned by x:z and so leaves out a level."""
     if not formula.terms or len(formula.terms[-1].variables) == 1:
         return
-    if not any(map(_is_factor, variables.values())):
+    if not any(variable.is_factor for variable in variables.values()):
         return
     spanned: set[frozenset[Expression]] = {frozenset()}
     earlier: dict[Expression, list[Term]] = {}
@@ -182,9 +173,9 @@ def warn_where_r_differs(formula: Formula, variables: Variables) -> None:
     for term in formula.terms:
         factors = _factors(term, variables)
         for factor in factors[first:]:
-            margin = frozenset(term.variables) - {factor}
-            candidates = () if margin in spanned else earlier.get(next(iter(margin)), ())
-            if other := next((each for each in candidates if margin <= {*each.variables}), None):
+            rest = frozenset(term.variables) - {factor}
+            candidates = () if rest in spanned else earlier.get(next(iter(rest)), ())
+            if other := next((each for each in candidates if rest <= {*each.variables}), None):
                 lower = ":".join(name.text for name in term.variables if name != factor)
                 warn_caller(
                     f"{term.name} keeps every level of {factor.name}, as in statsmodels. R would "
@@ -193,6 +184,6 @@ def warn_where_r_differs(formula: Formula, variables: Variables) -> None:
                 )
                 return
         first = first and not factors
-        spanned |= _margins(term, variables)
+        spanned |= _spanned_by(term, variables)
         for name in term.variables:
             earlier.setdefault(name, []).append(term)

@@ -17,10 +17,11 @@ from scipy.linalg import solve_triangular
 
 from jreg._compensated import Compensated
 from jreg._design.columns.basis import Basis, Recurrence
-from jreg._design.columns.coding import CodedTerm, Variables
+from jreg._design.columns.coding import CodedTerm
 from jreg._design.columns.powers import Powers, base_values, highest_powers
 from jreg._design.columns.storage import base_widening
 from jreg._design.formula.expression import Expression
+from jreg._design.variables.variable import Variables
 from jreg._echelon import echelon
 
 # Raw powers are used as they are while their least singular value is above this.

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jreg._design.columns.coding import Variables
 from jreg._design.formula.expression import Expression
-from jreg._design.variables.variable import Variable
+from jreg._design.variables.variable import Variable, Variables
 
 # For a variable that holds powers: the variable whose first column gives their base, and which they
 # are.

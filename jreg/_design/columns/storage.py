@@ -10,9 +10,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from jreg._design.columns.basis import Recurrence
-from jreg._design.columns.coding import CodedTerm, Variables
+from jreg._design.columns.coding import CodedTerm
 from jreg._design.columns.powers import Powers
 from jreg._design.formula.expression import Expression
+from jreg._design.variables.variable import Variables
 
 _PROBED_ROWS = 64
 # Decimals with the digits of a float32 may also be exact numbers that are far from zero, so their

@@ -7,19 +7,20 @@ import keyword
 import re
 from collections.abc import Container
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from jreg._design.language.functions import FUNCTIONS, TAKE_LABELS
-from jreg._design.language.syntax import BACKTICKS, RANGE, WITHIN, Quoted, is_call_of
+from jreg._design.language.syntax import BACKTICKS, RANGE, WITHIN, Quoted
 from jreg.errors import FormulaError
 
 # A column with the role "labels" is read as it is, even if its text could be read as numbers.
 Role = Literal["column", "labels", "function", "value"]
+_SPACED = {WITHIN: f" {WITHIN} ", RANGE: RANGE}
 
 
 @dataclass(frozen=True)
 class Expression:
-    """A column, or code over columns.
+    """An expression is a column, or code over columns.
 
     ``code`` is written in Python's syntax, and calls its i-th reference ``_i``.
     """
@@ -39,10 +40,8 @@ class Expression:
 
     @property
     def text(self) -> str:
-        """What to write in a formula to get this variable."""
-        if self.code is None:
-            return quote(self.columns[0])
-        return self.name
+        """Return what to write in a formula to get this variable."""
+        return quote(self.columns[0]) if self.code is None else self.name
 
     @property
     def is_offset(self) -> bool:
@@ -61,12 +60,12 @@ def plain_column(name: str) -> Expression:
 
 @functools.lru_cache(maxsize=256)
 def tree_of(code: str) -> ast.expr:
-    """The parsed code, which is shared and must not be changed."""
+    """Return the parsed code, which is shared and must not be changed."""
     return ast.parse(code, mode="eval").body
 
 
 def describe(node: ast.expr, columns: Container[str]) -> Expression:
-    """The variable that a parsed node stands for. A bare name is taken to be a column."""
+    """Return the variable that a parsed node stands for. A bare name is taken to be a column."""
     if isinstance(node, Quoted) or (
         isinstance(node, ast.Name) and _column_prefix(node.id, columns) in ("", node.id)
     ):
@@ -83,14 +82,14 @@ def describe(node: ast.expr, columns: Container[str]) -> Expression:
 
 
 def _column_prefix(dotted: str, columns: Container[str]) -> str:
-    """The longest start of a dotted name that is a column. The rest are its attributes."""
+    """Return the longest start of a dotted name that is a column. The rest are its attributes."""
     while dotted and dotted not in columns:
         dotted = dotted.rpartition(".")[0]
     return dotted
 
 
 class _Resolver(ast.NodeTransformer):
-    """Replaces each name by a numbered reference."""
+    """Replace each name by a numbered reference."""
 
     def __init__(self, columns: Container[str]) -> None:
         self._columns = columns
@@ -142,19 +141,25 @@ class _Resolver(ast.NodeTransformer):
 
 
 def position(node: ast.AST) -> int | None:
-    """Which of an expression's references a node of its code is, if it is one."""
+    """Return a node's position among its expression's references, or None if it is not one."""
     if isinstance(node, ast.Name) and node.id[0] == "_" and node.id[1:].isdigit():
         return int(node.id[1:])
     return None
 
 
 def _display(tree: ast.expr, references: tuple[tuple[Role, str], ...]) -> str:
-    """Text that parses to the same tree."""
+    """Return text that parses to the same tree."""
 
-    def named(node: ast.AST, tight: bool) -> ast.AST:
+    def named(node: Any, tight: bool) -> Any:
         if (place := position(node)) is not None:
             role, name = references[place]
             return ast.Name(quote(name) if role in ("column", "labels") else name)
+        # ast.unparse does not know R's own operators, so their text stands in as a name.
+        if isinstance(node, ast.Call) and (place := position(node.func)) is not None:
+            role, name = references[place]
+            if role == "function" and name in _SPACED:
+                text = _SPACED[name].join(map(operand, node.args))
+                return ast.Name(f"({text})" if tight else text)
         shown = copy.copy(node)
         binds = isinstance(node, ast.BinOp | ast.UnaryOp | ast.Attribute | ast.Subscript | ast.Dict)
         for field, value in ast.iter_fields(node):
@@ -162,30 +167,18 @@ def _display(tree: ast.expr, references: tuple[tuple[Role, str], ...]) -> str:
                 setattr(shown, field, named(value, binds))
             elif isinstance(value, list):
                 setattr(shown, field, [named(each, binds) for each in value])
-        for symbol, spaced in ((WITHIN, f" {WITHIN} "), (RANGE, RANGE)):
-            if isinstance(shown, ast.Call) and is_call_of(shown, symbol):
-                text = spaced.join(map(_as_operand, shown.args))
-                return Quoted(f"({text})") if tight else Quoted(text)
         return shown
 
-    return ast.unparse(_Unquoted().visit(named(tree, False)))
+    def operand(node: ast.expr) -> str:
+        text = ast.unparse(named(node, True))
+        loose = isinstance(node, ast.BinOp | ast.UnaryOp | ast.BoolOp | ast.Compare | ast.IfExp)
+        return f"({text})" if loose else text
 
-
-class _Unquoted(ast.NodeTransformer):
-    def visit_Quoted(self, node: Quoted) -> ast.Name:
-        return ast.Name(node.id)
-
-
-def _as_operand(node: ast.expr) -> str:
-    text = ast.unparse(_Unquoted().visit(node))
-    loose = isinstance(
-        node, ast.BinOp | ast.UnaryOp | ast.BoolOp | ast.Compare | ast.IfExp | Quoted
-    )
-    return f"({text})" if loose else text
+    return ast.unparse(named(tree, False))
 
 
 def _power_of(tree: ast.expr, references: tuple[tuple[Role, str], ...]) -> tuple[str, int] | None:
-    """The name of x, and k, if the variable is x to a whole power k."""
+    """Return the name of x and the power k, if the variable is x to a whole power k."""
     match tree:
         case ast.Call(ast.Name(), [inner]) if references[0] == ("function", "I"):
             tree = inner

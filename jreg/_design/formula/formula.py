@@ -1,35 +1,26 @@
-"""A formula's response, terms and offsets."""
+"""Parse a formula into its response, terms and offsets."""
 
-import ast
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jreg._design.formula.expression import Expression, describe, quote
+from jreg._design.formula.expression import Expression, describe
 from jreg._design.formula.terms import Expansion
-from jreg._design.interruption import between_steps
+from jreg._design.interruption import Interrupt, carry_on
 from jreg._design.language.syntax import is_call_of, parse_sides, parse_terms
 from jreg._design.wording import suggestion
-from jreg.errors import DataError, FormulaError, InputError
+from jreg.errors import FormulaError, InputError
 
 INTERCEPT = "Intercept"
 
 
-class UnknownColumnError(DataError):
-    """Only the table can tell whether the name is misspelt or its file was read amiss."""
-
-    def __init__(self, column: str, hint: str) -> None:
-        super().__init__(f"The data has no column {column!r}. {hint}")
-        self.column, self.hint = column, hint
-
-
 @dataclass(frozen=True)
 class Term:
-    """A product of variables."""
+    """A term is a product of variables."""
 
     name: str
     variables: tuple[Expression, ...]
@@ -40,7 +31,7 @@ class Term:
 
     @property
     def powers(self) -> frozenset[tuple[str, int]]:
-        """The term as a monomial: ``I(x^2):z`` is x to the 2 and z to the 1."""
+        """Return the term as a monomial: ``I(x^2):z`` is x to the 2 and z to the 1."""
         powers: Counter[str] = Counter()
         for variable in self.variables:
             base, power = variable.power_of or (variable.name, 1)
@@ -54,19 +45,24 @@ class Formula:
     terms: tuple[Term, ...]
     intercept: bool
     offsets: tuple[Expression, ...]
-    implied: frozenset[str]  # the columns that only `.` brought in
+    implied: frozenset[str]  # Only `.` brought in these columns.
     columns: tuple[str, ...]
 
     def __str__(self) -> str:
-        parts = [term.text for term in self.terms] + [offset.text for offset in self.offsets]
-        right = " + ".join(parts if self.intercept else ["0", *parts])
+        texts = [each.text for each in self.terms + self.offsets]
+        right = " + ".join(texts if self.intercept else ["0", *texts])
         return f"{self.response.text} ~ {right or '1'}"
+
+    @property
+    def predictors(self) -> list[Expression]:
+        """Return the variables of the right side, each as often as it occurs."""
+        return [*(name for term in self.terms for name in term.variables), *self.offsets]
 
     def keeping(self, positions: Iterable[int]) -> "Formula":
         return replace(self, terms=tuple(self.terms[position] for position in positions))
 
     def names(self, masks: np.ndarray) -> list[tuple[str, ...]]:
-        """The names of the terms that each row marks."""
+        """Return the names of the terms in each mask."""
         names = np.array([term.name for term in self.terms], dtype=object)
         return [tuple(names[mask]) for mask in masks]
 
@@ -83,7 +79,7 @@ class Formula:
         if name in self._positions:
             return self._positions[name]
         try:
-            products = _expand(parse_terms(name, self.columns), self.columns, ()).products
+            products = Expansion(parse_terms(name, self.columns), self.columns, ()).products
         except InputError:
             products = []
         if len(products) == 1 and _key(products[0]) in self._positions:
@@ -91,8 +87,8 @@ class Formula:
         hint = suggestion(name, (term.name for term in self.terms))
         raise InputError(f"{argument} names {name!r}, which is not a term of the formula. {hint}")
 
-    def parents(self, powers: bool = True) -> list[list[int]]:
-        """For each term, the others that divide it. Without ``powers``, x does not divide x^2."""
+    def parents(self, powers: bool = True, interrupt: Interrupt = carry_on) -> list[list[int]]:
+        """List the terms that divide each term. Without ``powers``, x does not divide x^2."""
         monomials = [
             term.powers if powers else frozenset((variable.text, 1) for variable in term.variables)
             for term in self.terms
@@ -100,8 +96,10 @@ class Formula:
         positions = {monomial: position for position, monomial in enumerate(monomials)}
         parents = []
         for monomial in monomials:
-            between_steps()
-            parents.append(sorted(positions[p] for p in _divisors(monomial) if p in positions))
+            interrupt()
+            choices = ([(base, power) for power in range(top + 1)] for base, top in monomial)
+            divisors = {frozenset(p for p in each if p[1]) for each in itertools.product(*choices)}
+            parents.append(sorted(positions[d] for d in divisors - {monomial} if d in positions))
         return parents
 
 
@@ -109,12 +107,9 @@ def _key(variables: Iterable[Expression]) -> frozenset[str]:
     return frozenset(variable.text for variable in variables)
 
 
-def _divisors(monomial: frozenset[tuple[str, int]]) -> Iterator[frozenset[tuple[str, int]]]:
-    choices = [[(base, power) for power in range(top + 1)] for base, top in monomial]
-    for choice in itertools.product(*choices):
-        divisor = frozenset(part for part in choice if part[1])
-        if divisor != monomial:
-            yield divisor
+def variables_of(*formulas: Formula) -> list[Expression]:
+    named = (name for formula in formulas for name in (formula.response, *formula.predictors))
+    return list(dict.fromkeys(named))
 
 
 @functools.lru_cache(maxsize=128)
@@ -130,7 +125,7 @@ def parse(source: str, columns: tuple[str, ...], reserved: tuple[str, ...] = ())
         response = describe(left, known)
         unavailable = {*response.columns, *reserved}
         available = [name for name in columns if name not in unavailable]
-        expansion = _expand(right, columns, available)
+        expansion = Expansion(right, columns, available)
     except RecursionError:
         raise FormulaError(
             "The formula nests too many operations in one term. Compute it as a column of the data."
@@ -163,22 +158,3 @@ def _distinct_names(terms: list[Term]) -> tuple[Term, ...]:
         else term
         for term in terms
     )
-
-
-def _expand(tree: ast.expr, columns: Sequence[str], available: Sequence[str]) -> Expansion:
-    return Expansion(tree, functools.partial(_variable, columns=set(columns)), available)
-
-
-def _variable(node: ast.expr, columns: set[str]) -> Expression:
-    if isinstance(node, ast.Compare | ast.BoolOp | ast.UnaryOp | ast.BinOp | ast.IfExp):
-        # R takes (x > 2) as a variable. With I(), its name can be written among other terms.
-        node = ast.Call(ast.Name("I"), [node], [])
-    variable = describe(node, columns)
-    # Checked here because a misspelt column after `-` is never evaluated.
-    for name in variable.columns:
-        if name not in columns:
-            hint = suggestion(name, columns)
-            spaced = [other for other in columns if name in other and quote(other) != other]
-            advice = f" In a formula, write {quote(min(spaced))}." if spaced else ""
-            raise UnknownColumnError(name, hint + advice)
-    return variable

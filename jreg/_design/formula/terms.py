@@ -1,28 +1,36 @@
 """Expand the right side of a formula into products of variables, by R's rules."""
 
 import ast
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
-from jreg._design.formula.expression import Expression, plain_column
+from jreg._design.formula.expression import Expression, describe, plain_column, quote
 from jreg._design.language.syntax import RANGE, WITHIN, is_bracketed, is_call_of
-from jreg.errors import FormulaError, TooLargeError
+from jreg._design.wording import suggestion
+from jreg.errors import DataError, FormulaError, TooLargeError
 
+# A formula such as .^5 can expand to more terms than memory holds, so expansion stops here.
 MAX_TERMS = 100_000
 
-# Products in the order that they arose. A key has a bit for each variable, so b:a is a:b.
+# This keeps products in the order that they arose. A key has a bit per variable, so b:a is a:b.
 _Products = dict[int, tuple[Expression, ...]]
 
 
-class Expansion:
-    """``describe`` turns a node that is not one of a formula's operators into a variable."""
+class UnknownColumnError(DataError):
+    """A caller that has the table catches this, to add whether the file was read amiss."""
 
-    def __init__(
-        self, tree: ast.expr, describe: Callable[[ast.expr], Expression], dotted: Sequence[str]
-    ) -> None:
-        self._describe, self._dotted = describe, dotted
+    def __init__(self, column: str, hint: str) -> None:
+        super().__init__(f"The data has no column {column!r}. {hint}")
+        self.column, self.hint = column, hint
+
+
+class Expansion:
+    """An expansion holds the products that a parsed right side stands for. `.` is ``dotted``."""
+
+    def __init__(self, tree: ast.expr, columns: Iterable[str], dotted: Sequence[str]) -> None:
+        self._columns, self._dotted = set(columns), dotted
         self._bits: dict[Expression, int] = {}
         self.intercept = True
-        self.written: list[Expression] = []  # the variables that the formula spells out
+        self.written: list[Expression] = []  # The formula spells out these variables.
         self.products = sorted(self._expand(tree, True).values(), key=len)
 
     def _expand(self, node: ast.expr, adding: bool) -> _Products:
@@ -48,10 +56,10 @@ class Expansion:
                 return self._power(base, order, adding)
             case ast.BinOp(left, ast.Mult(), right):
                 first, second = self._operands(left, right, adding)
-                return _joined(first, second, _crossed(first, second))
+                return _extend(first, second, _crossed(first, second))
             case ast.BinOp(left, ast.Div(), right):
                 outer, inner = self._operands(left, right, adding)
-                return _joined(outer, _crossed(_merged(outer), inner))
+                return _extend(outer, _crossed(_merged(outer), inner))
             case ast.Call(_, [left, right]) if is_call_of(node, WITHIN):
                 if is_call_of(right, "c") or isinstance(right, ast.List):
                     raise FormulaError(
@@ -73,14 +81,26 @@ class Expansion:
                     "conditioning. For a fixed effect per group, write x + factor(g); for a line "
                     "per group, factor(g) / x; for a logical or, I(a | b)."
                 )
-        self.written.append(variable := self._describe(node))
+            case ast.Compare() | ast.BoolOp() | ast.UnaryOp() | ast.BinOp() | ast.IfExp():
+                # R takes (x > 2) as a variable. With I(), its name can stand among other terms.
+                node = ast.Call(ast.Name("I"), [node], [])
+        return self._variable(describe(node, self._columns))
+
+    def _variable(self, variable: Expression) -> _Products:
+        # Names are checked here because a misspelt column after `-` is never evaluated.
+        for name in variable.columns:
+            if name not in self._columns:
+                spaced = [each for each in self._columns if name in each and quote(each) != each]
+                advice = f" In a formula, write {quote(min(spaced))}." if spaced else ""
+                raise UnknownColumnError(name, suggestion(name, self._columns) + advice)
+        self.written.append(variable)
         return self._each([variable])
 
     def _each(self, variables: Iterable[Expression]) -> _Products:
         return {self._bits.setdefault(each, 1 << len(self._bits)): (each,) for each in variables}
 
     def _sum(self, node: ast.expr, adding: bool) -> _Products:
-        # A loop, because a sum may have more terms than Python can recurse over.
+        # This is a loop because a sum may have more terms than Python can recurse over.
         steps = []
         while isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):
             steps.append(node)
@@ -88,7 +108,7 @@ class Expansion:
         products = self._expand(node, adding)
         for step in reversed(steps):
             if isinstance(step.op, ast.Add):
-                products = _joined(products, self._expand(step.right, adding), in_place=True)
+                _extend(products, self._expand(step.right, adding))
             else:
                 for key in self._removed(step.right, adding):
                     products.pop(key, None)
@@ -134,12 +154,11 @@ def _adds_one(node: ast.expr) -> bool:
     return isinstance(node, ast.Constant) and node.value == 1
 
 
-def _joined(first: _Products, *others: _Products, in_place: bool = False) -> _Products:
-    joined = first if in_place else dict(first)
-    for products in others:
-        for key, product in products.items():
-            joined.setdefault(key, product)
-    return _within_limit(joined)
+def _extend(products: _Products, *others: _Products) -> _Products:
+    for other in others:
+        for key, product in other.items():
+            products.setdefault(key, product)
+    return _within_limit(products)
 
 
 def _crossed(first: _Products, second: _Products) -> _Products:
@@ -154,7 +173,7 @@ def _crossed(first: _Products, second: _Products) -> _Products:
 
 
 def _merged(products: _Products) -> _Products:
-    """The one product of all their variables."""
+    """Return the single product of all their variables."""
     merged: _Products = {0: ()}
     for key, product in products.items():
         merged = _crossed(merged, {key: product})

@@ -15,7 +15,7 @@ def _is_polars(data: Any) -> bool:
 
 
 def is_frame(data: Any) -> bool:
-    """Whether this is a pandas, Polars or Arrow table."""
+    """Tell whether this is a pandas, Polars or Arrow table."""
     if _is_polars(data):
         return hasattr(data, "lazy")
     return isinstance(data, pd.DataFrame) or hasattr(type(data), "column_names")
@@ -41,7 +41,7 @@ def to_pandas(data: Any) -> Any:
 
 
 def _has_long_integers(column: Any) -> bool:
-    """Whether this is an Arrow column of 64-bit integers with a gap."""
+    """Tell whether this is an Arrow column of 64-bit integers with a gap."""
     return getattr(column, "null_count", 0) > 0 and str(column.type) in ("int64", "uint64")
 
 
@@ -72,7 +72,7 @@ def _from_polars(data: Any) -> Any:
 
 
 def as_column(values: Any) -> Any:
-    """Values per row in a form that pandas holds exactly. Only a pandas Series keeps its labels."""
+    """Return values per row in a form that pandas holds exactly. Only a Series keeps its labels."""
     if isinstance(values, np.ma.MaskedArray) and values.ndim == 1 and values.dtype.kind in "iu":
         return _with_gaps(values.data, np.ma.getmaskarray(values)).array
     if isinstance(values, list | tuple):
@@ -89,7 +89,7 @@ def _is_gappy_integers(values: Any) -> bool:
 
 
 def unmasked(values: Any) -> Any:
-    """A masked array as a plain one with NaN or None in its gaps, and anything else as it is."""
+    """Fill a masked array's gaps with NaN or None, and return anything else as it is."""
     if isinstance(values, list) and values and isinstance(values[0], np.ma.MaskedArray):
         values = np.ma.asarray(values)
     if not isinstance(values, np.ma.MaskedArray):

@@ -1,29 +1,30 @@
-"""Read users' tables: column lookup, column types and values given per row."""
+"""Look up a table's columns, and read them as numbers or as categories."""
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from jreg._design.interruption import between_steps
+from jreg._design import checks
+from jreg._design.interruption import Interrupt
 from jreg._design.tables.conversion import as_column, to_pandas
-from jreg._design.tables.text import are_codes, refuse_mostly_numbers, refuse_stray_spaces
-from jreg._design.wording import listing, suggestion
+from jreg._design.wording import suggestion
 from jreg._threads import in_threads
 from jreg.errors import DataError, InputError
 
+# These choose the quickest way to copy columns, and no result depends on them. Many columns of a
+# short table are copied in one step. A long table is copied on several threads, in blocks of rows
+# that are shorter if it is stored by row, so that they stay in the cache.
 _SHORT, _LONG, _BY_ROW_STEP, _MANY_COLUMNS = 2**12, 2**16, 2**13, 6
 _DATE_KINDS = ("date", "datetime", "datetime64", "time", "timedelta", "timedelta64", "period")
-_SEPARATORS = ";\t|, "
-_MOST_TITLE_ROWS = 20
 
 
 class Table:
-    """A user's table, addressed by the text of its column names and never modified."""
+    """A table finds the user's columns by the text of their names, and never modifies them."""
 
     def __init__(self, data: Any) -> None:
         if isinstance(data, Mapping):
@@ -48,9 +49,8 @@ class Table:
         self._counts = Counter(self.names if len(self._labels) < len(labels) else ())
 
     def column(self, name: str) -> pd.Series:
-        between_steps()
         if name not in self._labels:
-            hint = self.misreading([name]) or suggestion(name, self.names)
+            hint = checks.misreading(self, name) or suggestion(name, self.names)
             raise DataError(f"The data has no column {name!r}. {hint}")
         if self._counts[name] > 1:
             raise DataError(
@@ -58,46 +58,15 @@ class Table:
                 "Rename or drop all but one."
             )
         if name not in self._columns:
-            self._columns[name] = _as_declared(self.frame[self._labels[name]])
+            column = self.frame[self._labels[name]]
+            # pandas can hold an Arrow dictionary without counting it as a categorical.
+            if hasattr(getattr(column.dtype, "pyarrow_dtype", None), "index_type"):
+                column = to_pandas(column.array.__arrow_array__()).set_axis(column.index)
+            self._columns[name] = column
         return self._columns[name]
 
     def is_categorical(self, name: str) -> bool:
         return isinstance(self.column(name).dtype, pd.CategoricalDtype)
-
-    def cells(self, row: int) -> list[Any]:
-        """A row's label at each level of the index, then its values."""
-        label = self.index[row]
-        return [*(label if self.index.nlevels > 1 else [label]), *self.frame.iloc[row]]
-
-    def misreading(self, wanted: Iterable[str]) -> str:
-        """If one of these names is missing because a file was read amiss, a sentence on how."""
-        absent = {name for name in wanted if name not in self._labels}
-        if padded := [name for name in self.names if name.strip() in absent]:
-            return (
-                f"There are spaces round the name {listing(padded)}. "
-                "Remove them with data.rename(columns=str.strip)."
-            )
-        rows = map(self.cells, range(min(len(self.index), _MOST_TITLE_ROWS)))
-        for row, line in enumerate(itertools.chain([self.names], rows)):
-            text = [cell for cell in line if isinstance(cell, str)]
-            where = f"in row {row - 1} of the data" if row else "in the header"
-            # A row that also holds numbers is data, with a level of that name.
-            values = line[self.index.nlevels :]
-            all_text = all(isinstance(cell, str) or pd.isna(cell) is True for cell in values)
-            if row and all_text and absent.intersection(map(str.strip, text)):
-                return (
-                    f"That name is {where}, under the header {listing(self.names, 3)}. Skip the "
-                    "lines above the names: pandas.read_csv and read_excel take skiprows=."
-                )
-            for separator in _SEPARATORS if len(self.names) == 1 else ():
-                parts = (part for cell in text for part in cell.split(separator))
-                if absent.intersection(part.strip(' "') for part in parts):
-                    return (
-                        f"All its names are in one cell {where}, {text[-1][:60]!r}. Read the file "
-                        f"with sep={separator!r}{' and skiprows=' if row else ''}, and with "
-                        "decimal=',' if its numbers have commas."
-                    )
-        return ""
 
     def unused_name(self, name: str) -> str:
         while name in self._labels:
@@ -107,10 +76,10 @@ class Table:
     def with_zeros(self, name: str) -> "Table":
         return Table(self.frame.assign(**{name: 0.0}))
 
-    def float_columns(self, names: Sequence[str]) -> dict[str, np.ndarray]:
+    def float_columns(self, names: Sequence[str], interrupt: Interrupt) -> dict[str, np.ndarray]:
         """Copy these columns together where that is quicker, if they are numeric and finite."""
         if len(self.index) >= _LONG:
-            return self._long_columns(names)
+            return self._long_columns(names, interrupt)
         if len(names) < _MANY_COLUMNS or len(self.index) > _SHORT or self._counts:
             return {}
         places = {name: place for place, name in enumerate(self.names)}
@@ -124,27 +93,26 @@ class Table:
             itertools.compress(zip(names, copies, strict=True), np.isfinite(copies).all(axis=1))
         )
 
-    def _long_columns(self, names: Sequence[str]) -> dict[str, np.ndarray]:
-        """A few rows at a time, since the frame may be stored by row."""
-        columns = {name: self.column(name) for name in names}
-        views = {
-            name: c.to_numpy() for name, c in columns.items() if c.dtype == np.dtype(np.float64)
-        }
+    def _long_columns(self, names: Sequence[str], interrupt: Interrupt) -> dict[str, np.ndarray]:
+        views = {}
+        for name in names:
+            interrupt()
+            if (column := self.column(name)).dtype == np.dtype(np.float64):
+                views[name] = column.to_numpy()
         copies = {name: np.empty(len(self.index)) for name in views}
         by_row = any(not view.flags.contiguous for view in views.values())
         step = _BY_ROW_STEP if by_row else _LONG
 
         def copy(start: int) -> list[bool]:
-            finite = []
+            finite, rows = [], slice(start, start + step)
             for view, target in zip(views.values(), copies.values(), strict=True):
-                part = target[start : start + step]
-                part[:] = view[start : start + step]
-                finite.append(bool(np.isfinite(part).all()))
+                target[rows] = view[rows]
+                finite.append(bool(np.isfinite(target[rows]).all()))
             return finite
 
         finite = np.ones(len(views), dtype=bool)
         for own in in_threads(copy, range(0, len(self.index), step)):
-            between_steps()
+            interrupt()
             finite &= np.array(own, dtype=bool)
         return dict(itertools.compress(copies.items(), finite))
 
@@ -172,26 +140,15 @@ class Table:
         return pd.Series(given, index=self.index)
 
 
-def _as_declared(column: pd.Series) -> pd.Series:
-    """pandas can hold an Arrow dictionary without counting it as a categorical."""
-    if not hasattr(getattr(column.dtype, "pyarrow_dtype", None), "index_type"):
-        return column
-    return to_pandas(column.array.__arrow_array__()).set_axis(column.index)
-
-
-def is_date(column: pd.Series) -> bool:
-    return column.dtype.kind in "mM" or types.infer_dtype(column) in _DATE_KINDS
-
-
 def as_floats(column: pd.Series) -> np.ndarray:
-    """A numeric column with NaN for missing. It may be a view."""
+    """Return a numeric column as floats with NaN for missing values. The result may be a view."""
     if isinstance(column.dtype, np.dtype):
         return np.asarray(column.values, dtype=np.float64)
     return column.to_numpy(np.float64, na_value=np.nan)
 
 
 def as_numbers(name: str, column: pd.Series) -> np.ndarray | None:
-    """Copy the column as float64 with NaN for missing, or None if it holds no numbers."""
+    """Copy the column as floats with NaN in its gaps, or return None if it is not numeric."""
     values = read_values(name, column, keep_codes=False)
     return values if isinstance(values, np.ndarray) else None
 
@@ -199,7 +156,7 @@ def as_numbers(name: str, column: pd.Series) -> np.ndarray | None:
 def read_values(
     name: str, column: pd.Series, keep_codes: bool = True
 ) -> np.ndarray | pd.Categorical | None:
-    """The column as numbers or as categories; None if it holds dates or times.
+    """Return the column as numbers or as categories, or None if it holds dates or times.
 
     With ``keep_codes``, digits with leading zeros are categories.
     """
@@ -210,37 +167,31 @@ def read_values(
         raise DataError(f"Column {name!r} holds complex numbers. Use its real part or its modulus.")
     if isinstance(dtype, pd.CategoricalDtype):
         return column.array
-    if is_date(column):
+    if dtype.kind in "mM" or types.infer_dtype(column) in _DATE_KINDS:
         return None
-    codes, distinct = _factorize(name, column)
-    values = distinct.to_numpy(object)
-    text = list(map(str.strip, map(str, values)))
-    numbers = np.asarray(pd.to_numeric(values, errors="coerce"), dtype=np.float64)
-    readable, blank = ~np.isnan(numbers), np.array(text, dtype=object) == ""
-    if not (readable | blank).all():
-        refuse_mostly_numbers(name, text, numbers, np.bincount(codes + 1)[1:])
-    elif keep_codes and are_codes(text):
-        codes = np.where(np.append(blank, True)[codes], -1, codes)
-        return _as_labels(name, distinct, codes).remove_unused_categories()
-    else:
-        # Python's parser rounds correctly; pandas' can be a digit off.
-        exact = np.full(len(values) + 1, np.nan)
-        exact[np.flatnonzero(readable)] = [float(value) for value in values[readable]]
-        return exact[codes]
-    return _as_labels(name, distinct, codes)
-
-
-def _as_labels(name: str, distinct: pd.Index, codes: np.ndarray) -> pd.Categorical:
-    refuse_stray_spaces(name, distinct.tolist())
-    return pd.Categorical(distinct).take(codes, allow_fill=True)
-
-
-def _factorize(name: str, column: pd.Series) -> tuple[np.ndarray, pd.Index]:
-    """Return a code per row, -1 where missing, and the values in order of first appearance."""
     try:
-        return pd.factorize(column)
+        codes, distinct = pd.factorize(column)
     except (TypeError, NotImplementedError) as error:
         raise DataError(
             f"Column {name!r} holds containers, not single values ({error}). "
             "Expand it into columns or leave it out."
         ) from error
+    values = distinct.to_numpy(object)
+    text = list(map(str.strip, map(str, values)))
+    numbers = np.asarray(pd.to_numeric(values, errors="coerce"), dtype=np.float64)
+    readable, blank = ~np.isnan(numbers), np.array(text, dtype=object) == ""
+    if not (readable | blank).all():
+        checks.refuse_mostly_numbers(name, text, numbers, np.bincount(codes + 1)[1:])
+        return _as_labels(name, distinct, codes)
+    if keep_codes and checks.are_codes(text):
+        codes = np.where(np.append(blank, True)[codes], -1, codes)
+        return _as_labels(name, distinct, codes).remove_unused_categories()
+    # Python's parser rounds correctly, whereas that of pandas can be a digit off.
+    exact = np.full(len(values) + 1, np.nan)
+    exact[np.flatnonzero(readable)] = [float(value) for value in values[readable]]
+    return exact[codes]
+
+
+def _as_labels(name: str, distinct: pd.Index, codes: np.ndarray) -> pd.Categorical:
+    checks.refuse_stray_spaces(name, distinct.tolist())
+    return pd.Categorical(distinct).take(codes, allow_fill=True)

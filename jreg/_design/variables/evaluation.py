@@ -81,7 +81,7 @@ class Evaluation(PythonCode):
         skips_gaps: bool = True,
     ) -> None:
         super().__init__(expression, table)
-        self._borrowed, self._training = borrowed, memory is None
+        self.borrowed, self._training = borrowed, memory is None
         self.memory = memory or Memory()
         self._makes_gaps = self.memory.makes_gaps
         # Whether a summary passes over missing values when na.rm is not given, and whether one did.
@@ -113,7 +113,7 @@ class Evaluation(PythonCode):
             if role in ("column", "labels"):
                 self._reads += 1
                 return Step(node, self._column(role, name), True)
-            value = outside_value(name, place, self._borrowed)
+            value = outside_value(name, place, self.borrowed)
             self._makes_gaps |= isinstance(value, Logical) or value is np.nan
             return Step(node, value if isinstance(value, Logical) else Foreign(value), False)
         summaries, key = self.memory.summaries, key_of(node)

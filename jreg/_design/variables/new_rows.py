@@ -3,7 +3,7 @@
 import warnings
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,16 +12,20 @@ import pandas as pd
 
 from jreg._design.formula.expression import Expression
 from jreg._design.tables.table import Table, as_floats
-from jreg._design.variables.evaluation import Evaluation, Memory
+from jreg._design.variables.evaluation import Evaluation
 from jreg._design.variables.python_code import Doubt
 from jreg.errors import FormulaError
 
+# One trial runs the code on about this many rows, spread over the table and in reverse order.
 _SPREAD_ROWS = 16
+# A trial's values may differ by this share of the largest, since rounding can depend on how many
+# rows a function gets. It is a judgement: far above rounding, and far below any real dependence.
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
 class TrainingRows:
-    """Recognises the table that a variable was fitted on, which is the only one it can predict."""
+    """This recognises the training table, for a variable that cannot be computed on any other."""
 
     checksums: dict[str, int]
     index: int
@@ -45,18 +49,13 @@ class TrainingRows:
             )
 
 
-def restriction(
-    expression: Expression,
-    table: Table,
-    trained: Evaluation,
-    again: Callable[[Table, Memory], Evaluation],
-) -> TrainingRows | None:
-    """None if the variable can be computed on any rows. ``again`` starts another evaluation."""
-    doubts, count = trained.doubts, len(table.index)
+def restriction(trained: Evaluation) -> TrainingRows | None:
+    """Return the only rows that the variable can be computed on, or None if any rows will do."""
+    doubts, table = trained.doubts, trained.table
     if all(doubt.is_meant for doubt in doubts):
         return None
     if all(doubt.values is not None for doubt in doubts) and all(
-        _holds_on(rows, expression, table, trained, again) for rows in _trials(doubts, count)
+        _holds_on(rows, trained) for rows in _trials(doubts, len(table.index))
     ):
         return None
     unique = (name for name, count in Counter(table.names).items() if count == 1)
@@ -74,7 +73,7 @@ def _checksum(column: pd.Series) -> int:
 
 
 def _as_rows(values: Any) -> np.ndarray:
-    """Any code's values as a matrix of floats, or else of objects, with a row for each row."""
+    """Return any code's values as a matrix of floats or objects, with the table's rows as rows."""
     if isinstance(values, dict):
         values = np.column_stack(list(values.values()))
     matrix = np.asarray(values).reshape(len(values), -1)
@@ -82,7 +81,7 @@ def _as_rows(values: Any) -> np.ndarray:
 
 
 def _trials(doubts: list[Doubt], count: int) -> Iterator[np.ndarray]:
-    """Sets of rows whose ranks, extremes, means and order are unlike those of the whole."""
+    """Yield sets of rows whose ranks, extremes, means and order are unlike those of the whole."""
     ends: set[int] = set()
     for doubt in doubts:
         order = _as_rows(doubt.values)[:, 0]
@@ -95,17 +94,12 @@ def _trials(doubts: list[Doubt], count: int) -> Iterator[np.ndarray]:
         yield np.arange(count - 1, 0, -1 - count // _SPREAD_ROWS)
 
 
-def _holds_on(
-    rows: np.ndarray,
-    expression: Expression,
-    table: Table,
-    trained: Evaluation,
-    again: Callable[[Table, Memory], Evaluation],
-) -> bool:
-    """Whether the code gives these rows, on their own, the values that they have in the whole."""
+def _holds_on(rows: np.ndarray, trained: Evaluation) -> bool:
+    """Tell whether the code gives these rows alone the values that they have in the whole."""
+    expression, table = trained.expression, trained.table
     columns = {name: table.column(name).array[rows] for name in expression.columns}
     few = Table(pd.DataFrame(columns, pd.RangeIndex(len(rows)), copy=False))
-    trial = again(few, trained.memory)
+    trial = Evaluation(expression, few, trained.borrowed, trained.memory)
     expected = {doubt.key: _taken(doubt.values, rows) for doubt in trained.doubts}
     trial.given = {doubt.key: expected[doubt.key] for doubt in trained.doubts if doubt.is_meant}
     try:
@@ -132,6 +126,6 @@ def _alike(first: Any, second: Any) -> bool:
     a, b = a[~pd.isna(a)], b[~pd.isna(b)]
     if a.dtype != np.float64 or b.dtype != np.float64:
         return bool((a.astype(object) == b.astype(object)).all())
-    rounding = 1e-9 * np.abs(a[np.isfinite(a)]).max(initial=0)
+    rounding = _ROUNDING * np.abs(a[np.isfinite(a)]).max(initial=0)
     with np.errstate(invalid="ignore"):
         return bool(((a == b) | (np.abs(a - b) <= rounding)).all())

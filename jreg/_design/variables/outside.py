@@ -1,4 +1,4 @@
-"""The names in a formula that are not columns: the caller's variables, and jreg's own."""
+"""Look up the names in a formula that are not columns: the caller's variables, and jreg's own."""
 
 import builtins
 import copy
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
+from jreg._design import checks
 from jreg._design.formula.expression import Expression
 from jreg._design.language.functions import FUNCTIONS, IN_PLACE_OF, OVERRIDABLE
 from jreg._design.tables.conversion import unmasked
@@ -18,7 +19,7 @@ from jreg.errors import FormulaError
 
 @dataclass(frozen=True)
 class Module:
-    """Stands for one of the caller's modules, which cannot be pickled."""
+    """This stands for one of the caller's modules, since a module cannot be pickled."""
 
     name: str
 
@@ -29,43 +30,30 @@ def borrow(expression: Expression, table: Table, scope: Mapping[str, Any]) -> di
     for position, (role, name) in enumerate(expression.references):
         if role in ("column", "labels"):
             continue
-        if name in scope and _is_callers(name, role == "function", scope[name]):
-            value = scope[name]
-            borrowed[position] = (
-                Module(value.__name__)
-                if isinstance(value, ModuleType)
-                else copy.copy(unmasked(value))
-            )
-        elif name not in FUNCTIONS and not _is_builtin(name, role == "function"):
-            known, kind = (FUNCTIONS, "function") if role == "function" else (table.names, "column")
+        called = role == "function"
+        is_builtin = hasattr(builtins, name) if called else name in ("bool", "float", "int", "str")
+        if name in scope and _is_callers(name, called, value := scope[name]):
+            is_module = isinstance(value, ModuleType)
+            borrowed[position] = Module(value.__name__) if is_module else copy.copy(unmasked(value))
+        elif name not in FUNCTIONS and not is_builtin:
+            known, kind = (FUNCTIONS, "function") if called else (table.names, "column")
+            hint = (called and IN_PLACE_OF.get(name)) or checks.misreading(table, name)
             raise FormulaError(
                 f"{expression.name} uses {name!r}, which is not a {kind}. "
-                + (
-                    (role == "function" and IN_PLACE_OF.get(name))
-                    or table.misreading([name])
-                    or suggestion(name, known)
-                )
+                f"{hint or suggestion(name, known)}"
             )
     return borrowed
 
 
 def _is_callers(name: str, called: bool, value: Any) -> bool:
-    """The caller's `c` or `T` is a value, but their `poly` or `scale` is not R's function."""
-    if name not in FUNCTIONS:
-        return True
-    if not callable(value):
-        return not called
-    return name in OVERRIDABLE
-
-
-def _is_builtin(name: str, called: bool) -> bool:
-    return hasattr(builtins, name) if called else name in ("bool", "float", "int", "str")
+    """Tell whether the caller's name prevails. A value `c` or `T` does, but not their `poly`."""
+    return name not in FUNCTIONS or (name in OVERRIDABLE if callable(value) else not called)
 
 
 def outside_value(
     name: str, position: int, borrowed: Mapping[int, Any], known: Mapping[str, Any] = FUNCTIONS
 ) -> Any:
-    """What a reference that is not a column stands for."""
+    """Return the value of a reference that is not a column."""
     if position not in borrowed:
         return known[name] if name in known else getattr(builtins, name)
     value = borrowed[position]

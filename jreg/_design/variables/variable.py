@@ -1,7 +1,6 @@
 """Evaluate a formula's variables on a table, for training and for prediction."""
 
 import contextlib
-import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,6 +10,7 @@ import pandas as pd
 from formulaic.transforms.contrasts import Contrasts, TreatmentContrasts
 
 from jreg._design.formula.expression import Expression
+from jreg._design.interruption import Interrupt, carry_on
 from jreg._design.language.factors import as_factor
 from jreg._design.language.values import Categories, Logical, RawPowers, numbers
 from jreg._design.tables.table import Table, read_values
@@ -25,14 +25,14 @@ from jreg.errors import DataError, FormulaError, JregError
 
 @dataclass(frozen=True)
 class Variable:
-    """An evaluated expression: numbers of shape (columns, rows), or a factor's codes.
+    """A variable holds an expression's values: numbers of shape (columns, rows), or level codes.
 
     The values are a copy, so that no result changes with the user's frame.
     """
 
     expression: Expression
     values: np.ndarray
-    missing: np.ndarray | None  # None where nothing is missing
+    missing: np.ndarray | None  # This may be None if nothing is missing.
     finite: bool = True
     suffixes: tuple[str, ...] = ("",)
     raw_powers: bool = False
@@ -40,10 +40,14 @@ class Variable:
     contrasts: Contrasts = field(default_factory=TreatmentContrasts)
     # A logical is held as 0 and 1, and coded as a factor with those two levels.
     logical: bool = False
-    # What prediction needs. The caller's values are by position among the references.
+    # Prediction needs these. The caller's values are keyed by position among the references.
     borrowed: Mapping[int, Any] = field(default_factory=dict)
     memory: Memory | None = None
     only_on: TrainingRows | None = None
+
+    @property
+    def is_factor(self) -> bool:
+        return self.levels is not None or self.logical
 
     def at(self, rows: np.ndarray | slice) -> np.ndarray:
         # take() gathers about twice as fast as an index does.
@@ -77,7 +81,7 @@ class Variable:
         return new if self.levels is None else self._with_levels_of(new)
 
     def _as_trained(self, new: "Variable") -> "Variable":
-        """Code such as ``x.map(f)`` can give numbers on some rows and labels on others."""
+        """Convert new values to the training kind, since ``x.map(f)`` may give either kind."""
         if (new.levels is None) == (self.levels is None):
             return new
         if new.levels is None:
@@ -118,21 +122,22 @@ class Variable:
         )
 
 
+Variables = Mapping[Expression, Variable]
+
+
 def evaluate(expression: Expression, table: Table, scope: Mapping[str, Any]) -> Variable:
     """Evaluate on training rows. ``scope`` holds the caller's variables."""
     if expression.code is None:
         return from_column(expression, table.column(expression.name))
     borrowed = borrow(expression, table, scope)
-    start = functools.partial(Evaluation, expression, borrowed=borrowed)
-    variable = _evaluate(run := start(table))
+    variable = _evaluate(run := Evaluation(expression, table, borrowed))
     if run.skipped_gaps:
-        _require_one_reading(variable, start(table, skips_gaps=False))
-    only_on = restriction(expression, table, run, lambda rows, memory: start(rows, memory=memory))
-    return replace(variable, borrowed=borrowed, memory=run.memory, only_on=only_on)
+        _require_one_reading(variable, Evaluation(expression, table, borrowed, skips_gaps=False))
+    return replace(variable, borrowed=borrowed, memory=run.memory, only_on=restriction(run))
 
 
 def _require_one_reading(variable: Variable, as_in_r: Evaluation) -> None:
-    """A summary passes over missing values unasked only where R would be left with no row."""
+    """Let a summary pass over missing values unasked only where R would be left with no row."""
     try:
         other = _evaluate(as_in_r)
     except JregError:
@@ -147,23 +152,25 @@ def _require_one_reading(variable: Variable, as_in_r: Evaluation) -> None:
 
 
 def evaluate_all(
-    expressions: Sequence[Expression], table: Table, scope: Mapping[str, Any]
-) -> dict[Expression, Variable]:
-    plain = _plain_columns(expressions, table)
-    return {name: plain.get(name) or evaluate(name, table, scope) for name in expressions}
+    expressions: Sequence[Expression], table: Table, scope: Mapping[str, Any], interrupt: Interrupt
+) -> Variables:
+    plain, variables = _plain_columns(expressions, table, interrupt), {}
+    for name in expressions:
+        interrupt()
+        variables[name] = plain.get(name) or evaluate(name, table, scope)
+    return variables
 
 
-def evaluate_again(
-    variables: Mapping[Expression, Variable], table: Table
-) -> dict[Expression, Variable]:
-    """Evaluate on new rows."""
+def evaluate_on_new(variables: Variables, table: Table) -> Variables:
     plain = _plain_columns([name for name, v in variables.items() if v.levels is None], table)
     return {name: plain.get(name) or variable.on_new(table) for name, variable in variables.items()}
 
 
-def _plain_columns(expressions: Sequence[Expression], table: Table) -> dict[Expression, Variable]:
+def _plain_columns(
+    expressions: Sequence[Expression], table: Table, interrupt: Interrupt = carry_on
+) -> Variables:
     named = {expression.name: expression for expression in expressions if expression.code is None}
-    columns = table.float_columns(list(named))
+    columns = table.float_columns(list(named), interrupt)
     dtypes = dict(zip(table.names, table.frame.dtypes.tolist(), strict=True)) if columns else {}
     return {
         named[name]: Variable(named[name], own[None], None, logical=dtypes[name].kind == "b")

@@ -17,16 +17,15 @@ from pandas.testing import assert_frame_equal, assert_series_equal
 from sklearn.model_selection import KFold
 
 import jreg
-from jreg._design.chunks import stream
+from jreg._design.chunks.source import Gathering
 from tests.data import shared_path
 
 ROWS = 300
 
 
-@pytest.fixture(autouse=True)
-def small_batches(monkeypatch):
-    monkeypatch.setattr(stream, "BATCH_ENTRIES", 1)
-    monkeypatch.setattr(stream, "LEAST_BATCH_ROWS", 20)
+def in_small_blocks(source):
+    """Have the rows reduced twenty at a time, so that a short table needs many merges."""
+    return Gathering(source, least_rows=20, least_entries=1)
 
 
 @pytest.fixture
@@ -52,13 +51,17 @@ def frame():
     return frame
 
 
-def chunks(frame, size=37):
+def slices(frame, size=37):
     return (frame[start : start + size] for start in range(0, len(frame), size))
+
+
+def chunks(frame, size=37):
+    return in_small_blocks(slices(frame, size))
 
 
 def csv_reader(frame, size=13, **options):
     text = frame.to_csv(index=False)
-    return pd.read_csv(io.StringIO(text), chunksize=size, **options)
+    return in_small_blocks(pd.read_csv(io.StringIO(text), chunksize=size, **options))
 
 
 def dealt(frame, count, seed):
@@ -113,13 +116,13 @@ def test_fits(frame, formula, weights):
 @pytest.mark.parametrize(
     "source",
     [
-        lambda f, _: chunks(f, 1),
+        lambda f, _: slices(f, 1),
         lambda f, _: [f[:0], f, f[:0]],
-        lambda f, _: csv_reader(f),
-        lambda f, _: csv_reader(f, dtype={"g": "category"}),
-        lambda f, _: csv_reader(f, dtype_backend="pyarrow"),
-        lambda f, _: (chunk.to_dict("list") for chunk in chunks(f)),
-        lambda f, _: map(pl.from_pandas, chunks(f)),
+        lambda f, _: csv_reader(f).chunks,
+        lambda f, _: csv_reader(f, dtype={"g": "category"}).chunks,
+        lambda f, _: csv_reader(f, dtype_backend="pyarrow").chunks,
+        lambda f, _: (chunk.to_dict("list") for chunk in slices(f)),
+        lambda f, _: map(pl.from_pandas, slices(f)),
         lambda f, _: pl.from_pandas(f).lazy().collect_batches(chunk_size=50),
         lambda f, _: pa.Table.from_pandas(f).to_reader(50),
         lambda _, path: ds.dataset(path),
@@ -131,7 +134,7 @@ def test_sources(frame, source, tmp_path):
     frame.index = frame.index[::-1].tolist()
     frame.to_parquet(tmp_path / "rows.parquet", row_group_size=45)
     formula = "y ~ . - fold - k + factor(k)"
-    fit = jreg.lm(formula, source(frame, tmp_path / "rows.parquet"), "w")
+    fit = jreg.lm(formula, in_small_blocks(source(frame, tmp_path / "rows.parquet")), "w")
     same(fit.table, jreg.lm(formula, frame, "w").table)
 
 
@@ -147,17 +150,20 @@ def test_levels_keep_their_declared_order(frame):
     same(jreg.lm("y ~ g", chunks(frame)).table, jreg.lm("y ~ g", frame).table)
     tables = [
         pa.table({"y": part.y, "g": pa.array(part.g.astype(object)).dictionary_encode()})
-        for part in chunks(frame.dropna())
+        for part in slices(frame.dropna())
     ]
-    same(jreg.lm("y ~ g", tables).table, jreg.lm("y ~ g", pa.concat_tables(tables)).table)
+    same(
+        jreg.lm("y ~ g", in_small_blocks(tables)).table,
+        jreg.lm("y ~ g", pa.concat_tables(tables)).table,
+    )
 
 
 def test_types_that_differ_between_chunks(frame):
     frame.loc[280, "k"], frame["year"] = np.nan, frame.year + 0.5 * (frame.index > 99)
-    parts = [part.convert_dtypes() for part in chunks(frame, 10)]
+    parts = [part.convert_dtypes() for part in slices(frame, 10)]
     parts[5] = parts[5].astype({"a": str})
     formula = "y ~ a + b + g + year + factor(k)"
-    same(jreg.lm(formula, parts).table, jreg.lm(formula, frame).table)
+    same(jreg.lm(formula, in_small_blocks(parts)).table, jreg.lm(formula, frame).table)
 
 
 @pytest.mark.parametrize("term", ["code", "factor(code)", "I(code == '1')"])
@@ -342,7 +348,7 @@ def test_what_needs_the_rows_says_so(frame, ask):
 )
 def test_errors(frame, call, message):
     with pytest.raises(jreg.InputError, match=message):
-        call(chunks(frame))
+        call(slices(frame))
 
 
 @pytest.mark.parametrize(
@@ -379,7 +385,9 @@ def test_memory_does_not_grow_with_the_rows(frame):
     def peak(count):
         gc.collect()
         tracemalloc.start()
-        found = jreg.subsets("y ~ a + I(a^2) + g", (chunk for _ in range(count)), folds=2)
+        found = jreg.subsets(
+            "y ~ a + I(a^2) + g", in_small_blocks(chunk for _ in range(count)), folds=2
+        )
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return most, len(pickle.dumps(found))

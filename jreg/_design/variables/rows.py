@@ -1,4 +1,4 @@
-"""Evaluate formulas on a table, and find and check the rows that a model can use."""
+"""Find the rows that a model can use, and check its variables on them."""
 
 import math
 from collections import Counter
@@ -9,31 +9,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jreg._design.columns.coding import Variables
+from jreg._design import checks
 from jreg._design.formula.expression import Expression
 from jreg._design.formula.formula import Formula
 from jreg._design.tables.table import Table, as_numbers
-from jreg._design.tables.text import (
-    AS_FACTOR,
-    is_written_date,
-    refuse_doubtful_levels,
-    refuse_same_names,
-)
-from jreg._design.variables.variable import Variable
+from jreg._design.variables.variable import Variable, Variables
 from jreg._design.wording import listing
 from jreg.errors import DataError, TooLargeError
 
+# A term with more levels is refused at once, before any time goes into coding it.
 MAX_LEVELS = 10_000
 
 
 @dataclass(frozen=True)
 class Rows:
-    """What a design holds by row, besides its variables."""
+    """These are the values that a design holds for each row, besides its variables."""
 
     response: np.ndarray
     offset: np.ndarray | None
     weights: np.ndarray | None
-    complete: np.ndarray  # for each row of the user's table, whether it is used
+    complete: np.ndarray  # This marks the rows of the user's table that are used.
     table_index: pd.Index
 
     @property
@@ -43,15 +38,6 @@ class Rows:
     @property
     def dropped(self) -> pd.Index:
         return self.table_index[~self.complete]
-
-
-def predictors(formula: Formula) -> list[Expression]:
-    return [*(name for term in formula.terms for name in term.variables), *formula.offsets]
-
-
-def expressions(*formulas: Formula) -> list[Expression]:
-    named = (name for formula in formulas for name in (formula.response, *predictors(formula)))
-    return list(dict.fromkeys(named))
 
 
 def complete_rows(
@@ -82,8 +68,8 @@ def count_missing(variables: Variables) -> Counter[str]:
     )
 
 
-def refuse_unusable(rows: int, complete: int, missing: Counter[str]) -> DataError:
-    """Why none of the data's rows can be fitted."""
+def no_usable_rows(rows: int, complete: int, missing: Counter[str]) -> DataError:
+    """Return the error that says why none of the data's rows can be fitted."""
     if not rows:
         return DataError("The data has no rows.")
     if complete:
@@ -125,17 +111,27 @@ def total_offset(formula: Formula, variables: Variables) -> np.ndarray | None:
     return np.sum(offsets, axis=0) if offsets else None
 
 
-def check_factors(
-    formula: Formula, levels: Mapping[Expression, pd.Index], rows: int, table: Table
+def check_predictors(
+    formula: Formula,
+    variables: Variables,
+    levels: Mapping[Expression, pd.Index],
+    rows: int,
+    table: Table,
 ) -> None:
-    """Refuse text that was hardly meant as a factor as it is, and terms of too many levels."""
+    """Refuse columns that were hardly meant as predictors, and terms of too many levels.
+
+    With data in chunks, ``levels`` and ``rows`` cover all the rows so far.
+    """
+    for expression, variable in variables.items():
+        if variable.levels is None and expression.name in formula.implied:
+            checks.refuse_row_numbers(expression, variable.values.ravel())
     for expression, own in levels.items():
-        values = own.tolist()
-        refuse_same_names(expression.name, values)
-        if expression.code is None and not table.is_categorical(expression.name):
-            if expression.name in formula.implied:
-                _refuse_swept_in(expression, values, rows)
-            refuse_doubtful_levels(expression.name, values)
+        name, values = expression.name, own.tolist()
+        checks.refuse_same_names(name, values)
+        if expression.code is None and not table.is_categorical(name):
+            if name in formula.implied:
+                checks.refuse_dates_or_identifiers(expression, values, rows)
+            checks.refuse_doubtful_levels(name, values)
     for term in formula.terms if levels else ():
         cells = math.prod(len(levels[name]) for name in term.variables if name in levels)
         if cells > MAX_LEVELS:
@@ -143,17 +139,3 @@ def check_factors(
                 f"Term {term.name!r} has {cells:,} levels; the limit is {MAX_LEVELS:,}. "
                 "Merge levels or leave it out."
             )
-
-
-def _refuse_swept_in(expression: Expression, levels: list[Any], rows: int) -> None:
-    """Refuse an identifier or a date that `.` brought in as a factor."""
-    if is_written_date(levels):
-        found = "holds dates"
-    elif len(levels) == rows > 2 or len(levels) > max(10, rows / 2):
-        found = f"looks like an identifier, with {len(levels):,} distinct values in {rows:,} rows"
-    else:
-        return
-    raise DataError(
-        f"Column {expression.name!r} {found} ({listing(levels, 3)}). Drop the column, or leave it "
-        f"out of a formula with `- {expression.text}`. To use it as a factor, {AS_FACTOR}."
-    )
