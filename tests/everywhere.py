@@ -6,21 +6,10 @@ from pathlib import Path
 
 import jax
 import numpy as np
-import pytest
 
 import jreg
 from benchmarks.workloads import synthetic, with_factors
-from jreg._engine.montecarlo import subset_tables
-from jreg._engine.search import traversal
-from jreg._engine.search.bound import branch
-from jreg._engine.search.reducers import averaging
-
-
-def compile_early(patch):
-    for module in (traversal, branch, subset_tables, averaging):
-        patch.setattr(module, "_WORTH_COMPILING", 0)
-    patch.setattr(branch, "_WORTH_DEVICES", 0)
-    patch.setattr(branch, "_compiled_shapes", set())
+from tests.hardware import COMPILE_EARLY, tuned
 
 
 def results(**where):
@@ -60,6 +49,7 @@ if __name__ == "__main__":
     if cluster:
         address, process = cluster
         jax.distributed.initialize(address, 2, int(process), coordinator_bind_address=address)
-    compile_early(pytest.MonkeyPatch())
-    found = results(devices="all") | {"refusal": refusal(devices="all")}
+    found = results(devices=tuned(jax.devices(), **COMPILE_EARLY)) | {
+        "refusal": refusal(devices="all")
+    }
     Path(path).write_bytes(pickle.dumps(found))

@@ -11,6 +11,8 @@ from jreg.errors import InputError
 
 
 def read_hardware(devices: Any, dtype: Any) -> Hardware:
+    if isinstance(devices, Hardware):  # from a test or a benchmark, with its own tuning
+        return devices
     return Hardware(() if devices is None else _read_devices(devices), _read_dtype(dtype))
 
 

@@ -1,12 +1,31 @@
-"""The figures that follow from a model's RSS and rank, for one fit or a whole table."""
+"""Read the ``criterion`` argument, and work out the figures that follow from an RSS and a rank."""
 
+import math
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from jreg._engine.linear.sample import Sample
 from jreg._engine.search.ranking import full_variance
+from jreg.errors import InputError
 from jreg.kernels import criteria
+from jreg.kernels.criteria import AIC, AICC, BIC, CRITERIA, Criterion
+
+
+def read_criterion(given: Any, *other_names: str) -> Criterion:
+    """``other_names`` are the names that this verb takes besides the usual ones."""
+    names = (*CRITERIA, *other_names)
+    if isinstance(given, Real) and not isinstance(given, bool):
+        known = 0 <= float(given) < math.inf
+    else:
+        known = isinstance(given, str) and given in names
+    if not known:
+        raise InputError(
+            f"criterion must be one of {', '.join(map(repr, names))}, or a penalty per parameter "
+            f"of 0 or more; found {given!r}."
+        )
+    return Criterion.of(given)
 
 
 def fit_statistics(sample: Any, rss: Any, rank: Any) -> dict[str, Any]:
@@ -21,38 +40,30 @@ def fit_statistics(sample: Any, rss: Any, rank: Any) -> dict[str, Any]:
         "rss": rss * sample.total,
         "r2": r2,
         "adj_r2": criteria.adjusted_r2(r2, rank, n, sample.intercept),
-        **{name: criteria.information(name, loglik, rank, n) for name in ("aic", "aicc", "bic")},
+        **{each.column: each.information(loglik, rank, n) for each in (AIC, AICC, BIC)},
         "loglik": loglik,
     }
 
 
 def every_criterion(
-    sample: Any, rss: Any, rank: Any, variance: Any, criterion: str | float
+    sample: Any, rss: Any, rank: Any, variance: Any, criterion: Criterion
 ) -> dict[str, Any]:
-    """Takes what `fit_statistics` does, and Cp's ``variance`` in the units of ``rss``."""
+    """Add Cp and ``criterion`` to `fit_statistics`. ``variance`` is Cp's, in the RSS's units."""
     columns = fit_statistics(sample, rss, rank)
     loglik = columns.pop("loglik")
     columns["cp"] = criteria.mallows_cp(rss, rank, sample.n, variance)
-    if not isinstance(criterion, str):
-        columns["criterion"] = criteria.information(criterion, loglik, rank, sample.n)
+    if criterion.penalty and criterion.column not in columns:
+        columns[criterion.column] = criterion.information(loglik, rank, sample.n)
     return columns
 
 
 def criteria_columns(
-    sample: Sample, rss: np.ndarray, rank: np.ndarray, criterion: str | float
+    sample: Sample, rss: np.ndarray, rank: np.ndarray, criterion: Criterion
 ) -> dict[str, Any]:
-    """A table's criteria, for models of these ranks without the intercept."""
+    """Return `every_criterion` for a search's models, whose ranks leave out the intercept."""
     return every_criterion(sample, rss, rank + sample.intercept, full_variance(sample), criterion)
 
 
-def criterion_column(criterion: str | float) -> str:
-    return criterion if isinstance(criterion, str) else "criterion"
-
-
-def criterion_name(criterion: str | float) -> str:
-    return criterion if isinstance(criterion, str) else f"a penalty of {criterion:g}"
-
-
 def distances(values: np.ndarray, best: float) -> np.ndarray:
-    """Exact fits all have an AIC of -inf, and tie."""
+    """Return each value's distance from the best. Exact fits all have an AIC of -inf, and tie."""
     return np.abs(np.subtract(values, best, np.zeros(len(values)), where=values != best))

@@ -3,7 +3,7 @@
 import reprlib
 from collections.abc import Iterable, Iterator
 from numbers import Integral
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,14 +16,9 @@ from jreg._design.design import Design
 from jreg._design.tables.conversion import as_column
 from jreg._design.tables.table import Table
 from jreg._design.wording import listing
-from jreg._labels import rows_by_label
+from jreg._folds import LEAVE_ONE_OUT, Folds, Pairs
 from jreg.errors import InputError, TooLargeError
 
-# The training rows and the held-out rows of each fold.
-Pairs = list[tuple[np.ndarray, np.ndarray]]
-# Leave-one-out, a fold number per row, or pairs. What is left of data in chunks has a triangle for
-# each fold, and those are its rows here.
-Folds = Literal["loo"] | np.ndarray | Pairs
 # The most folds times rows to keep as pairs.
 _MOST_KEPT = 2**28
 
@@ -32,14 +27,15 @@ def read_folds(folds: Any, seed: Any, design: Design, table: Table) -> Folds:
     if isinstance(design.source, Reduced):
         if folds is None:
             raise InputError("folds must be a count or a column name; found None.")
-        return np.arange(len(design.source.fold_sizes))
+        # Data in chunks has left one triangle for each fold, and those count as its rows here.
+        return Folds(np.arange(len(design.source.fold_sizes)))
     row_folds = _read(folds, seed, design, table)
-    if design.weights is not None and not isinstance(row_folds, str):
+    if design.weights is not None and not row_folds.leave_one_out:
         positive = design.weights > 0
-        if isinstance(row_folds, list):
-            trained = all(positive[train].any() for train, _ in row_folds)
+        if row_folds.labels is None:
+            trained = all(positive[train].any() for train, _ in row_folds.pairs)
         else:
-            trained = len(np.unique(row_folds[positive])) > 1
+            trained = len(np.unique(row_folds.labels[positive])) > 1
         check_trained(trained, design.nobs)
     return row_folds
 
@@ -47,7 +43,7 @@ def read_folds(folds: Any, seed: Any, design: Design, table: Table) -> Folds:
 def _read(folds: Any, seed: Any, design: Design, table: Table) -> Folds:
     rows = len(design.response)
     if isinstance(folds, str) and folds == "loo":
-        return "loo"
+        return LEAVE_ONE_OUT
     if isinstance(folds, Iterator):
         folds = list(folds)
     if isinstance(folds, Integral):
@@ -57,7 +53,7 @@ def _read(folds: Any, seed: Any, design: Design, table: Table) -> Folds:
         if (partition := _as_partition(splits, rows)) is not None:
             labels = partition
         elif isinstance(splits, list):
-            return splits
+            return Folds(pairs=splits)
         else:
             raise TooLargeError(
                 f"Folds that do not hold each row out once must be kept whole, and the limit for "
@@ -65,19 +61,7 @@ def _read(folds: Any, seed: Any, design: Design, table: Table) -> Folds:
             )
     else:
         labels = _labelled(folds, design, table)
-    return "loo" if labels.max() + 1 == rows else labels
-
-
-def fold_count(folds: Folds, rows: int) -> int:
-    if isinstance(folds, str):
-        return rows
-    return len(folds) if isinstance(folds, list) else int(folds.max()) + 1
-
-
-def held_out_rows(folds: Folds, rows: int) -> list[np.ndarray]:
-    if isinstance(folds, list):
-        return [test for _, test in folds]
-    return rows_by_label(np.arange(rows) if isinstance(folds, str) else folds)
+    return LEAVE_ONE_OUT if labels.max() + 1 == rows else Folds(labels)
 
 
 def shuffled(count: int, seed: Any, rows: int) -> np.ndarray:

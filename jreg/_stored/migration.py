@@ -39,7 +39,7 @@ _DROPPED = {
 }
 # Version 0 lacks these fields. Its results keep the tolerance that decided their rank.
 _ADDED: dict[str, Fields] = {
-    "average": {"_has_full_rank": False},
+    "average": {"_has_full_rank": False, "omitted": 0.0},
     "design": {"tol": None},
     "polynomial regressor": {"_linear": None},
     "sample": {"tol": EXACT_TOL},

@@ -1,41 +1,110 @@
-"""R's model-selection statistics. ``rank`` counts the intercept and ``n`` the rows."""
+"""The criteria that models are ranked by, with R's definitions.
+
+``rank`` counts the intercept, and ``n`` is the number of rows. To add a criterion, add it to
+`CRITERIA`: every verb then accepts it, and tables get a column for it if it has a penalty.
+"""
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from jreg.kernels._namespace import Array, namespace
+from jreg.kernels._namespace import namespace
 
 
-def log_likelihood(rss: Array, n: Array, log_weights: Array = 0.0) -> Array:
-    """R's ``logLik``. ``log_weights`` is the sum of the weights' logarithms."""
+@dataclass(frozen=True)
+class Criterion:
+    """A criterion orders models as log(error) + `cost` does, with the smallest first."""
+
+    name: str | float
+    # What an information criterion adds to -2 log likelihood, as a function of (rank, n).
+    penalty: Callable[[Any, Any], Any] | None = None
+    # The cost of a criterion that has no penalty.
+    other_cost: Callable[[Any, Any], Any] = lambda rank, n: np.zeros(np.shape(rank))
+    # If False, the order is that of error + cost × the largest model's error variance.
+    logarithmic: bool = True
+    # Whether the error is the held-out one, and not the RSS.
+    cross_validated: bool = False
+    # The reported value times this sign is smaller for a better model.
+    sign: int = 1
+
+    @staticmethod
+    def of(name: str | float) -> "Criterion":
+        """Look up a name. A number is the penalty for each parameter, as ``k`` is in R's AIC."""
+        if isinstance(name, str):
+            return BACKWARD if name == BACKWARD.name else CRITERIA[name]
+        return Criterion(name, lambda rank, n: name * _parameters(rank))
+
+    @property
+    def column(self) -> str:
+        """The column of a result's table that holds this criterion."""
+        if self is BACKWARD:
+            return "p_last"
+        return self.name if isinstance(self.name, str) else "criterion"
+
+    def __str__(self) -> str:
+        return self.name if isinstance(self.name, str) else f"a penalty of {self.name:g}"
+
+    def cost(self, rank: Any, n: Any) -> Any:
+        return self.penalty(rank, n) / n if self.penalty else self.other_cost(rank, n)
+
+    def information(self, loglik: Any, rank: Any, n: Any) -> Any:
+        """Return the value of a criterion that has a penalty, which is infinite if that is."""
+        assert self.penalty
+        xp, penalty = namespace(loglik, rank), self.penalty(rank, n)
+        return penalty - 2 * xp.where(xp.isinf(penalty), 0, loglik)
+
+
+def _parameters(rank: Any) -> Any:
+    """R counts the error variance as a parameter."""
+    return rank + 1
+
+
+def _corrected_aic(rank: Any, n: Any) -> Any:
+    xp, spare = namespace(rank), n - _parameters(rank) - 1
+    return xp.where(spare > 0, 2 * _parameters(rank) * n / xp.maximum(spare, 1), xp.inf)
+
+
+def _bic(rank: Any, n: Any) -> Any:
+    return (np.log(n) if np.ndim(n) else math.log(n)) * _parameters(rank)
+
+
+AIC = Criterion("aic", lambda rank, n: 2.0 * _parameters(rank))
+AICC = Criterion("aicc", _corrected_aic)
+BIC = Criterion("bic", _bic)
+CRITERIA = {
+    criterion.name: criterion
+    for criterion in (
+        AIC,
+        AICC,
+        BIC,
+        Criterion("cp", other_cost=lambda rank, n: 2.0 * rank, logarithmic=False),
+        Criterion("adj_r2", other_cost=lambda rank, n: -np.log(n - rank), sign=-1),
+        Criterion("rss"),
+        Criterion("cv", cross_validated=True),
+    )
+}
+# Only `polynomial` takes this one. It tests the top power instead of ranking the degrees.
+BACKWARD = Criterion("backward")
+
+
+def log_likelihood(rss: Any, n: Any, log_weights: Any = 0.0) -> Any:
+    """Return R's ``logLik``. ``log_weights`` is the sum of the weights' logarithms."""
     with np.errstate(divide="ignore"):
         log_variance = namespace(rss).log(rss / n)
     return (log_weights - n * (math.log(2 * math.pi) + 1 + log_variance)) / 2
 
 
-def penalty(criterion: str | float, rank: Array, n: Array) -> Array:
-    """What AIC, AICc, BIC or a given cost per parameter adds to -2 log likelihood."""
-    xp = namespace(rank)
-    parameters = rank + 1  # the error variance is one
-    if criterion == "aicc":
-        spare = n - parameters - 1
-        return xp.where(spare > 0, 2 * parameters * n / xp.maximum(spare, 1), xp.inf)
-    if isinstance(criterion, str):
-        criterion = {"aic": 2.0, "bic": np.log(n) if np.ndim(n) else math.log(n)}[criterion]
-    return criterion * parameters
+def information(name: str, loglik: Any, rank: Any, n: Any) -> Any:
+    return CRITERIA[name].information(loglik, rank, n)
 
 
-def information(criterion: str | float, loglik: Array, rank: Array, n: Array) -> Array:
-    xp = namespace(loglik, rank)
-    cost = penalty(criterion, rank, n)
-    return cost - 2 * xp.where(xp.isinf(cost), 0, loglik)
-
-
-def adjusted_r2(r2: Array, rank: Array, n: Array, intercept: bool) -> Array:
+def adjusted_r2(r2: Any, rank: Any, n: Any, intercept: bool) -> Any:
     xp = namespace(r2, rank)
     return 1 - (1 - r2) * (n - intercept) / xp.where(n > rank, n - rank, xp.nan)
 
 
-def mallows_cp(rss: Array, rank: Array, n: Array, full_variance: Array) -> Array:
+def mallows_cp(rss: Any, rank: Any, n: Any, full_variance: Any) -> Any:
     return rss / full_variance - n + 2 * rank

@@ -15,8 +15,8 @@ from jreg._api.selection.average import Average
 from jreg._api.selection.bootstrap import Bootstrap
 from jreg._api.selection.stepwise import Stepwise
 from jreg._api.selection.subsets_result import Subsets
-from jreg._api.statistics import criterion_column, criterion_name
 from jreg.errors import InputError
+from jreg.kernels.criteria import Criterion
 from jreg.plot._arguments import one_of, require
 from jreg.plot._canvas import MOST_TERMS, cloud, label, largest, legend, panel, term_panel
 from jreg.plot._polynomials import by_degree
@@ -34,7 +34,7 @@ def subsets(found: Subsets, top: int = 30, *, ax: Axes | None = None) -> Axes:
     if not names:
         raise InputError("The search has no terms to plot.")
     members = pd.DataFrame([np.isin(names, terms) for terms in models.terms], columns=names).T
-    title = f"The best {len(models)} kept, by {criterion_name(found.criterion)}"
+    title = f"The best {len(models)} kept, by {Criterion.of(found.criterion)}"
     if len(names) > MOST_TERMS:
         uses = members.sum(axis=1)
         members = members[uses.index.isin(uses[uses > 0].nlargest(MOST_TERMS).index)]
@@ -50,7 +50,7 @@ def subsets(found: Subsets, top: int = 30, *, ax: Axes | None = None) -> Axes:
     ticks = range(0, len(models), math.ceil(len(models) / 30))
     upright = len(ticks) * len(str(models.index.max())) > 40
     ax.set_xticks(ticks, models.index[ticks], fontsize="small", rotation=90 * upright)
-    column = criterion_column(found.criterion)
+    column = Criterion.of(found.criterion).column
     ax.figure.colorbar(mesh, ax=ax, label=f"Distance from the best {column}", aspect=30)
     label(ax, "Row of the table, best first", title=title)
     return ax
@@ -76,7 +76,7 @@ def criterion(
     else:
         table, axis = result.table, "Number of terms"
         chosen = table.delta.argmin() if isinstance(result, Subsets) else len(table) - 1
-    own = "p_last" if result.criterion == "backward" else criterion_column(result.criterion)
+    own = Criterion.of(result.criterion).column
     figures = table.select_dtypes("float").columns
     column = one_of("criterion", own if criterion is None else criterion, figures)
     size, values = table["size"], table[column].where(np.isfinite(table[column]))
@@ -93,7 +93,7 @@ def criterion(
     ax.plot(line.index, line.to_numpy(), "o-", color="C0", markersize=4)
     star = ax.plot(size.iloc[chosen], values.iloc[chosen], "*", color="C3", markersize=14)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    legend(ax, star, [f"Chosen by {criterion_name(result.criterion)}"])
+    legend(ax, star, [f"Chosen by {Criterion.of(result.criterion)}"])
     label(ax, axis, column)
     return ax
 
@@ -107,5 +107,5 @@ def inclusion(result: Average | Bootstrap, *, ax: Axes | None = None) -> Axes:
     ax.set(xlim=(0, 1), axisbelow=True)
     ax.grid(axis="x", color="0.9")
     kind = "Weight of the models" if isinstance(result, Average) else "Share of the winners"
-    label(ax, f"{kind} with the term, by {criterion_name(result.criterion)}", title=title)
+    label(ax, f"{kind} with the term, by {Criterion.of(result.criterion)}", title=title)
     return ax

@@ -14,8 +14,7 @@ from jreg._api.comparison.same_rows import in_one_order
 from jreg._api.fit.estimates import Estimates
 from jreg._api.fit.result import Fit
 from jreg._api.fit.sums_of_squares import f_test
-from jreg._api.selection.limits import check_criterion
-from jreg._api.statistics import criterion_column, distances
+from jreg._api.statistics import distances, read_criterion
 from jreg._design.chunks.source import needs_rows
 from jreg._design.design import Design
 from jreg._design.folds import DEFAULT_FOLDS, read_folds
@@ -67,9 +66,9 @@ def compare(
     is how many times more weight the best model has. Cp uses the largest model's variance.
     Every R² is against one total, even if only some models have an intercept or an offset.
     """
-    check_criterion(criterion)
+    ranked_by = read_criterion(criterion)
     models = _read_fits(fits)
-    estimates = in_one_order([fit._estimates for fit in models], paired=criterion == "cv")
+    estimates = in_one_order([fit._estimates for fit in models], paired=ranked_by.cross_validated)
     names = ("rank", "rss", "r2", "adj_r2", "loglik", "aic", "aicc", "bic")
     columns = {name: np.array([getattr(fit, name) for fit in models]) for name in names}
     columns |= _on_one_baseline(models)
@@ -77,21 +76,19 @@ def compare(
     columns["cp"] = criteria.mallows_cp(
         columns["rss"], columns["rank"], n, largest.sigma**2 or np.nan
     )
-    if criterion == "cv":
+    if ranked_by.cross_validated:
         design = estimates[0].design
         design.require_rows("compare by 'cv'", "Pass the formulas to cross_validate.")
         row_folds = read_folds(folds, seed, design, Table(pd.DataFrame(index=design.table_index)))
         columns["cv"] = np.array(
             [held_out_summary(each.design, row_folds)["cv"] for each in estimates]
         )
-    elif not isinstance(criterion, str):
-        columns["criterion"] = criteria.information(
-            criterion, columns["loglik"], columns["rank"], n
-        )
+    elif ranked_by.column not in columns:
+        columns[ranked_by.column] = ranked_by.information(columns["loglik"], columns["rank"], n)
 
-    values = columns[criterion_column(criterion)] * (-1 if criterion == "adj_r2" else 1)
+    values = columns[ranked_by.column] * ranked_by.sign
     delta = distances(values, np.fmin.reduce(values))
-    likelihood = np.exp(-delta / 2) * (np.nan if criterion in ("cp", "adj_r2", "rss", "cv") else 1)
+    likelihood = np.exp(-delta / 2) * (1 if ranked_by.penalty else np.nan)
     with np.errstate(divide="ignore", over="ignore"):
         weights = {"weight": likelihood / likelihood.sum(), "evidence_ratio": 1 / likelihood}
     return PrintedFrame(

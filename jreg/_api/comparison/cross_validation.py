@@ -8,22 +8,22 @@ import numpy as np
 import pandas as pd
 
 from jreg._api.arguments import several
-from jreg._api.devices import read_hardware
 from jreg._api.fit.estimates import read_reducible, reduce
 from jreg._api.selection.constraints import Constraints
-from jreg._api.selection.limits import check_criterion
+from jreg._api.selection.options import Options
 from jreg._api.selection.search import Search
+from jreg._api.statistics import read_criterion
 from jreg._design.binding import bind, caller_scope, read
 from jreg._design.chunks.source import needs_rows
 from jreg._design.chunks.stream import Stream
 from jreg._design.design import Design
-from jreg._design.folds import DEFAULT_FOLDS, Folds, held_out_rows, read_folds, shuffled
+from jreg._design.folds import DEFAULT_FOLDS, read_folds, shuffled
 from jreg._engine.linear.exact_fit import Problem
 from jreg._engine.linear.sample import row_blocks
 from jreg._engine.runtime import blas, scheduler
 from jreg._engine.runtime.progress import expect_repeats, one_call
 from jreg._engine.runtime.scheduler import Job
-from jreg._engine.search.resume import Run
+from jreg._folds import Folds
 from jreg._report.page import PrintedFrame
 from jreg.errors import DataError, InputError
 from jreg.kernels.triangle import Triangle
@@ -41,7 +41,7 @@ class FoldFit(NamedTuple):
 
     @property
     def signed(self) -> np.ndarray:
-        """What turns centred columns, the response last, into errors."""
+        """The combination of the centred columns, with the response last, that gives the errors."""
         return np.append(-self.coef, 1) * self.triangle.scale[-1] / self.triangle.scale
 
 
@@ -82,7 +82,11 @@ def cross_validate(
         raise InputError(
             f"Expected a formula or a list of formulas; found {type(formulas).__name__}."
         )
-    scope, run = caller_scope(), Run(read_hardware(devices, dtype), progress)
+    include, exclude, exclusive = map(several, (include, exclude, exclusive))
+    stepping = isinstance(select, str) and select == "stepwise"
+    criterion = read_criterion("aic" if stepping or select is None else select, "stepwise")
+    options = Options.read(locals() | {"criterion": criterion.name, "lower_powers": not stepping})
+    scope = caller_scope()
     first, table = read_reducible(formulas[0], data, True, weights, folds, seed)
     parsed = [first, *(read(formula, table, True, weights, folds)[0] for formula in formulas[1:])]
     if len(responses := {formula.response.name for formula in parsed}) > 1:
@@ -90,11 +94,6 @@ def cross_validate(
             f"The formulas have different responses, {sorted(responses)}, so their errors cannot "
             f"be compared."
         )
-    include, exclude, exclusive = map(several, (include, exclude, exclusive))
-    limits = (include, exclude, min_size, max_size, hierarchy, exclusive)
-    stepping = isinstance(select, str) and select == "stepwise"
-    if select is not None:
-        check_criterion(select, "stepwise")
     shaped = min_size or exclusive or not hierarchy or (max_size, max_vif) != (None, None)
     if (select is None and (include or exclude or shaped)) or (stepping and shaped):
         raise InputError(
@@ -102,16 +101,16 @@ def cross_validate(
             "and exclude."
         )
 
-    spaces = [] if select is None else [Constraints(f, *limits, not stepping) for f in parsed]
+    spaces = [] if select is None else [Constraints(each, options) for each in parsed]
 
     def prepare(among: np.ndarray | None) -> list[tuple[Design, Search | None]]:
         if select is None:
             return [(bind(each, table, weights, scope, among=among), None) for each in parsed]
-        searches = [Search.of(each, table, weights, scope, max_vif, among) for each in spaces]
+        searches = [Search.of(each, table, scope, among) for each in spaces]
         return [(search.design, search) for search in searches]
 
     if isinstance(table, Stream):
-        if select == "cv":
+        if criterion.cross_validated:
             raise needs_rows("select='cv', which splits each training fold again,", _OTHER_SELECT)
         table.reduce([each.formula for each in spaces] or parsed, weights, scope)
         models = prepare(None)
@@ -127,35 +126,29 @@ def cross_validate(
         rows = [
             held_out_summary(design, row_folds)
             if search is None
-            else _summarize(design, _fits_after_selection(search, select, row_folds, seed, run))
+            else _summarize(design, _fits_after_selection(search, row_folds, stepping))
             for design, search in models
         ]
     return PrintedFrame(rows, index=pd.Index(formulas, name="model"))
 
 
-def _fits_after_selection(
-    search: Search, select: Any, folds: Folds, seed: int, run: Run
-) -> list[FoldFit]:
-    design = search.design
-    counts = [] if select == "stepwise" else search.count(select, DEFAULT_FOLDS)
-    length = len(design.response) if design.has_rows else len(folds)
-    held_out = held_out_rows(folds, length)
+def _fits_after_selection(search: Search, folds: Folds, stepping: bool) -> list[FoldFit]:
+    design, options, run = search.design, search.options, search.options.run
+    counts = [] if stepping else search.count(DEFAULT_FOLDS)
+    length = len(design.response) if design.has_rows else folds.count(0)
+    held_out = folds.held_out(length)
     fits: dict[int, FoldFit] = {}
 
     def search_fold(fold: int) -> tuple[list[Job], float]:
         expect_repeats(len(held_out) - len(fits) - 1)
-        rows = held_out[fold]
-        training = folds[fold][0] if isinstance(folds, list) else np.delete(np.arange(length), rows)
-        inner = shuffled(DEFAULT_FOLDS, seed, len(training)) if select == "cv" else None
+        rows, training, inner = held_out[fold], folds.training(fold, length), None
+        if options.criterion.cross_validated:
+            inner = Folds(shuffled(DEFAULT_FOLDS, options.seed, len(training)))
         sample = reduce(design, inner, training)
-        if select == "stepwise":
-            problem = search.problem(sample, "aic")
-            mask = search.steps(problem, "aic", "both")[-1].mask
-        else:
-            best, mask = search.winner(sample, select, counts, run.hardware)
-            problem = best.problem
+        spec = search.spec(sample, counts)
+        mask = search.steps(spec, "both")[-1].mask if stepping else search.winner(spec, run)
         coef = np.zeros(sample.width)
-        coef[problem.columns] = problem.coefficients(mask)
+        coef[spec.problem.columns] = spec.problem.coefficients(mask)
         fits[fold] = FoldFit(rows, sample.triangle, sample.triangle.centre, coef)
         return [], 1 / len(held_out)
 
@@ -165,15 +158,15 @@ def _fits_after_selection(
 
 
 def held_out_summary(design: Design, folds: Folds) -> dict[str, Any]:
-    """One reduction fits every fold."""
+    """Cross-validate one model. A single reduction of the rows serves every fold."""
     sample = reduce(design, folds)
     problem, triangle = Problem.by_column(sample), sample.triangle
-    if isinstance(folds, str):
+    if folds.leave_one_out:
         weights = design.row_weights
         rows = np.flatnonzero(weights)
         errors = problem.errors_left_out() * triangle.scale[-1] / np.sqrt(weights[rows])
         return _summarize_rows(design, rows, rows, errors)
-    pairs = zip(held_out_rows(folds, design.nobs), problem.fold_fits(), strict=True)
+    pairs = zip(folds.held_out(design.nobs), problem.fold_fits(), strict=True)
     return _summarize(design, [FoldFit(rows, triangle, *fit) for rows, fit in pairs])
 
 
@@ -201,7 +194,7 @@ def _summarize_rows(
 
 
 def _squared_errors(squares: np.ndarray, counts: np.ndarray) -> dict[str, Any]:
-    """From each fold's weighted sum of squared errors and its number of rows."""
+    """Summarize each fold's weighted sum of squared errors and its number of rows."""
     means, cv = squares[counts > 0] / counts[counts > 0], squares.sum() / counts.sum()
     spread = means.std(ddof=1) / np.sqrt(len(means)) if len(means) > 1 else np.nan
     return {"cv": cv, "cv_se": spread, "rmse": np.sqrt(cv)}
@@ -209,14 +202,14 @@ def _squared_errors(squares: np.ndarray, counts: np.ndarray) -> dict[str, Any]:
 
 def _errors(design: Design, fit: FoldFit) -> np.ndarray:
     signed, shift, centre = fit.signed, fit.triangle.shift[:, None], fit.centre[:, None]
-    blocks = (design.block(fit.rows[part]) for part in row_blocks(len(fit.rows), len(signed)))
+    blocks = (design.block(fit.rows[some]) for some in row_blocks(len(fit.rows), len(signed)))
     return np.concatenate([signed @ (block - shift - centre) for block in blocks])
 
 
 def _reduced_squares(design: Design, fit: FoldFit) -> tuple[float, int]:
-    """The held-out triangle's sum of squared errors, and its number of rows."""
+    """Return the held-out triangle's sum of squared errors, and its number of rows."""
     # Every sample from one set of triangles has the same shift.
-    sample = reduce(design, fit.rows, fit.rows)
+    sample = reduce(design, Folds(fit.rows), fit.rows)
     (rows,) = sample.parts
     if sample.intercept:
         rows = rows[:, 1:] - rows[:, :1] * fit.centre

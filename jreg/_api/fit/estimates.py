@@ -15,7 +15,6 @@ from jreg._design.chunks.stream import Reduced, Stream
 from jreg._design.columns.basis import Basis
 from jreg._design.columns.mixed_basis import MixedBasis
 from jreg._design.design import Design
-from jreg._design.folds import Folds
 from jreg._design.formula.formula import Formula
 from jreg._design.tables.table import Table
 from jreg._echelon import entangled
@@ -24,6 +23,7 @@ from jreg._engine.linear.mixing import Mixing
 from jreg._engine.linear.refine import refine, rounding_bounds
 from jreg._engine.linear.sample import Sample, reduce_rows, row_blocks
 from jreg._engine.linear.streaming import RunningTriangles
+from jreg._folds import Folds
 from jreg.kernels import units
 from jreg.kernels.solve import invert, residuals
 from jreg.kernels.triangle import Triangle
@@ -52,8 +52,9 @@ def read_reducible(
 def reduce(design: Design, folds: Folds | None = None, rows: np.ndarray | None = None) -> Sample:
     """Reduce the design, or these of its rows, which may repeat."""
     check_columns(design.nobs, int(design.widths.sum()))
-    if isinstance(folds, np.ndarray) and design.has_rows:
-        check_parts(len(folds), int(design.widths.sum()), len(design.variables), folds.max() + 1)
+    if folds and folds.labels is not None and design.has_rows:
+        length = len(folds.labels)
+        check_parts(length, int(design.widths.sum()), len(design.variables), folds.count(length))
     sample = _reduced(design, folds, rows)
     return replace(sample, tol=design.tolerances(sample.uncentred_lengths))
 

@@ -5,6 +5,7 @@ import pandas as pd
 
 from jreg._api.fit.estimates import Estimates, reduce
 from jreg._engine.linear.exact_fit import LEAST_ROOM, Problem
+from jreg._folds import LEAVE_ONE_OUT
 
 
 def _weighted(estimates: Estimates) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -47,5 +48,5 @@ def press(estimates: Estimates) -> float:
     if estimates.sample.n == 1:
         return np.nan
     # A row that decides its own fit needs the refit that leave-one-out makes for it.
-    sample = reduce(estimates.design, "loo")
+    sample = reduce(estimates.design, LEAVE_ONE_OUT)
     return float((Problem.by_column(sample).errors_left_out() ** 2).sum() * sample.total)

@@ -3,7 +3,7 @@
 import itertools
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from jreg._api.fit.sums_of_squares import f_test
 from jreg._api.statistics import every_criterion
 from jreg._engine.polynomial.curves import Figures
 from jreg.errors import TooLargeError
+from jreg.kernels.criteria import BACKWARD, Criterion
 
 MOST_DEGREE, MOST_COLUMNS, MOST_CANDIDATES = 100, 2000, 200_000
 
@@ -84,7 +85,7 @@ class Ranked(NamedTuple):
 
 
 def rank_degrees(
-    candidates: Candidates, figures: Figures, groups: Groups, criterion: Any
+    candidates: Candidates, figures: Figures, groups: Groups, criterion: Criterion
 ) -> Ranked:
     n, rank = groups.n, np.broadcast_to(candidates.masks.sum(axis=1), figures.rss.shape)
     ranked, spare = figures.supported & (rank < n), n - rank
@@ -113,10 +114,10 @@ def rank_degrees(
     return Ranked(columns, ranked, lower[np.arange(len(lower)), p.argmax(axis=-1)], rank)
 
 
-def choose(found: Ranked, allowed: np.ndarray, column: str, level: float) -> np.ndarray:
+def choose(found: Ranked, allowed: np.ndarray, criterion: Criterion, level: float) -> np.ndarray:
     """Each group's best candidate, or -1 if it has none. Ties go to the fewer coefficients."""
     groups = np.arange(len(allowed))
-    if column == "backward":
+    if criterion is BACKWARD:
         choice = np.where(allowed, found.rank, 0).argmax(axis=1)
         while True:
             lower = found.weakest[groups, choice]
@@ -125,7 +126,7 @@ def choose(found: Ranked, allowed: np.ndarray, column: str, level: float) -> np.
                 break
             choice = np.where(steps, lower, choice)
     else:
-        values = found.columns[column] * (-1 if column == "adj_r2" else 1)
+        values = found.columns[criterion.column] * criterion.sign
         # Exact fits leave adjusted R² or Cp undefined, and the smallest of them is best.
         values = np.where(np.isnan(values), found.columns["rss"], values)
         least = np.where(allowed, values, np.inf).min(axis=1, keepdims=True)

@@ -10,11 +10,10 @@ from jreg._api.fit.estimates import reduce
 from jreg._api.fit.inference import read_level
 from jreg._api.polynomial.degrees import Candidates, Groups, choose, rank_degrees
 from jreg._api.polynomial.result import Polynomial
-from jreg._api.selection.limits import check_criterion
-from jreg._api.statistics import criterion_column
+from jreg._api.statistics import read_criterion
 from jreg._design.binding import bind, caller_scope, read
 from jreg._design.design import Design
-from jreg._design.folds import DEFAULT_FOLDS, Folds, read_folds
+from jreg._design.folds import DEFAULT_FOLDS, read_folds
 from jreg._design.surface import Source
 from jreg._design.tables.table import Table
 from jreg._design.tables.text import refuse_stray_spaces
@@ -22,6 +21,7 @@ from jreg._design.wording import listing
 from jreg._engine.polynomial.curves import MOST_FOLDS, Figures, fit_curves
 from jreg._engine.polynomial.surfaces import fit_surfaces
 from jreg._engine.runtime import blas
+from jreg._folds import Folds
 from jreg._labels import rows_by_label
 from jreg._tolerances import EXACT_TOL
 from jreg.errors import DataError, FormulaError, InputError
@@ -63,7 +63,7 @@ def polynomial(
     >>> polynomial("y ~ x", {"x": x, "y": x - x**3 + np.sin(999 * x) / 50}, criterion="bic").degree
     3
     """
-    check_criterion(criterion, "backward")
+    ranked_by = read_criterion(criterion, "backward")
     if degrees not in ("total", "each"):
         raise InputError(f"degrees must be 'total' or 'each'; found {degrees!r}.")
     alpha = read_level("alpha", alpha)
@@ -97,13 +97,13 @@ def polynomial(
         figures = _fit(X, y, w, group, row_folds, candidates, tol, progress)
     n, log_weights = np.bincount(group, w > 0), np.bincount(group, np.log(np.where(w > 0, w, 1)))
     found = rank_degrees(
-        candidates, figures, Groups(n[:, None], log_weights[:, None], figures.rss[:, :1]), criterion
+        candidates, figures, Groups(n[:, None], log_weights[:, None], figures.rss[:, :1]), ranked_by
     )
     if len(names) > 1 and not each and not figures.supported[:, 1:].any() and any(supported):
         _refuse_aliased(design, names, supported)
 
     wanted = np.broadcast_to(high_enough, found.ranked.shape)
-    choice = choose(found, found.ranked & wanted, criterion_column(criterion), alpha)
+    choice = choose(found, found.ranked & wanted, ranked_by, alpha)
     if (choice < 0).all():
         raise DataError(
             f"No degree from {min_degree} to {max_degree} can be ranked on {design.nobs:,} "
@@ -181,16 +181,16 @@ def _groups(labels: pd.DataFrame | None, design: Design) -> tuple[np.ndarray, pd
 
 def _folds(folds: Any, seed: int, design: Design, table: Table, group: np.ndarray | None) -> Folds:
     row_folds = read_folds(folds, seed, design, table)
-    if group is None or isinstance(row_folds, str):
+    if group is None or row_folds.leave_one_out:
         return row_folds
-    if isinstance(row_folds, list):
+    if row_folds.labels is None:
         raise InputError(
             "With by=, folds must hold each row out once. Use a count, 'loo' or labels."
         )
     if isinstance(folds, int | np.integer):
         # Deal each group's rows round the folds, so that small groups are split evenly too.
         shuffled = np.random.default_rng(seed).permutation(len(group))
-        row_folds[shuffled[np.argsort(group[shuffled], kind="stable")]] = (
+        row_folds.labels[shuffled[np.argsort(group[shuffled], kind="stable")]] = (
             np.arange(len(group)) % folds
         )
     return row_folds
@@ -206,21 +206,15 @@ def _fit(
     tol: np.ndarray,
     progress: bool | None,
 ) -> Figures:
-    if (
-        len(X) == 1
-        and not isinstance(folds, list)
-        and (isinstance(folds, str) or folds.max() < MOST_FOLDS)
-    ):
-        fold = None if isinstance(folds, str) else folds
-        return fit_curves(X[0], y, weights, group, fold, len(candidates.masks) - 1, progress)
+    if len(X) == 1 and not folds.pairs and folds.count(0) <= MOST_FOLDS:
+        degree = len(candidates.masks) - 1
+        return fit_curves(X[0], y, weights, group, folds.labels, degree, progress)
     members = rows_by_label(group)
     parts = []
     for rows in members:
-        own = (
-            np.unique(folds[rows], return_inverse=True)[1]
-            if isinstance(folds, np.ndarray)
-            else folds
-        )
+        own = folds
+        if folds.labels is not None:
+            own = Folds(np.unique(folds.labels[rows], return_inverse=True)[1])
         if np.count_nonzero(weights[rows]) < 2:
             parts.append(Figures.empty(1, len(candidates.masks)))
             continue

@@ -9,12 +9,12 @@ import pandas as pd
 
 from jreg._api.fit.result import Fit
 from jreg._api.polynomial.degrees import Candidates, Ranked
-from jreg._api.statistics import criterion_column, criterion_name
 from jreg._design.surface import Source, surface
 from jreg._design.wording import listing
 from jreg._report.page import Part, Printable, counted, rows_used
 from jreg._tolerances import EXACT_TOL
 from jreg.errors import InputError
+from jreg.kernels.criteria import Criterion
 
 _REASONS = ("there are too few distinct values", "no residual degree of freedom is left")
 _SHOWN_ROWS, _SHOWN_GROUPS = 10, 20
@@ -148,22 +148,26 @@ class Polynomial(Printable):
         return member
 
     def _parts(self) -> Sequence[Part]:
-        formula, name = self._source.formula, criterion_name(self.criterion)
+        formula, criterion = self._source.formula, Criterion.of(self.criterion)
         rows = rows_used(self._nobs, len(self.dropped_rows))
-        column = "p_last" if self.criterion == "backward" else criterion_column(self.criterion)
+        column = criterion.column
         if self._groups is None:
             shown = self._table[
                 list(dict.fromkeys([column, "cv", "r2", "p_last", "cond_raw", "cond_standardized"]))
             ]
-            parts: list[Part] = [f"Degree {self.degree} by {name}: {formula}, on {rows}", shown]
+            parts: list[Part] = [
+                f"Degree {self.degree} by {criterion}: {formula}, on {rows}",
+                shown,
+            ]
             if self._candidates.index.nlevels > 1:
-                parts[1] = shown.sort_values(column, ascending=column != "adj_r2").head(_SHOWN_ROWS)
+                parts[1] = shown.sort_values(column, ascending=criterion.sign > 0).head(_SHOWN_ROWS)
                 if len(shown) > _SHOWN_ROWS:
                     parts.append(f"and {len(shown) - _SHOWN_ROWS:,} more in .table")
         else:
             counts = self.degree.value_counts(dropna=False).sort_index().to_frame("groups")
             parts = [
-                f"Degrees by {name} in {counted(len(self._groups), 'group')}: {formula}, on {rows}",
+                f"Degrees by {criterion} in {counted(len(self._groups), 'group')}: {formula}, "
+                f"on {rows}",
                 self.degree.to_frame() if len(self._groups) <= _SHOWN_GROUPS else counts,
             ]
         for reason, hidden in self._unranked.groupby(self._unranked, observed=True):

@@ -1,6 +1,7 @@
 """Model averaging."""
 
 import functools
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,23 +9,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jreg._api.devices import read_hardware
-from jreg._api.fit.estimates import Estimates, read_reducible, reduce
+from jreg._api.fit.estimates import Estimates, reduce
 from jreg._api.fit.prediction import predict_labelled
 from jreg._api.selection import limits
-from jreg._api.selection.constraints import Constraints
-from jreg._api.selection.search import Search
-from jreg._api.statistics import criterion_name
+from jreg._api.selection.options import Options
+from jreg._api.selection.search import Search, finish
+from jreg._api.selection.time_limit import affordable_terms
 from jreg._design.binding import caller_scope
 from jreg._design.design import Design
 from jreg._engine.linear.sample import Sample
 from jreg._engine.runtime import blas
 from jreg._engine.runtime.progress import one_call
 from jreg._engine.search.reducers import averaging
-from jreg._engine.search.resume import Run
 from jreg._report.page import Part, Printable, counted, rows_used
 from jreg.errors import DataError, InputError
 from jreg.kernels import units
+from jreg.kernels.criteria import Criterion
 from jreg.kernels.triangle import Triangle
 
 # A term with less weight than this moves no prediction.
@@ -45,6 +45,8 @@ def average(
     max_vif: float | None = None,
     weights: Any = None,
     intercept: bool = True,
+    time_limit: float | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
     devices: Any = None,
     dtype: Any = None,
     progress: bool | None = None,
@@ -52,37 +54,39 @@ def average(
     """Average every model that `subsets` would rank, with weights exp(-criterion / 2), exactly.
 
     ``criterion`` is "aic", "aicc", "bic" or a penalty per parameter. The other arguments are as for
-    `subsets`.
+    `subsets`. If ``time_limit`` passes, the result is the average of the models reached by then.
 
     >>> rng = np.random.default_rng(0)
     >>> X = rng.normal(size=(200, 3))
     >>> average(X, X[:, 1] + rng.normal(size=200)).inclusion.round().to_dict()
     {'x1': 0.0, 'x2': 1.0, 'x3': 0.0}
     """
-    limits.check_criterion(criterion)
-    if criterion in ("cp", "adj_r2", "rss", "cv"):
+    options = Options.read(locals())
+    if not options.criterion.penalty:
         raise InputError(
             f"criterion={criterion!r} gives no weights. Use 'aic', 'aicc', 'bic' or a penalty."
         )
-    run = Run(read_hardware(devices, dtype), progress)
-    parsed, table = read_reducible(formula, data, intercept, weights)
-    constraints = Constraints(parsed, include, exclude, min_size, max_size, hierarchy, exclusive)
-    search = Search.of(constraints, table, weights, caller_scope(), max_vif)
-    design = search.design
-    counts = limits.count_averaged(search.space, max_vif)
+    search, _ = Search.read(formula, data, options, caller_scope())
+    design, counts = search.design, limits.count_averaged(search.space, options)
+    affordable_terms(search, 0, divisible=False)
 
     with blas.single_threaded(), one_call("Averaging"):
         whole = reduce(design)
-        best, mask = search.winner(whole, criterion, counts, run.hardware)
+        best, run = search.start(
+            search.spec(whole, counts), checkpoint, options.run, verb="average"
+        )
+        found_before = run.resumed and run.resumed.stage == averaging.STAGE
+        mask = best.masks()[0] if found_before else finish(best, run)
         if not np.isfinite(best.least_key):
             reason = "fits exactly" if best.least_key < 0 else "has too few rows for an AICc"
             raise DataError(f"The best model {reason}, so the models have no finite weights.")
-        problem, reference = best.problem, best.problem.coefficients(mask)
-        # The sums follow each standardized coefficient, for its mean, and each raw one for its
-        # spread.
+        problem, reference = best.spec.problem, best.spec.problem.coefficients(mask)
+        # The sums follow the standardized coefficients for the mean, and raw ones for the spread.
         to_raw = _to_raw(design, whole)[:, problem.columns]
         combinations = np.vstack([to_raw, np.eye(len(reference))])
-        found = averaging.average(best, reference, combinations, sum(counts), run)
+        found = averaging.average(best, reference, combinations, run)
+    if found is None:
+        raise InputError("time_limit passed before any model was averaged. Raise it.")
 
     standardized = np.zeros(whole.width)
     standardized[problem.columns] = reference + found.mean[len(to_raw) :]
@@ -101,6 +105,7 @@ def average(
     return Average(
         criterion,
         sum(counts),
+        found.omitted,
         figures,
         inclusion,
         sizes,
@@ -112,7 +117,7 @@ def average(
 
 
 def _to_raw(design: Design, sample: Sample) -> np.ndarray:
-    """How the raw coefficients move with the standardized ones."""
+    """Return how the raw coefficients move with the standardized ones."""
     triangle = sample.triangle
     ratio = triangle.scale[-1] / triangle.scale[:-1]
     matrix = np.diag(ratio)
@@ -127,6 +132,8 @@ class Average(Printable):
 
     criterion: str | float
     n_models: int
+    # A proved bound on the share of the weight that is left out. It is 0 unless time ran out.
+    omitted: float
     _table: pd.DataFrame
     _inclusion: pd.Series
     _sizes: pd.Series
@@ -187,8 +194,11 @@ class Average(Printable):
         inclusion = np.append(
             np.ones(int(design.formula.intercept)), np.repeat(self._inclusion, design.widths)
         )
-        return [
-            f"Average of {counted(self.n_models, 'model')} by {criterion_name(self.criterion)}, on "
+        parts: list[Part] = [
+            f"Average of {counted(self.n_models, 'model')} by {Criterion.of(self.criterion)}, on "
             + rows_used(design.nobs, len(self.dropped_rows)),
             self._table.assign(inclusion=inclusion),
         ]
+        if self.omitted:
+            parts.insert(1, f"Out of time. At most {self.omitted:.3g} of the weight is left out.")
+        return parts

@@ -1,4 +1,4 @@
-"""The stability of a search's choice."""
+"""Measure how stable a search's choice is, by repeating it on resamples of the rows."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -8,18 +8,18 @@ import numpy as np
 import pandas as pd
 
 from jreg._api.arguments import whole_number
-from jreg._api.devices import read_hardware
 from jreg._api.fit.estimates import reduce
-from jreg._api.selection import limits
 from jreg._api.selection.constraints import Constraints
+from jreg._api.selection.options import Options
 from jreg._api.selection.search import Search
-from jreg._api.statistics import criterion_name
 from jreg._design.binding import caller_scope, read
 from jreg._engine.montecarlo.resampling import count_winners
 from jreg._engine.runtime import blas
-from jreg._engine.search.resume import Run
+from jreg._engine.runtime.run import Run
+from jreg._folds import LEAVE_ONE_OUT
 from jreg._report.page import Part, Printable, counted, rows_used, written_models
 from jreg.errors import DataError, InputError
+from jreg.kernels.criteria import Criterion
 
 
 def bootstrap(
@@ -49,34 +49,31 @@ def bootstrap(
     >>> bootstrap(X, X[:, 1] + rng.normal(size=200)).table.terms[0]
     ('x2',)
     """
-    limits.check_criterion(criterion)
-    if criterion == "cv":
+    options = Options.read(locals())
+    if options.criterion.cross_validated:
         raise InputError(
             "A resample repeats rows, which would sit in training and held-out folds at once. Use "
             "another criterion than 'cv'."
         )
     reps, seed = whole_number("reps", reps, 1), whole_number("seed", seed, 0)
-    run = Run(read_hardware(devices, dtype), progress)
-    alone = run.hardware.alone()
+    run, alone = options.run, Run(options.run.hardware.alone(), False)
     parsed, table = read(formula, data, intercept, weights)
-    constraints = Constraints(parsed, include, exclude, min_size, max_size, hierarchy, exclusive)
-    search = Search.of(constraints, table, weights, caller_scope(), max_vif)
-    design, counts = search.design, search.count(criterion, 0)
+    search = Search.of(Constraints(parsed, options), table, caller_scope())
+    design, counts = search.design, search.count(0)
     positive = np.flatnonzero(design.row_weights)
 
     def search_alone(drawn: np.ndarray) -> np.ndarray | None:
         sample = reduce(design, None, positive[drawn])
         try:
-            return search.winner(sample, criterion, counts, alone)[1]
+            return search.winner(search.spec(sample, counts), alone)
         except InputError:
             return None
 
     with blas.single_threaded():
-        best = search.start(reduce(design, "loo"), criterion, counts)
-        run.hardware.hosts.require_same(
-            lambda: search.identity(best, criterion, reps=reps, seed=seed)
-        )
-        winners = count_winners(best, search_alone, reps, seed, run)
+        # Only leave-one-out makes a sample keep its rows, which resampling needs.
+        spec = search.spec(reduce(design, LEAVE_ONE_OUT), counts)
+        run.hosts.require_same(lambda: search.fingerprint(spec, reps=reps, seed=seed))
+        winners = count_winners(spec, search_alone, reps, seed, run)
     if not winners:
         raise DataError(
             f"No model can be ranked in any of the {counted(reps, 'resample')}. Relax include, "
@@ -133,7 +130,7 @@ class Bootstrap(Printable):
     def _parts(self) -> Sequence[Part]:
         shown = self._table.head(10)
         parts: list[Part] = [
-            f"Most often best by {criterion_name(self.criterion)} ({shown.share[0]:.1%}): "
+            f"Most often best by {Criterion.of(self.criterion)} ({shown.share[0]:.1%}): "
             + (" + ".join(shown.terms[0]) or "(none)"),
             f"{counted(len(self._table), 'model')} won in "
             f"{counted(self.reps, 'resample')} of {rows_used(self.nobs, len(self.dropped_rows))}",

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from jreg._api.arguments import several, whole_number
+from jreg._api.selection.options import Options
 from jreg._design.formula.formula import Formula
 from jreg._design.wording import listing
 from jreg._engine.search.space import Space
@@ -24,22 +25,15 @@ def _names(formula: Formula, terms: set[int]) -> str:
 
 
 class Constraints:
-    """``formula`` is the search's largest model: the user's, without the excluded terms."""
+    """The search's largest model, which lacks the excluded terms, and the space of its subsets."""
 
-    def __init__(
-        self,
-        formula: Formula,
-        include: Any,
-        exclude: Any,
-        min_size: Any,
-        max_size: Any,
-        hierarchy: bool,
-        exclusive: Any,
-        powers: bool = True,
-    ) -> None:
-        count = len(formula.terms)
-        parents = formula.parents(powers) if hierarchy else [[] for _ in range(count)]
-        included, excluded = _find(formula, "include", include), _find(formula, "exclude", exclude)
+    def __init__(self, formula: Formula, options: Options) -> None:
+        self.options, exclusive = options, options.exclusive
+        count, parents = len(formula.terms), list[list[int]]([] for _ in formula.terms)
+        if options.hierarchy:
+            parents = formula.parents(options.lower_powers)
+        included = _find(formula, "include", options.include)
+        excluded = _find(formula, "exclude", options.exclude)
         included = included.union(*(parents[term] for term in included))
         if both := included & excluded:
             raise InputError(
@@ -65,10 +59,11 @@ class Constraints:
                 )
             groups.append(self._places(group))
 
-        min_size = whole_number("min_size", min_size, 0)
+        min_size = whole_number("min_size", options.min_size, 0)
         if min_size > len(kept):
             raise InputError(f"min_size is {min_size}, but there are only {len(kept)} terms.")
-        max_size = len(kept) if max_size is None else whole_number("max_size", max_size, 0)
+        max_size = len(kept) if options.max_size is None else options.max_size
+        max_size = whole_number("max_size", max_size, 0)
         if max_size < max(min_size, len(included)):
             raise InputError(
                 f"max_size is {max_size}, but min_size is {min_size} and include needs "
@@ -81,9 +76,10 @@ class Constraints:
             min_size,
             min(max_size, len(kept)),
         )
+        self.candidates = None if options.candidates is None else self._read_candidates()
 
     def keeping(self, terms: list[int]) -> "Constraints":
-        """The constraints on these terms alone, which include all that they need."""
+        """Return the constraints on these terms alone, which must include all that they need."""
         terms, space, kept = sorted(terms), self.space, copy.copy(self)
         kept._given, kept.formula = self.formula, self.formula.keeping(terms)
         kept._place = {term: place for place, term in enumerate(terms)}
@@ -97,7 +93,7 @@ class Constraints:
         return kept
 
     def assured(self) -> list[list[int]]:
-        """For each term, the terms that come before it in every model that has it."""
+        """List for each term the terms that come before it in every model that has it."""
         included = np.flatnonzero(self.space.included).tolist()
         return [
             [*parents, *(term for term in included if term < own or not self.space.included[own])]
@@ -107,12 +103,12 @@ class Constraints:
     def _places(self, terms: Iterable[int]) -> list[int]:
         return sorted(self._place[term] for term in terms if term in self._place)
 
-    def read_candidates(self, candidates: Any) -> np.ndarray:
+    def _read_candidates(self) -> np.ndarray:
         """Return the distinct candidates that meet the constraints, and narrow the space to them.
 
         The user chose these models, so the hierarchy removes none.
         """
-        lists = several(candidates)
+        lists = several(self.options.candidates)
         if not lists or any(isinstance(names, str) for names in lists):
             raise InputError(
                 "candidates takes a list of models, each a list of terms, such as "
@@ -133,7 +129,7 @@ class Constraints:
         return masks
 
     def spared(self, masks: np.ndarray) -> np.ndarray:
-        """Candidates' terms that may add no rank: included ones, and a higher one's margins."""
+        """Mark each candidate's terms that may add no rank, being included or needed by another."""
         spared = np.tile(self.space.included, (len(masks), 1))
         for child, parents in enumerate(self._parents):
             spared[:, parents] |= masks[:, child, None]

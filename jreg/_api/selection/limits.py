@@ -9,23 +9,26 @@ from typing import Any
 
 import numpy as np
 
+from jreg._api.selection.options import Options
 from jreg._design.design import Design
 from jreg._engine.linear.sample import Sample
-from jreg._engine.search.leaderboard import Best
+from jreg._engine.search.leaderboard import Leaderboard
 from jreg._engine.search.ranking import full_variance
 from jreg._engine.search.space import Space
 from jreg._engine.search.strategy import cost_per_model, most_listed
 from jreg._report.page import counted
 from jreg.errors import DataError, InputError, TooLargeError
+from jreg.kernels.criteria import Criterion
 
-CRITERIA = ("aic", "aicc", "bic", "cp", "adj_r2", "rss", "cv")
+# A result's table has at most so many rows, and so many rows times terms.
 MOST_ROWS, MOST_CELLS = 2**20, 2**27
+# Enumeration takes several hours for this many fits.
 MOST_FITS = 2**45
 # Branch and bound is tried on up to this many optional terms without a time limit.
 MOST_BOUNDED_TERMS = 128
 # A fit costs this many times more under CV.
 _CV_COST = 4
-# The same for an averaged model, and for one that the walk reaches, per squared term.
+# An averaged model costs this many fits, or if the walk reaches it, this many per squared term.
 _AVERAGED_COST, _WALKED_COST = 8, 4
 # A quick count keeps so many partial choices. A careful one keeps so many bits of them, or fewer
 # under a time limit.
@@ -44,18 +47,6 @@ def check_max_vif(max_vif: Any) -> None:
         )
 
 
-def check_criterion(criterion: Any, *others: str) -> None:
-    if isinstance(criterion, Real) and not isinstance(criterion, bool):
-        known = 0 <= float(criterion) < math.inf
-    else:
-        known = isinstance(criterion, str) and criterion in CRITERIA + others
-    if not known:
-        raise InputError(
-            f"criterion must be one of {', '.join(map(repr, CRITERIA + others))}, or a penalty per "
-            f"parameter of 0 or more; found {criterion!r}."
-        )
-
-
 def leaving_a_residual(space: Space, n: int, intercept: bool) -> Space:
     """A model with as many coefficients as rows fits anything, so it is not ranked."""
     most = n - intercept - 1
@@ -68,19 +59,11 @@ def leaving_a_residual(space: Space, n: int, intercept: bool) -> Space:
     return replace(space, max_size=min(space.max_size, most))
 
 
-def count_searched(
-    design: Design,
-    space: Space,
-    criterion: str | float,
-    folds: int,
-    method: str | None = None,
-    time_limit: float | None = None,
-) -> list[int]:
-    """Count the models of each size, and refuse a search that would not finish.
-
-    ``method`` is None for a verb that takes neither it nor a time limit.
-    """
-    cost = _CV_COST * folds if criterion == "cv" else 1
+def count_searched(design: Design, space: Space, options: Options, folds: int) -> list[int]:
+    """Count the models of each size, and refuse a search that would not finish."""
+    # Only `subsets` has a method, so only it is advised to change that or to set a time limit.
+    method, time_limit, cv = options.method, options.time_limit, options.criterion.cross_validated
+    cost = _CV_COST * folds if cv else 1
 
     def most(space: Space) -> int:
         return MOST_FITS // (cost * cost_per_model(space))
@@ -88,24 +71,29 @@ def count_searched(
     counts, exact = _first_count(space)
     if time_limit is None and sum(counts) > most(space):
         obstacle = _obstacle_to_bound(design, space)
-        if obstacle or criterion == "cv" or method == "enumerate":
-            advice = _smaller(space, most)
+        if obstacle or cv or method == "enumerate":
+            advice = _smaller(space, most, options)
             # Among models that fit almost any response exactly, the best by then is worthless.
             if method and not (_is_wide(design) and 2 * space.max_size > design.nobs):
                 advice += " Or set time_limit for the best found by then."
-            if not obstacle and method and criterion == "cv":
+            if not obstacle and method and cv:
                 advice += f" {CV_HAS_NO_BOUND}"
             elif not obstacle and method:
                 advice += " method='auto' can use branch and bound instead."
-            elif criterion != "cv":
+            elif not cv:
                 advice += f" {obstacle}"
             raise _too_many("search", counts, exact, most(space), advice)
     if exact:
         return counts
     # Counting may take long only beside an enumeration, which takes longer.
     states = min(2**20 if sum(counts) <= most(space) else 2**15, _COUNTED_BITS // len(space))
-    if time_limit is not None:
-        states = int(min(states, time_limit * _COUNTED_BITS_A_SECOND / len(space)))
+    return _recount(space, counts, states, options)
+
+
+def _recount(space: Space, counts: list[int], states: int, options: Options) -> list[int]:
+    """Improve on estimated counts, as far as a time limit allows."""
+    if options.time_limit is not None:
+        states = int(min(states, options.time_limit * _COUNTED_BITS_A_SECOND / len(space)))
     return space.count(most_states=states)[0] if states > _QUICK_STATES else counts
 
 
@@ -125,11 +113,12 @@ def _too_many(job: str, counts: list[int], exact: bool, most: int, advice: str) 
     )
 
 
-def _smaller(space: Space, most: Callable[[Space], int]) -> str:
+def _smaller(space: Space, most: Callable[[Space], int], options: Options) -> str:
     """Advise a ``max_size`` that takes minutes rather than hours, counted as that call will be."""
 
     def too_large(size: int) -> bool:
-        advised = min(most(replace(space, max_size=size)) // 16, most_listed(space) or math.inf)
+        listed = most_listed(space, options.run.tuning) or math.inf
+        advised = min(most(replace(space, max_size=size)) // 16, listed)
         return sum(space.count_up_to(size, _QUICK_STATES)[0]) > advised
 
     # By doubling and then halving the step, since small sizes are the quickest to count.
@@ -153,16 +142,17 @@ def check_rows(counts: list[int], top: int | None, per_size: bool, terms: int) -
         )
 
 
-def check_rankable(sample: Sample, criterion: str | float, design: Design) -> None:
+def check_rankable(sample: Sample, criterion: Criterion, design: Design) -> None:
     if not sample.total:
         raise DataError(
             f"The response {design.formula.response.name!r} is constant, so every model fits it "
             "exactly and there is nothing to rank."
         )
-    if criterion == "cp" and np.isnan(full_variance(sample)):
+    if not criterion.logarithmic and np.isnan(full_variance(sample)):
         raise DataError(
-            "criterion='cp' needs the full model's error variance, but that model fits the "
-            f"{counted(sample.n, 'row')} exactly. Use another criterion, such as 'aicc' or 'cv'."
+            f"criterion='{criterion}' needs the full model's error variance, but that model fits "
+            f"the {counted(sample.n, 'row')} exactly. Use another criterion, such as 'aicc' or "
+            "'cv'."
         )
 
 
@@ -171,7 +161,7 @@ def _is_wide(design: Design) -> bool:
 
 
 def _obstacle_to_bound(design: Design, space: Space) -> str:
-    """Why branch and bound cannot be left to finish a search of these terms, if it cannot."""
+    """Say why branch and bound cannot be left to finish a search of these terms, if it cannot."""
     if _is_wide(design):
         return "Branch and bound needs more rows than the largest model has coefficients."
     if (~space.included).sum() > MOST_BOUNDED_TERMS:
@@ -179,25 +169,26 @@ def _obstacle_to_bound(design: Design, space: Space) -> str:
     return ""
 
 
-def require_a_model(masks: np.ndarray, best: Best, models: int) -> None:
-    if not len(masks):
+def require_a_model(board: Leaderboard) -> None:
+    models, max_vif = board.spec.models, board.spec.max_vif
+    if not len(board.kept.size):
         raise InputError(
             f"None of the {counted(models, 'model')} can be ranked: each has a term that adds "
             "no rank, leaves no residual degree of freedom"
-            + (f" or has a VIF above max_vif={best.max_vif:g}" if best.max_vif else "")
+            + (f" or has a VIF above max_vif={max_vif:g}" if max_vif else "")
             + ". Relax include, min_size or max_vif."
         )
 
 
-def count_averaged(space: Space, max_vif: float | None) -> list[int]:
+def count_averaged(space: Space, options: Options) -> list[int]:
     """Count the models of each size, and refuse an average that would not finish."""
 
     def most(space: Space) -> int:
         # Under a cap on VIFs or a tight size limit, each model is reached by the walk.
-        walked = max_vif is not None or cost_per_model(space) > 1
+        walked = options.max_vif is not None or cost_per_model(space) > 1
         return MOST_FITS // (_WALKED_COST * len(space) ** 2 if walked else _AVERAGED_COST)
 
     counts, exact = _first_count(space)
-    if sum(counts) > most(space):
-        raise _too_many("average", counts, exact, most(space), _smaller(space, most))
-    return counts if exact else space.count(most_states=2**20)[0]
+    if options.time_limit is None and sum(counts) > most(space):
+        raise _too_many("average", counts, exact, most(space), _smaller(space, most, options))
+    return counts if exact else _recount(space, counts, 2**20, options)

@@ -1,14 +1,18 @@
-"""A search that has been read and checked, ready to run on the data or on part of it."""
+"""A search that has been read and checked, ready to run on the data or on some of its rows."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jreg._api.fit.estimates import raw_sample
+from jreg._api.fit.estimates import raw_sample, read_reducible
 from jreg._api.selection import limits
 from jreg._api.selection.constraints import Constraints
+from jreg._api.selection.options import Options
+from jreg._design import interruption
 from jreg._design.binding import bind
 from jreg._design.checks.size_limits import check_searched_folds
 from jreg._design.design import Design
@@ -16,19 +20,20 @@ from jreg._design.tables.table import Table
 from jreg._engine.linear.exact_fit import Problem
 from jreg._engine.linear.mixing import MixedProblem
 from jreg._engine.linear.sample import Sample
-from jreg._engine.runtime.fingerprint import Identity
-from jreg._engine.runtime.hardware import Hardware
+from jreg._engine.linear.sketch import sketch
+from jreg._engine.runtime.checkpoint import Checkpoint
+from jreg._engine.runtime.fingerprint import Fingerprint
+from jreg._engine.runtime.run import Run
 from jreg._engine.search import strategy
-from jreg._engine.search.leaderboard import Best
-from jreg._engine.search.ranking import Ranking
-from jreg._engine.search.resume import Run
+from jreg._engine.search.leaderboard import Leaderboard
 from jreg._engine.search.space import Space
+from jreg._engine.search.spec import Spec
 from jreg._engine.search.stepwise import Step, step_path
-from jreg.errors import DataError
+from jreg.errors import DataError, InputError
 
 
 def problem_of(design: Design, sample: Sample, first: np.ndarray) -> Problem:
-    """The subsets of the design's terms, with those marked ``first`` first."""
+    """Group the sample's columns by the design's terms, with the terms marked ``first`` first."""
     if design.mixed_columns is None:
         return Problem.of(sample, design.widths, first)
     return MixedProblem.with_raw(sample, design.widths, first, design.mixed_columns)
@@ -38,82 +43,111 @@ def problem_of(design: Design, sample: Sample, first: np.ndarray) -> Problem:
 class Search:
     design: Design
     space: Space
-    max_vif: float | None
+    constraints: Constraints
+
+    @classmethod
+    def read(
+        cls, formula: Any, data: Any, options: Options, scope: Mapping[str, Any]
+    ) -> tuple["Search", Table]:
+        """Read a verb's formula and data, which may come in chunks."""
+        others = options.intercept, options.weights, options.folds, options.seed
+        with interruption.checking(options.interrupt):
+            parsed, table = read_reducible(formula, data, *others)
+            return cls.of(Constraints(parsed, options), table, scope), table
 
     @classmethod
     def of(
         cls,
         constraints: Constraints,
         table: Table,
-        weights: Any,
         scope: Mapping[str, Any],
-        max_vif: Any,
         among: np.ndarray | None = None,
     ) -> "Search":
-        limits.check_max_vif(max_vif)
-        design = bind(constraints.formula, table, weights, scope, constraints.assured(), among)
-        if max_vif is not None:
+        options, assured = constraints.options, constraints.assured()
+        limits.check_max_vif(options.max_vif)
+        design = bind(constraints.formula, table, options.weights, scope, assured, among)
+        return cls._on(design, constraints)
+
+    @classmethod
+    def _on(cls, design: Design, constraints: Constraints) -> "Search":
+        if constraints.options.max_vif is not None:
             design = design.with_raw_powers()  # the cap is on the raw powers
         space = limits.leaving_a_residual(constraints.space, design.nobs, design.formula.intercept)
-        return cls(design, space, max_vif)
+        return cls(design, space, constraints)
 
-    def count(self, criterion: str | float, folds: int) -> list[int]:
-        """The number of models of each size, if a search of them could finish."""
-        return limits.count_searched(self.design, self.space, criterion, folds)
+    def keeping(self, terms: list[int]) -> "Search":
+        """Return the search of fewer terms, on the same rows."""
+        whole, fewer = self.design, self.constraints.keeping(terms)
+        design = Design.of(fewer.formula, whole.variables, whole.source, fewer.assured())
+        return self._on(design, fewer)
 
-    def problem(self, sample: Sample, criterion: str | float) -> Problem:
+    @property
+    def options(self) -> Options:
+        return self.constraints.options
+
+    def count(self, folds: int) -> list[int]:
+        """Count the models of each size, or refuse a search that would not finish."""
+        if (candidates := self.constraints.candidates) is not None:
+            return np.bincount(candidates.sum(axis=1)).tolist()
+        return limits.count_searched(self.design, self.space, self.options, folds)
+
+    def spec(self, sample: Sample, counts: Sequence[int] = ()) -> Spec:
+        """Define the search on this sample, for the engine."""
+        given = self.options
         check_searched_folds(sample.n, sample.width, sample.fold_count)
         problem = problem_of(self.design, sample, self.space.included)
-        limits.check_rankable(problem.sample, criterion, self.design)
-        return problem
+        limits.check_rankable(problem.sample, given.criterion, self.design)
+        return Spec(
+            problem, self.space, given.criterion, counts, given.top, given.per_size, given.max_vif
+        )
 
-    def start(
-        self,
-        sample: Sample,
-        criterion: str | float,
-        counts: list[int],
-        top: int | None = 1,
-        per_size: bool = False,
-    ) -> Best:
-        problem = self.problem(sample, criterion)
-        ranking = Ranking.of(criterion, problem.sample)
-        return Best(problem, self.space, counts, ranking, top, per_size, self.max_vif)
-
-    def identity(self, best: Best, criterion: str | float, **more: Any) -> Identity:
-        """All that decides the search's answer."""
-        space, formula = self.space, self.design.formula
+    def fingerprint(self, spec: Spec, **more: Any) -> Fingerprint:
+        """Sum up all that decides the answer. Checkpoints hold these names and values."""
+        space, formula, criterion = self.space, self.design.formula, spec.criterion.name
         options = {
             "the formula's terms": [formula.intercept, *(term.name for term in formula.terms)],
             "criterion": criterion if isinstance(criterion, str) else float(criterion),
-            "top": best.top,
-            "per_size": bool(best.per_size),
+            "top": spec.top,
+            "per_size": bool(spec.per_size),
             "include": space.included,
             "min_size": space.min_size,
             "max_size": space.max_size,
             "hierarchy": space.parents,
             "exclusive": sorted(map(list, space.exclusive)),
-            "max_vif": self.max_vif and float(self.max_vif),
+            "max_vif": spec.max_vif and float(spec.max_vif),
         }
-        sample = raw_sample(self.design, best.problem.sample, best.problem.columns)
-        return Identity.of(options | more, sample)
+        sample = raw_sample(self.design, spec.sample, spec.problem.columns)
+        return Fingerprint.of(options | more, *sketch(sample))
 
-    def winner(
-        self, sample: Sample, criterion: str | float, counts: list[int], hardware: Hardware
-    ) -> tuple[Best, np.ndarray]:
-        """Run to the end, and return the best model's terms."""
-        best = self.start(sample, criterion, counts)
-        hardware.hosts.require_same(lambda: self.identity(best, criterion))
-        strategy.search(best, sum(counts), "auto", Run(hardware, False))
-        masks = best.result()
-        limits.require_a_model(masks, best, sum(counts))
-        return best, masks[0]
+    def start(self, spec: Spec, checkpoint: Any, run: Run, **more: Any) -> tuple[Leaderboard, Run]:
+        """Check that all hosts have the same search, and go on from any checkpoint."""
+        board = Leaderboard(spec)
+        run.hosts.require_same(lambda: self.fingerprint(spec, **more))
+        if (path := run.hosts.gather(checkpoint and os.fspath(checkpoint))[0]) is not None:
+            path = Path(path).expanduser().resolve()
+            run = run.saving(Checkpoint(path, self.fingerprint(spec, **more)))
+        if run.resumed:
+            board.restore(run.resumed.results)
+        return board, run
 
-    def steps(self, problem: Problem, criterion: str | float, direction: str) -> list[Step]:
-        ranking = Ranking.of(criterion, problem.sample)
-        start = self.space.included | (direction != "forward")
-        if problem.sample.kept[start[problem.term_of]].sum() > ranking.max_rank:
+    def winner(self, spec: Spec, run: Run) -> np.ndarray:
+        """Search to the end, and return the best model."""
+        return finish(*self.start(spec, None, run))
+
+    def steps(self, spec: Spec, direction: str) -> list[Step]:
+        problem, start = spec.problem, self.space.included | (direction != "forward")
+        if spec.sample.kept[start[problem.term_of]].sum() > spec.ranking.max_rank:
             raise DataError(
-                f"The starting model has as many coefficients as the {problem.sample.n:,} rows, "
+                f"The starting model has as many coefficients as the {spec.sample.n:,} rows, "
                 "so it fits anything. Use direction='forward', with fewer terms in include."
             )
-        return step_path(problem, self.space, ranking, direction)
+        return step_path(problem, self.space, spec.ranking, direction)
+
+
+def finish(board: Leaderboard, run: Run) -> np.ndarray:
+    """Find the best model, as one step of a larger job that has its own progress bar."""
+    strategy.search(board, "auto", replace(run, progress=False))
+    if len(board.threats()[0]):
+        raise InputError("time_limit passed before the best model was found. Raise it.")
+    limits.require_a_model(board)
+    return board.masks()[0]

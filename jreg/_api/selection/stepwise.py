@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jreg._api.fit.estimates import read_reducible, reduce
+from jreg._api.fit.estimates import reduce
 from jreg._api.fit.result import Fit
-from jreg._api.selection import limits
-from jreg._api.selection.constraints import Constraints
+from jreg._api.selection.options import Options
 from jreg._api.selection.search import Search
-from jreg._api.statistics import criteria_columns, criterion_column, criterion_name
+from jreg._api.statistics import criteria_columns
 from jreg._design.binding import caller_scope
 from jreg._design.design import Design
 from jreg._design.folds import DEFAULT_FOLDS, read_folds
-from jreg._engine.linear.exact_fit import Problem
 from jreg._engine.runtime import blas
+from jreg._engine.search.spec import Spec
 from jreg._engine.search.stepwise import Step
 from jreg._report.page import Part, Printable, counted, rows_used
 from jreg.errors import InputError
+from jreg.kernels.criteria import Criterion
 
 
 def stepwise(
@@ -58,19 +58,16 @@ def stepwise(
     >>> stepwise(X, X[:, 1] - 2 * X[:, 4] + rng.normal(size=100), "forward", 10).table.move.tolist()
     ['start', '+ x5', '+ x2']
     """
-    limits.check_criterion(criterion)
+    options = Options.read(locals())
     if direction not in ("both", "forward", "backward"):
         raise InputError(f"direction must be 'both', 'forward' or 'backward'; found {direction!r}.")
-    parsed, table = read_reducible(formula, data, intercept, weights, folds, seed)
-    constraints = Constraints(parsed, include, exclude, 0, None, True, (), lower_powers)
-    search = Search.of(constraints, table, weights, caller_scope(), None)
-    design = search.design
-    row_folds = read_folds(folds, seed, design, table) if criterion == "cv" else None
-
+    search, table = Search.read(formula, data, options, caller_scope())
+    design, cv = search.design, options.criterion.cross_validated
+    row_folds = read_folds(folds, seed, design, table) if cv else None
     with blas.single_threaded():
-        problem = search.problem(reduce(design, row_folds), criterion)
-        path = search.steps(problem, criterion, direction)
-        steps = _tabulate(problem, design, path, criterion)
+        spec = search.spec(reduce(design, row_folds))
+        path = search.steps(spec, direction)
+        steps = _tabulate(spec, design, path)
     return Stepwise(direction, criterion, steps, design.keeping(np.flatnonzero(path[-1].mask)))
 
 
@@ -94,19 +91,17 @@ class Stepwise(Printable):
         return Fit.of(self._design)
 
     def _parts(self) -> Sequence[Part]:
-        design = self._design
-        shown = dict.fromkeys(["size", criterion_column(self.criterion), "r2", "move"])
+        design, criterion = self._design, Criterion.of(self.criterion)
+        shown = dict.fromkeys(["size", criterion.column, "r2", "move"])
         return [
-            f"Stepwise ({self.direction}) by {criterion_name(self.criterion)}: {design.formula}",
+            f"Stepwise ({self.direction}) by {criterion}: {design.formula}",
             f"{counted(len(self._table) - 1, 'step')} on "
             + rows_used(design.nobs, len(design.dropped_rows)),
             self._table[list(shown)],
         ]
 
 
-def _tabulate(
-    problem: Problem, design: Design, path: list[Step], criterion: str | float
-) -> pd.DataFrame:
+def _tabulate(spec: Spec, design: Design, path: list[Step]) -> pd.DataFrame:
     masks, rss, rank = map(np.array, zip(*path, strict=True))
     step, term = np.nonzero(masks[1:] != masks[:-1])
     signs = np.where(masks[step + 1, term], "+", "-")
@@ -114,13 +109,13 @@ def _tabulate(
         f"{sign} {design.formula.terms[moved].name}"
         for sign, moved in zip(signs, term, strict=True)
     ]
-    sample = problem.sample
+    sample, criterion = spec.sample, spec.criterion
     columns = {
         "move": ["start", *moves],
         "terms": design.formula.names(masks),
         "size": masks.sum(axis=1),
         **criteria_columns(sample, rss, rank, criterion),
     }
-    if criterion == "cv":
-        columns["cv"] = problem.measure(masks, cv=True).cv * sample.total / sample.held_out
+    if criterion.cross_validated:
+        columns["cv"] = spec.problem.measure(masks, cv=True).cv * sample.total / sample.held_out
     return pd.DataFrame(columns)

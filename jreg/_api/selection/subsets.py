@@ -1,39 +1,24 @@
 """Search the subsets of a formula's terms."""
 
-import math
 import os
-import time
 from collections.abc import Iterable
-from dataclasses import replace
-from numbers import Real
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jreg._api.arguments import whole_number
-from jreg._api.devices import read_hardware
-from jreg._api.fit.estimates import read_reducible, reduce
+from jreg._api.fit.estimates import reduce
 from jreg._api.selection import limits
-from jreg._api.selection.constraints import Constraints
+from jreg._api.selection.options import Options
 from jreg._api.selection.search import Search
-from jreg._api.selection.subsets_result import Subsets
-from jreg._api.selection.time_limit import (
-    affordable_terms,
-    keep_what_fits,
-    leaving_time_for_table,
-    narrowed,
-    reading_in_time,
-)
+from jreg._api.selection.subsets_result import Subsets, from_shortlist
+from jreg._api.selection.time_limit import affordable_terms, keep_what_fits, leaving_time_for_table
 from jreg._design.binding import caller_scope
-from jreg._design.folds import DEFAULT_FOLDS, fold_count, read_folds
+from jreg._design.folds import DEFAULT_FOLDS, read_folds
 from jreg._engine.runtime import blas
-from jreg._engine.runtime.checkpoint import Checkpoint
-from jreg._engine.runtime.fingerprint import Identity
 from jreg._engine.runtime.progress import one_call
 from jreg._engine.search import strategy
 from jreg._engine.search.candidates import score_listed
-from jreg._engine.search.resume import Run
+from jreg._folds import Folds
 from jreg.errors import InputError
 
 
@@ -96,77 +81,44 @@ def subsets(
     >>> subsets(X, X[:, 1] - X[:, 4] + rng.normal(size=100), criterion=10).table.terms[0]
     ('x2', 'x5')
     """
-    _check_options(criterion, top, method, time_limit, candidates)
-    deadline = time.monotonic() + (math.inf if time_limit is None else time_limit)
-    run = Run(read_hardware(devices, dtype), progress, deadline)
-    if not isinstance(checkpoint, str | os.PathLike | None):
-        raise InputError(f"checkpoint must be a file's path; found {checkpoint!r}.")
-    scope, hosts = caller_scope(), run.hardware.hosts
-    with reading_in_time(run):
-        parsed, table = read_reducible(formula, data, intercept, weights, folds, seed)
-        constraints = Constraints(
-            parsed, include, exclude, min_size, max_size, hierarchy, exclusive
-        )
-        listed = None if candidates is None else constraints.read_candidates(candidates)
-        search = Search.of(constraints, table, weights, scope, max_vif)
-    design = search.design
-    row_folds = read_folds(folds, seed, design, table)
-    fold_number = fold_count(row_folds, design.nobs)
-
-    def count(search: Search) -> list[int]:
-        return limits.count_searched(
-            search.design, search.space, criterion, fold_number, method, time_limit
-        )
-
-    counts = count(search) if listed is None else np.bincount(listed.sum(axis=1)).tolist()
+    options = Options.read(locals())
+    _check_method(options)
+    search, table = Search.read(formula, data, options, caller_scope())
+    row_folds = read_folds(folds, seed, search.design, table)
+    fold_count = row_folds.count(search.design.nobs)
+    counts = search.count(fold_count)
     limits.check_rows(counts, top, per_size, len(search.space))
-
-    def run_search(search: Search, counts: list[int], run: Run, checkpoint: Any) -> Subsets:
-        best = search.start(reduce(search.design, row_folds), criterion, counts, top, per_size)
-        packed = None if listed is None else np.packbits(listed, axis=1)
-
-        def identity() -> Identity:
-            chosen = None if packed is None else packed.tobytes()
-            return search.identity(best, criterion, method=method, candidates=chosen)
-
-        hosts.require_same(identity)
-        if (path := hosts.gather(checkpoint and os.fspath(checkpoint))[0]) is not None:
-            run = run.saving(Checkpoint(Path(path).expanduser().resolve(), identity()), best)
-        searching = leaving_time_for_table(run, best, counts)
-        if packed is None:
-            used = strategy.search(best, sum(counts), method, searching)
-        else:
-            used = "enumerate"
-            score_listed(best, packed, constraints.spared, searching)
-        keep_what_fits(best, run)
-        # A bar that was asked for is the search's; the table gets one only if it takes long.
-        device, bar = run.hardware.describe(), progress and None
-        return Subsets.of(best, search.design, criterion, sum(counts), used, device, bar)
-
     with blas.single_threaded(), one_call("Searching"):
-        terms = time_limit and hosts.from_first(
-            lambda: affordable_terms(search, criterion, fold_number, listed is not None, deadline)
-        )
-        if not terms:
-            return run_search(search, counts, run, checkpoint)
-        short = narrowed(search, constraints.keeping(terms))
-        found = run_search(short, count(short), run, None)
-    # Nothing is known of the models with other terms, the largest one among them.
-    without_cp = found.table.assign(cp=np.nan)
-    return replace(found, n_models=sum(counts), exact=False, gap=math.inf, _table=without_cp)
+        if not (terms := affordable_terms(search, fold_count, candidates is None)):
+            return _run(search, row_folds, counts, checkpoint)
+        short = search.keeping(terms)
+        return from_shortlist(_run(short, row_folds, short.count(fold_count), None), sum(counts))
 
 
-def _check_options(criterion: Any, top: Any, method: Any, time_limit: Any, candidates: Any) -> None:
-    limits.check_criterion(criterion)
-    if top is not None:
-        whole_number("top", top, 1)
-    if time_limit is not None and not (isinstance(time_limit, Real) and float(time_limit) > 0):
-        raise InputError(f"time_limit must be a positive number of seconds; found {time_limit!r}.")
+def _run(search: Search, folds: Folds, counts: list[int], checkpoint: Any) -> Subsets:
+    spec, options = search.spec(reduce(search.design, folds), counts), search.options
+    candidates, method = search.constraints.candidates, str(options.method)
+    packed = None if candidates is None else np.packbits(candidates, axis=1)
+    listed = None if packed is None else packed.tobytes()
+    board, run = search.start(spec, checkpoint, options.run, method=method, candidates=listed)
+    searching = leaving_time_for_table(run, spec)
+    if packed is None:
+        method = strategy.search(board, method, searching)
+    else:
+        method = "enumerate"
+        score_listed(board, packed, search.constraints.spared, searching)
+    keep_what_fits(board, run)
+    # A bar that was asked for is the search's. The table gets one only if it takes long.
+    return Subsets.of(board, search.design, method, run.hardware.describe(), run.progress and None)
+
+
+def _check_method(options: Options) -> None:
+    method = options.method
     if method not in ("auto", "enumerate", "bound"):
         raise InputError(f"method must be 'auto', 'enumerate' or 'bound'; found {method!r}.")
-    if method == "bound" and criterion == "cv":
+    if method == "bound" and options.criterion.cross_validated:
         raise InputError(f"method='bound' cannot rank by 'cv'. {limits.CV_HAS_NO_BOUND}")
-    if method == "bound" and (top is None or candidates is not None):
+    if method == "bound" and (options.top is None or options.candidates is not None):
         raise InputError(
             "top=None and candidates score every model, which leaves nothing for method='bound' "
             "to prune. Use method='auto'."

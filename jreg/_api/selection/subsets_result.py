@@ -1,7 +1,8 @@
 """The result of a search."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 
 import numpy as np
@@ -11,13 +12,15 @@ from jreg._api.fit.estimates import reduce
 from jreg._api.fit.result import Fit
 from jreg._api.selection.limits import require_a_model
 from jreg._api.selection.search import problem_of
-from jreg._api.statistics import criteria_columns, criterion_column, criterion_name, distances
+from jreg._api.statistics import criteria_columns, distances
 from jreg._design.design import Design
 from jreg._engine.linear.exact_fit import Measures
-from jreg._engine.search.candidates import describe
-from jreg._engine.search.leaderboard import Best
+from jreg._engine.linear.listed import describe
+from jreg._engine.search.leaderboard import Leaderboard
+from jreg._engine.search.spec import Spec
 from jreg._report.page import Part, Printable, counted, number, rows_used, written_models
 from jreg.errors import InputError
+from jreg.kernels.criteria import Criterion
 
 _SHOWN_ROWS = 30
 
@@ -40,27 +43,21 @@ class Subsets(Printable):
 
     @classmethod
     def of(
-        cls,
-        best: Best,
-        design: Design,
-        criterion: str | float,
-        models: int,
-        method: str,
-        device: str,
-        progress: bool | None,
+        cls, board: Leaderboard, design: Design, method: str, device: str, progress: bool | None
     ) -> "Subsets":
-        masks = best.result()
-        exact = not len(best.threats()[0])
+        spec, masks, exact = board.spec, board.masks(), not len(board.threats()[0])
         if not len(masks) and not exact:
             raise InputError("time_limit passed before any admissible model was found. Raise it.")
-        require_a_model(masks, best, models)
-        found = describe(best.problem, masks, progress)
+        require_a_model(board)
+        found, criterion = describe(spec.problem, masks, progress), spec.criterion
         # Among fits that are nearly exact, the table's own rounding decides the order.
-        order, winner = best.rank_again(found.cv if criterion == "cv" else found.rss)
+        order, winner = board.rank_again(found.cv if criterion.cross_validated else found.rss)
         found, masks = Measures(*(field[order] for field in found)), masks[order]
-        table = _tabulate(best, design, masks, found, criterion, winner, progress)
-        gap = 0.0 if exact else _gap(best, table, criterion)
-        return cls(criterion, models, method, exact, gap, device, table, masks, winner, design)
+        table = _tabulate(spec, design, masks, found, winner, progress)
+        gap = 0.0 if exact else _gap(board, table)
+        return cls(
+            criterion.name, spec.models, method, exact, gap, device, table, masks, winner, design
+        )
 
     @property
     def table(self) -> pd.DataFrame:
@@ -92,13 +89,13 @@ class Subsets(Printable):
         return self._design.dropped_rows
 
     def _parts(self) -> Sequence[Part]:
-        column = criterion_column(self.criterion)
+        criterion = Criterion.of(self.criterion)
         shown = self._table.head(_SHOWN_ROWS)[
-            list(dict.fromkeys(["size", column, "delta", "r2", "max_vif", "terms"]))
+            list(dict.fromkeys(["size", criterion.column, "delta", "r2", "max_vif", "terms"]))
         ]
         winner = self._design.formula.keeping(np.flatnonzero(self._masks[self._winner]))
         parts: list[Part] = [
-            f"Best {'' if self.exact else 'so far '}by {criterion_name(self.criterion)}: {winner}",
+            f"Best {'' if self.exact else 'so far '}by {criterion}: {winner}",
             f"{counted(self.n_models, 'model')} on {rows_used(self.nobs, len(self.dropped_rows))}",
             shown.assign(terms=written_models(shown.terms, self._table.terms[self._winner])),
         ]
@@ -112,16 +109,21 @@ class Subsets(Printable):
         return parts
 
 
+def from_shortlist(found: Subsets, models: int) -> Subsets:
+    """Nothing is known of the models with other terms, and Cp needs the largest of those."""
+    without_cp = found.table.assign(cp=np.nan)
+    return replace(found, n_models=models, exact=False, gap=math.inf, _table=without_cp)
+
+
 def _tabulate(
-    best: Best,
+    spec: Spec,
     design: Design,
     masks: np.ndarray,
     found: Measures,
-    criterion: str | float,
     winner: int,
     progress: bool | None,
 ) -> pd.DataFrame:
-    sample, raw = best.problem.sample, found
+    sample, criterion, raw = spec.sample, spec.criterion, found
     if (with_raw := design.with_raw_powers()) is not design:
         # The search ran on orthogonal polynomials, but collinearity is the raw powers'.
         on_raw = problem_of(with_raw, reduce(with_raw), masks.min(axis=0))
@@ -134,23 +136,23 @@ def _tabulate(
         "max_vif": raw.max_vif,
         "condition": raw.condition,
     }
-    values = columns[criterion_column(criterion)]
+    values = columns[criterion.column]
     delta = distances(values, values[winner])
     # Tied models go by size, and would otherwise be out of order in the last digits.
-    columns["delta"] = delta if best.per_size else np.maximum.accumulate(delta)
+    columns["delta"] = delta if spec.per_size else np.maximum.accumulate(delta)
     return pd.DataFrame(columns)
 
 
-def _gap(best: Best, table: pd.DataFrame, criterion: str | float) -> float:
-    """How far the criterion's bound on unseen models lies beyond the best found."""
-    sample, column = best.problem.sample, criterion_column(criterion)
-    error, size, rank = best.threats()
+def _gap(board: Leaderboard, table: pd.DataFrame) -> float:
+    """Return how far the criterion's bound on unseen models lies beyond the best found."""
+    sample, criterion = board.spec.sample, board.spec.criterion
+    error, size, rank = board.threats()
     bounds = criteria_columns(sample, error, rank, criterion) | {
         "cv": error * sample.total / sample.held_out
     }
-    sign = -1 if criterion == "adj_r2" else 1
-    found = np.full(len(best.unseen), np.inf)
+    sign, column = criterion.sign, criterion.column
+    found = np.full(len(board.unseen), np.inf)
     np.minimum.at(found, table["size"], sign * table[column])
-    found = found[size] if best.per_size else np.full(len(size), found.min())
+    found = found[size] if board.spec.per_size else np.full(len(size), found.min())
     unseen = sign * bounds[column]
     return float((found[found > unseen] - unseen[found > unseen]).max(initial=0))

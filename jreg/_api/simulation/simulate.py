@@ -13,8 +13,8 @@ from jreg._api.fit.inference import read_level
 from jreg._api.simulation import scenarios
 from jreg._engine.montecarlo import simulation
 from jreg._engine.runtime import blas
-from jreg._engine.runtime.fingerprint import Identity
-from jreg._engine.search.resume import Run
+from jreg._engine.runtime.fingerprint import Fingerprint
+from jreg._engine.runtime.run import Run
 from jreg._report.page import Part, Printable, counted
 from jreg.errors import InputError, TooLargeError
 
@@ -100,7 +100,7 @@ def simulate(
         "noise": [noise if isinstance(noise, str) else None, str(df)],
         "reps, seed, level, folds or draws": [reps, seed, level, parts, bool(draws)],
     }
-    run.hardware.hosts.require_same(lambda: Identity.of(given))
+    run.hardware.hosts.require_same(lambda: Fingerprint.of(given))
     with blas.single_threaded():
         results = simulation.simulate(list(grid.values()), chosen, reps, seed, level, draws, run)
     totals = simulation.Totals(

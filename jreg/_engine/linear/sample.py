@@ -6,12 +6,13 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
 
 from jreg._engine.runtime import blas
+from jreg._folds import Folds
 from jreg._labels import rows_by_label
 from jreg._threads import in_threads
 from jreg._tolerances import DEFAULT_TOL, EXACT_TOL, FAR_FROM_ALIASED
@@ -20,7 +21,6 @@ from jreg.kernels.triangle import Triangle, alias_tolerance, compress, shrink, s
 
 # Gives the predictors and then the response on some rows, with shape (columns, rows).
 Block = Callable[[slice | np.ndarray], np.ndarray]
-Folds = Literal["loo"] | np.ndarray | list[tuple[np.ndarray, np.ndarray]] | None
 
 _BLOCK_ENTRIES, _WORTH_PRODUCTS = 2**17, 2**15
 # Blocks of many columns, and the triangles that wait to be merged, stay near this size.
@@ -120,6 +120,15 @@ class Sample:
 
     def _with_intercept(self, columns: np.ndarray) -> np.ndarray:
         return np.append(0, columns + 1) if self.intercept else columns
+
+    @property
+    def leave_one_out(self) -> bool:
+        return self.rows is not None
+
+    @property
+    def holds_each_row_once(self) -> bool:
+        """If so, no model's held-out error is below its RSS."""
+        return not self.pairs
 
     @property
     def fold_count(self) -> int:
@@ -270,7 +279,11 @@ class ShiftedRows:
 
 
 def reduce_rows(
-    block: Block, weights: np.ndarray | None, length: int, intercept: bool, folds: Folds = None
+    block: Block,
+    weights: np.ndarray | None,
+    length: int,
+    intercept: bool,
+    folds: Folds | None = None,
 ) -> Sample:
     """Read ``length`` rows in blocks."""
     positive = np.ones(length, dtype=bool) if weights is None else weights > 0
@@ -280,8 +293,8 @@ def reduce_rows(
 
     n = held_out = int(positive.sum())
     pieces: dict = {}
-    if isinstance(folds, np.ndarray):
-        parts = tuple(shifted.factors(r for r in rows_by_label(folds) if len(r)))
+    if folds and folds.labels is not None:
+        parts = tuple(shifted.factors(r for r in rows_by_label(folds.labels) if len(r)))
         pieces["parts"] = parts
         step = max(1, _MOST_ENTRIES // max(part.size for part in parts))
         factor = _factor(
@@ -289,11 +302,11 @@ def reduce_rows(
         )
     else:
         (factor,) = shifted.factors([slice(0, length)])
-    if isinstance(folds, str):
+    if folds and folds.leave_one_out:
         pieces["rows"] = shifted(np.flatnonzero(positive))
-    elif isinstance(folds, list):
-        pieces["pairs"] = tuple(tuple(shifted.factors(pair)) for pair in folds)
-        held_out = sum(int(positive[test].sum()) for _, test in folds)
+    elif folds and folds.pairs:
+        pieces["pairs"] = tuple(tuple(shifted.factors(pair)) for pair in folds.pairs)
+        held_out = sum(int(positive[test].sum()) for _, test in folds.pairs)
     triangle = standardize(compress(factor), shift, intercept)
     if weights is None:
         return Sample(triangle, intercept, n, n, 0.0, held_out, **pieces)

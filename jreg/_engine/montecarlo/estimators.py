@@ -7,7 +7,8 @@ import numpy as np
 from jreg._engine.montecarlo.draws import Scenario
 from jreg._engine.montecarlo.subset_tables import Tables
 from jreg._engine.runtime.hardware import Hardware
-from jreg.kernels import criteria, crossproducts
+from jreg.kernels import crossproducts
+from jreg.kernels.criteria import AIC, CRITERIA
 
 SELECTIONS = ("aic", "aicc", "bic", "cv", "stepwise")
 
@@ -43,8 +44,8 @@ class Applied:
             np.ones(p, dtype=int), scenario.parts if selection == "cv" else 1, reps, hardware
         )
         masks = self.tables.masks(np.arange(2**p))
-        criterion = {"cv": 0.0, "stepwise": "aic"}.get(selection, selection)
-        self.factors = np.exp(criteria.penalty(criterion, masks.sum(axis=1) + 1, n) / n)  # type: ignore[arg-type]
+        criterion = AIC if selection == "stepwise" else CRITERIA[selection]
+        self.factors = np.exp(criterion.cost(masks.sum(axis=1) + 1, n))
         if scenario.kind == "polynomial":
             self.factors[(masks[:, 1:] > masks[:, :-1]).any(axis=1)] = np.inf
 

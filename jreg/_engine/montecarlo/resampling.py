@@ -12,15 +12,16 @@ from jreg._engine.montecarlo.subset_tables import MOST_TERMS, Tables
 from jreg._engine.runtime import scheduler
 from jreg._engine.runtime.hardware import Hardware
 from jreg._engine.runtime.progress import expect_repeats
+from jreg._engine.runtime.run import Run
 from jreg._engine.runtime.scheduler import Job
-from jreg._engine.search.leaderboard import Best
-from jreg._engine.search.resume import Run
+from jreg._engine.search.spec import Spec
 from jreg._tolerances import FAR_FROM_ALIASED
 from jreg.kernels import crossproducts
 
 # Each block of resamples has its own stream, so the draws depend on the seed and n alone.
 _BLOCK_ROWS, _MOST_IN_BLOCK = 2**20, 256
-# The shares of an RSS by which cross-products may be off: to be trusted, and to be of any use.
+# A winner is trusted if the margin is under the first share of the RSS. Under the second, it is
+# checked against its nearest rival. Past that, the resample gets a search of its own.
 _MOST_ERROR, _MOST_CHECKED = 1e-8, 1e-3
 _MOST_COLUMNS, _PRODUCT_ENTRIES = 64, 2**18
 
@@ -35,17 +36,18 @@ def draw_rows(seed: int, block: int, n: int) -> np.ndarray:
 
 
 def count_winners(
-    best: Best,
+    spec: Spec,
     search_alone: Callable[[np.ndarray], np.ndarray | None],
     reps: int,
     seed: int,
     run: Run,
 ) -> collections.Counter[bytes]:
-    """Count each winning mask. ``best`` describes the search, on a sample that has its rows."""
-    n, winners, lock = best.problem.sample.n, collections.Counter[bytes](), threading.Lock()
-    each, hosts = _block_size(n), run.hardware.hosts
-    small = len(best.space) <= MOST_TERMS and best.problem.sample.width <= _MOST_COLUMNS
-    batched = _Batched(best, reps, run.hardware) if small and best.max_vif is None else None
+    """Count each winning mask. The sample of ``spec`` must have kept its rows."""
+    n, winners, lock = spec.sample.n, collections.Counter[bytes](), threading.Lock()
+    each, hosts = _block_size(n), run.hosts
+    small = len(spec.space) <= MOST_TERMS and spec.sample.width <= _MOST_COLUMNS
+    plain = spec.max_vif is None and not spec.problem.mixed.any()
+    batched = _Batched(spec, reps, run.hardware) if small and plain else None
     share, searched = hosts.count / reps, itertools.count(1)
 
     def count(masks: Iterable[np.ndarray | None]) -> None:
@@ -57,9 +59,6 @@ def count_winners(
             expect_repeats(reps // hosts.count - next(searched))
         count([search_alone(rows)])
         return [], share
-
-    plain = best.max_vif is None and not best.problem.mixed.any()
-    batched = _Batched(best, reps, run.hardware) if small and plain else None
 
     def search_block(block: int) -> tuple[list[Job], float]:
         draws = doubtful = draw_rows(seed, block, n)[: reps - block * each]
@@ -79,12 +78,17 @@ def count_winners(
     start = Job(functools.partial(release, hosts.own(range(-(-reps // each)))))
     # A search on its own has threads of its own.
     scheduler.run([start], None, "Resampling", run.progress, bool(batched) and reps > each)
-    return sum(hosts.gather(winners), collections.Counter())
+    everyones = collections.Counter[bytes]()
+    for own in hosts.gather({mask.hex(): wins for mask, wins in winners.items()}):
+        everyones.update({bytes.fromhex(mask): wins for mask, wins in own.items()})
+    return everyones
 
 
 class _Batched:
-    def __init__(self, best: Best, reps: int, hardware: Hardware) -> None:
-        problem, ranking = best.problem, best.ranking
+    """Searches many resamples at once, by scoring every subset from their cross-products."""
+
+    def __init__(self, spec: Spec, reps: int, hardware: Hardware) -> None:
+        problem, ranking = spec.problem, spec.ranking
         sample = problem.sample
         assert sample.rows is not None
         self.intercept, self.logarithmic = sample.intercept, ranking.logarithmic
@@ -98,11 +102,14 @@ class _Batched:
 
         masks = self._masks(np.arange(2 ** len(self.order)))
         rank = masks @ problem.widths
-        admitted = best.space.admits(masks) & (rank <= ranking.max_rank)
-        cost = ranking.cost[np.minimum(rank, ranking.max_rank)] if self.logarithmic else 2.0 * rank
-        self.cost = np.where(admitted, cost, np.inf)
+        admitted = spec.space.admits(masks) & (rank <= ranking.max_rank)
         if self.logarithmic:
-            self.cost = np.exp(np.where(admitted, np.minimum(cost - self.cost.min(), 600), np.inf))
+            # These multiply the RSS, so they are capped to keep the product finite.
+            cost = ranking.cost[np.minimum(rank, ranking.max_rank)]
+            cost = np.exp(np.minimum(cost - cost[admitted].min(initial=np.inf), 600))
+        else:
+            cost = spec.criterion.cost(rank, sample.n)  # each resample has its own variance
+        self.cost = np.where(admitted, cost, np.inf)
 
     def _masks(self, places: np.ndarray) -> np.ndarray:
         return self.tables.masks(places)[:, np.argsort(self.order)]

@@ -10,8 +10,8 @@ from scipy import special
 from jreg._engine.montecarlo.draws import Scenario, draw
 from jreg._engine.montecarlo.estimators import Applied, Estimator, Fits
 from jreg._engine.runtime import scheduler
+from jreg._engine.runtime.run import Run
 from jreg._engine.runtime.scheduler import Job, check_cancelled
-from jreg._engine.search.resume import Run
 
 _BLOCK_ENTRIES, _MOST_JOBS = 2**19, 256
 # A job reports its progress after so many blocks.
@@ -89,8 +89,8 @@ def simulate(
         ]
     own, total = hosts.own(jobs)[::-1], reps * len(scenarios) // hosts.count
     scheduler.run(own, total, "Simulating", run.progress, len(own) > 2, unit="replicates")
-    for others in hosts.gather(results):
-        results |= others
+    for keyed in hosts.gather(list(results.items())):
+        results |= {tuple(key): [(Totals(*a), b) for a, b in sums] for key, sums in keyed}
     return [
         functools.reduce(_add, pieces)
         for place in range(len(scenarios))

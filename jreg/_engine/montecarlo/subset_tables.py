@@ -7,7 +7,7 @@ from jreg._engine.runtime.runner import NUMPY
 from jreg.kernels import choice, lattice
 
 MOST_TERMS = 20
-_WORTH_COMPILING, _LEAST_COMPILED_TERMS = 2**24, 9
+_LEAST_COMPILED_TERMS = 9
 _NUMPY_FITS, _COMPILED_FITS = 2**16, 2**18
 _WIDE_PROBLEMS = 256
 
@@ -16,8 +16,8 @@ class Tables:
     """A subset's place in a table has bit ``bits[j]`` set if it has term j."""
 
     def __init__(self, widths: np.ndarray, folds: int, problems: int, hardware: Hardware) -> None:
-        terms = len(widths)
-        jit = terms >= _LEAST_COMPILED_TERMS and problems * folds * 2**terms > _WORTH_COMPILING
+        terms, fits = len(widths), problems * folds * 2 ** len(widths)
+        jit = terms >= _LEAST_COMPILED_TERMS and fits > hardware.tuning.replicated_fits_to_compile
         self.runner = hardware.double if jit else NUMPY
         unrolled = (6 if folds == 1 else 5, 8) if jit else (3, 3)
         self.shape = lattice.Shape.fitting(

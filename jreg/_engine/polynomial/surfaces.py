@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from jreg._engine.linear.exact_fit import Problem
-from jreg._engine.linear.sample import Folds, reduce_rows
+from jreg._engine.linear.listed import in_jobs
+from jreg._engine.linear.sample import reduce_rows
 from jreg._engine.polynomial.curves import Figures
-from jreg._engine.search.candidates import in_parts
+from jreg._folds import Folds
 from jreg.kernels import polynomial
 from jreg.kernels.solve import invert
 from jreg.kernels.triangle import compress
@@ -66,7 +67,7 @@ def fit_surfaces(
             for whole, values in zip(figures[3:], conditioning, strict=True):
                 whole[0, models] = values
 
-    in_parts(measure, problem, masks[:, 1:], len(masks), True, "Fitting", progress)
+    in_jobs(measure, problem, masks[:, 1:], True, "Fitting", progress)
     return figures
 
 

@@ -1,4 +1,4 @@
-"""The file from which a search resumes. docs/devices.md gives its format."""
+"""Read and write the file from which a search resumes. docs/devices.md gives its format."""
 
 import hashlib
 import io
@@ -6,31 +6,31 @@ import json
 import os
 import tempfile
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jreg._engine.runtime.fingerprint import Identity
+from jreg._engine.runtime.fingerprint import Fingerprint
 from jreg.errors import CheckpointError
 
 VERSION = 1
 _MAGIC = b"jreg checkpoint "
 
 
-class Progress(NamedTuple):
-    stage: str  # the method at work, which says how to read ``parts``
-    seconds: float  # spent in that stage
-    settled: float  # the share of it that is done
-    parts: np.ndarray  # a row for each piece of work left
-    models: np.ndarray  # the best so far, each as the packed bits of its terms
+class Saved(NamedTuple):
+    stage: str  # the method at work, which says how to read ``regions``
+    seconds: float  # the time spent in that stage
+    settled: float  # the share of that stage that is done
+    regions: np.ndarray  # a row for each piece of work that is left
+    results: dict[str, np.ndarray]  # what the finished work has given, by the arrays' names
 
 
 class Checkpoint:
-    def __init__(self, path: Path, identity: Identity) -> None:
-        self.path, self.identity = path, identity
+    def __init__(self, path: Path, fingerprint: Fingerprint) -> None:
+        self.path, self.fingerprint = path, fingerprint
 
-    def load(self) -> Progress | None:
-        """What was saved, or None if there is no file."""
+    def load(self) -> Saved | None:
+        """Return what was saved, or None if there is no file."""
         try:
             with self.path.open("rb") as file:
                 first = file.readline(64)
@@ -45,36 +45,23 @@ class Checkpoint:
             raise self._refused("is damaged")
         if (version := first.removeprefix(_MAGIC).strip().decode()) != str(VERSION):
             raise self._refused(f"has format {version}, which needs a later release of jreg")
-        with np.load(io.BytesIO(payload), allow_pickle=False) as arrays:
-            header = json.loads(arrays["header"].tobytes())
-            stored = Identity(header["options"], arrays["sketch"], header["tolerance"])
-            if difference := stored.difference(self.identity):
-                raise self._refused(f"is from a search that differs in {difference}")
-            return Progress(
-                header["stage"],
-                header["seconds"],
-                header["settled"],
-                arrays["parts"],
-                arrays["models"],
-            )
+        with np.load(io.BytesIO(payload), allow_pickle=False) as archive:
+            arrays = dict(archive)
+        header = json.loads(arrays.pop("header").tobytes())
+        stored = Fingerprint(header["options"], arrays.pop("sketch"), header["tolerance"])
+        if difference := stored.difference(self.fingerprint):
+            raise self._refused(f"is from a search that differs in {difference}")
+        regions = arrays.pop("parts")
+        return Saved(header["stage"], header["seconds"], header["settled"], regions, arrays)
 
-    def save(self, progress: Progress) -> None:
-        """A kill at any moment leaves either the old file or the new one."""
-        header = {
-            "options": self.identity.options,
-            "tolerance": self.identity.tolerance,
-            "stage": progress.stage,
-            "seconds": progress.seconds,
-            "settled": progress.settled,
-        }
-        archive = io.BytesIO()
-        np.savez_compressed(
-            archive,
-            header=np.frombuffer(json.dumps(header).encode(), dtype=np.uint8),
-            sketch=self.identity.sketch,
-            parts=progress.parts,
-            models=progress.models,
-        )
+    def save(self, saved: Saved) -> None:
+        """Replace the file in one step, so that a kill leaves either the old one or the new."""
+        options, sketch, tolerance = self.fingerprint
+        header = {"options": options, "tolerance": tolerance}
+        header |= {"stage": saved.stage, "seconds": saved.seconds, "settled": saved.settled}
+        arrays: dict[str, Any] = {"sketch": sketch, "parts": saved.regions, **saved.results}
+        archive, text = io.BytesIO(), json.dumps(header).encode()
+        np.savez_compressed(archive, header=np.frombuffer(text, dtype=np.uint8), **arrays)
         first, payload = _MAGIC + b"%d\n" % VERSION, archive.getvalue()
         checksum = hashlib.sha256(first + payload).hexdigest().encode()
         try:

@@ -7,7 +7,7 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -15,37 +15,105 @@ from jax.sharding import Mesh, PartitionSpec
 
 from jreg._engine.runtime.forks import require_live_jax
 from jreg._engine.runtime.scheduler import aside, check_cancelled
+from jreg._engine.runtime.tuning import Tuning
 from jreg.kernels._namespace import over_chunks
 
 Kernel = Callable[..., Any]
 
 # XLA otherwise stops at 256-bit vectors.
 _CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
-# A call on an accelerator holds at most this many bytes, and this share of its memory.
-_MOST_BYTES, _MEMORY_SHARE = 2**31, 16
-_compiling = threading.Lock()
+# A call on an accelerator works in at most one such share of its memory.
+_MEMORY_SHARES = 16
+_MOST_PROGRAMS = 256
 # Enough calls in flight to keep an accelerator busy, and few enough to fit in its memory.
 _in_flight = threading.Semaphore(4)
 
 
-class Runner:
-    """Without devices, kernels run on NumPy."""
+class Program(NamedTuple):
+    """All that a compilation depends on."""
 
-    def __init__(self, devices: Sequence[jax.Device] = ()) -> None:
-        self.devices = tuple(devices)
+    kernel: Kernel
+    static: tuple
+    chunk: int
+    devices: tuple
+    structure: Any  # of the arguments: each device's count, the batch and the shared arrays
+    shapes: tuple  # the shape and dtype of each of their leaves
+
+    @property
+    def arguments(self) -> tuple:
+        leaves = [jax.ShapeDtypeStruct(*each) for each in self.shapes]
+        return jax.tree.unflatten(self.structure, leaves)
+
+    def sharded(self, mesh: Mesh) -> Any:
+        """Return the jitted function that runs the kernel on each device's share of the batch."""
+
+        def on_device(counts: jax.Array, batch: tuple, shared: tuple) -> Any:
+            def on_chunk(*chunk: Any) -> Any:
+                return self.kernel(*chunk, *shared, *self.static)
+
+            return over_chunks(on_chunk, batch, counts[0], self.chunk)
+
+        items = PartitionSpec("items")
+        specs = (items, items, PartitionSpec())
+        return jax.jit(
+            jax.shard_map(on_device, mesh=mesh, in_specs=specs, out_specs=items, check_vma=False)
+        )
+
+
+class Programs:
+    """The compiled programs, which outlive a call so that the next one starts warm."""
+
+    def __init__(self) -> None:
+        self.compiled: dict[Program, Any] = {}
+        self._lock = threading.Lock()
+
+    def get(self, program: Program) -> Any:
+        return self.compiled.get(program) or aside(lambda: self._add(program))
+
+    def _add(self, program: Program) -> Any:
+        with _settings(), self._lock:
+            function = self.compiled.get(program) or self.compile(program)
+            # Other threads read the table without the lock, so it is replaced and never changed.
+            self.compiled = dict([*self.compiled.items(), (program, function)][-_MOST_PROGRAMS:])
+        return function
+
+    def compile(self, program: Program) -> Any:
+        mesh = Mesh(np.array(program.devices), "items")
+        with (
+            jax.set_mesh(mesh),
+            jax.numpy_rank_promotion("allow"),
+            jax.numpy_dtype_promotion("standard"),
+        ):
+            lowered = program.sharded(mesh).lower(*program.arguments)
+        return lowered.compile(_CPU_OPTIONS if program.devices[0].platform == "cpu" else None)
+
+
+PROGRAMS = Programs()
+
+
+class Runner:
+    """Launches kernels on some devices, or on NumPy if it has none."""
+
+    def __init__(
+        self,
+        devices: Sequence[jax.Device] = (),
+        tuning: Tuning = Tuning(),  # noqa: B008
+        programs: Programs = PROGRAMS,
+    ) -> None:
+        self.devices, self.tuning, self.programs = tuple(devices), tuning, programs
         self.compiled = bool(devices)
         # A CPU wants a few items at a time in its cache, and an accelerator all at once.
-        self.wide = self.compiled and is_accelerator(devices[0])
+        self.wide = self.compiled and (tuning.as_accelerator or devices[0].platform != "cpu")
         self.used = False
-        self._functions: dict[tuple, Any] = {}
 
     @functools.cached_property
     def most_bytes(self) -> int:
         """The memory that a call on an accelerator may work in."""
         memory = min((d.memory_stats() or {}).get("bytes_limit", 2**33) for d in self.devices)
-        return min(_MOST_BYTES, memory // _MEMORY_SHARE)
+        return min(self.tuning.device_bytes, memory // _MEMORY_SHARES)
 
     def total(self, buffer: int) -> int:
+        """Return how many items a call takes, if each device takes ``buffer`` of them."""
         return buffer * max(len(self.devices), 1)
 
     def map(
@@ -64,22 +132,32 @@ class Runner:
         device goes through a few items at a time, and stops at the padding. A CPU takes ``chunk``
         of them, and an accelerator as many as fit in memory if each needs ``item_bytes``.
         """
-        count, step, parts = len(jax.tree.leaves(batch)[0]), self.total(buffer), []
+        count, step, results = len(jax.tree.leaves(batch)[0]), self.total(buffer), []
         for start in range(0, count, step):
             check_cancelled()
-            part = batch
+            items = batch
             if count > step:
-                part = jax.tree.map(lambda array, at=start: array[at : at + step], batch)
+                items = jax.tree.map(lambda array, at=start: array[at : at + step], batch)
             if self.wide:
                 chunk = min(buffer, round_down(self.most_bytes // item_bytes))
                 with _in_flight:
-                    parts.append(self._call(kernel, part, shared, static, buffer, chunk))
+                    results.append(self._call(kernel, items, shared, static, buffer, chunk))
             elif self.compiled:
-                parts.append(self._call(kernel, part, shared, static, buffer, chunk))
+                results.append(self._call(kernel, items, shared, static, buffer, chunk))
             else:
                 with np.errstate(all="ignore"):
-                    parts.append(kernel(*part, *shared, *static))
-        return parts[0] if len(parts) == 1 else jax.tree.map(lambda *a: np.concatenate(a), *parts)
+                    results.append(kernel(*items, *shared, *static))
+        return joined(results)
+
+    def apply(self, kernel: Kernel, batch: tuple, shared: tuple, static: tuple) -> Any:
+        """Do what `map` does, for a batch that the caller has already cut to fit in memory.
+
+        On NumPy this is a plain call, so it costs nothing and a deadline cannot interrupt it.
+        """
+        if not self.compiled:
+            return kernel(*batch, *shared, *static)
+        buffer = round_up(-(-len(batch[0]) // len(self.devices)), 1, 2)
+        return self.map(kernel, batch, shared, static, buffer, buffer)
 
     def _call(
         self, kernel: Kernel, batch: tuple, shared: tuple, static: tuple, buffer: int, chunk: int
@@ -100,18 +178,12 @@ class Runner:
             jax.tree.map(dealt, batch),
             jax.tree.map(np.asarray, shared),
         )
-        leaves, tree = jax.tree.flatten(arguments)
+        leaves, structure = jax.tree.flatten(arguments)
         shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
         self.used = True
         require_live_jax()
-        program = (kernel, static, chunk, self.devices, tree, shapes)
-
-        def compiled() -> Any:
-            with _settings(), _compiling:
-                return _compile(*program)
-
-        if (function := self._functions.get(program)) is None:
-            function = self._functions[program] = aside(compiled)
+        program = Program(kernel, static, chunk, self.devices, structure, shapes)
+        function = self.programs.get(program)
         with _settings():
             return jax.tree.map(collected, function(*arguments))
 
@@ -121,41 +193,16 @@ NUMPY = Runner()
 
 @contextlib.contextmanager
 def _settings() -> Iterator[None]:
-    """These are local to the thread, so each worker enters them itself."""
+    """JAX's settings are local to a thread, so each worker enters them itself."""
     with jax.enable_x64(), jax.disable_jit(False), jax.debug_nans(False):
         yield
 
 
-def is_accelerator(device: jax.Device) -> bool:
-    return device.platform != "cpu"
-
-
-def sharded(kernel: Kernel, static: tuple, chunk: int, mesh: Mesh) -> Any:
-    """The jitted function of (each device's count, batch, shared arrays)."""
-
-    def on_device(counts: jax.Array, batch: tuple, shared: tuple) -> Any:
-        return over_chunks(lambda *part: kernel(*part, *shared, *static), batch, counts[0], chunk)
-
-    items = PartitionSpec("items")
-    specs = (items, items, PartitionSpec())
-    return jax.jit(
-        jax.shard_map(on_device, mesh=mesh, in_specs=specs, out_specs=items, check_vma=False)
-    )
-
-
-@functools.lru_cache(maxsize=256)
-def _compile(
-    kernel: Kernel, static: tuple, chunk: int, devices: tuple, tree: Any, shapes: tuple
-) -> Any:
-    arguments = jax.tree.unflatten(tree, [jax.ShapeDtypeStruct(*each) for each in shapes])
-    mesh = Mesh(np.array(devices), "items")
-    with (
-        jax.set_mesh(mesh),
-        jax.numpy_rank_promotion("allow"),
-        jax.numpy_dtype_promotion("standard"),
-    ):
-        lowered = sharded(kernel, static, chunk, mesh).lower(*arguments)
-    return lowered.compile(_CPU_OPTIONS if devices[0].platform == "cpu" else None)
+def joined(batches: Sequence[Any]) -> Any:
+    """Concatenate batches, which are arrays or nested tuples of them."""
+    if len(batches) == 1:
+        return batches[0]
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *batches)
 
 
 def padded(array: np.ndarray, *lengths: int) -> np.ndarray:
@@ -168,12 +215,12 @@ def padded(array: np.ndarray, *lengths: int) -> np.ndarray:
 
 
 def round_down(count: int) -> int:
-    """The largest power of two within the count, or 1."""
+    """Return the largest power of two within the count, or 1."""
     return 1 << max(count.bit_length() - 1, 0)
 
 
 def round_up(count: int, least: int, factor: int) -> int:
-    """One of a few lengths, so that few shapes are compiled."""
+    """Round up to ``least`` times a power of ``factor``, so that few shapes are compiled."""
     while least < count:
         least *= factor
     return least

@@ -17,7 +17,7 @@ from jreg._threads import core_count
 class Rest(NamedTuple):
     """What a search's job stands for, if it does not get to run. Jobs may share one."""
 
-    parts: Callable[[], np.ndarray]  # rows from which it can be made again
+    regions: Callable[[], np.ndarray]  # returns rows from which the job can be made again
     give_up: Callable[[], None]  # records how good its models might be
 
 

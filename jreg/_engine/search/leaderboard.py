@@ -1,22 +1,24 @@
-"""The best models so far, and the limits that a newcomer must meet."""
+"""The best models so far, and the limits that another model must meet to join them."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from jreg._engine.linear.exact_fit import Problem
+from jreg._engine.runtime.hosts import Hosts
+from jreg._engine.runtime.runner import joined
 from jreg._engine.runtime.scheduler import check_cancelled
-from jreg._engine.search.ranking import Ranking
-from jreg._engine.search.space import Space
+from jreg._engine.search.spec import Spec
 
-# Two residual lengths tie when they differ by less than both of these: a share of the response's
-# length, and a share of their own, which keeps fits that are nearly exact in their true order.
+# Two residual lengths tie when they differ by less than both of these. The first is a share of the
+# response's length. The second, a share of their own, keeps nearly exact fits in their true order.
 _TIE, _TIE_OF_OWN = 1e-12, 1e-10
-# Two orthogonal computations of one error agree this well at condition numbers to 1e8.
+# The walk and the exact fit each find an error by orthogonal steps, which lose about eps times the
+# condition number. Aliasing caps that number near 1e8, so the two agree well within this share.
 _AGREEMENT = 2e-7
-_ROUND_ENTRIES = 2**22
+# Nominated models are measured in batches of about this many array entries.
+_BATCH_ENTRIES = 2**22
 
 
 class Entries(NamedTuple):
@@ -29,32 +31,27 @@ class Entries(NamedTuple):
         return Entries(*(field[models] for field in self))
 
 
-class Best:
-    """Shared by all workers. ``limits[size, rank]`` only ever falls."""
+class Leaderboard:
+    """All threads share one leaderboard.
 
-    def __init__(
-        self,
-        problem: Problem,
-        space: Space,
-        counts: list[int],
-        ranking: Ranking,
-        top: int | None,
-        per_size: bool,
-        max_vif: float | None,
-    ) -> None:
-        self.problem, self.space, self.ranking = problem, space, ranking
-        self.top, self.per_size = top, per_size
-        self.max_vif = None if max_vif is None else max_vif * (1 + 1e-12)
+    ``limits[size, rank]`` is the largest error with which such a model could still enter. It only
+    ever falls, so a thread that reads an old value merely does needless work.
+    """
+
+    # After a time limit, this holds the least error that an unseen model might have.
+    unseen: np.ndarray
+
+    def __init__(self, spec: Spec) -> None:
+        self.spec, self.ranking, space = spec, spec.ranking, spec.space
         self._lock = threading.Lock()
         none = np.zeros(0, dtype=np.intp)
         packed = np.packbits(np.zeros((0, len(space)), dtype=bool), axis=1)
         self._kept = Entries(packed, none, none, np.zeros(0))
         self._pending: list[Entries] = []
-        self._seeds: set[bytes] = set()
-        self._empty_sizes = np.flatnonzero(
-            np.array(counts + [0] * (space.max_size + 1 - len(counts))) == 0
-        )
-        self.forget_unsettled()
+        self._measured: set[bytes] = set()
+        counts = [*spec.counts, *[0] * (space.max_size + 1 - len(spec.counts))]
+        self._empty_sizes = [size for size, count in enumerate(counts) if not count]
+        self.forget_unseen()
         self._set_limits()
 
     def limit(self, size: np.ndarray, rank: np.ndarray) -> np.ndarray:
@@ -66,7 +63,7 @@ class Best:
         return float(self.ranking.key(self._kept.error, self._kept.rank).min())
 
     def loosest_limit(self, size: np.ndarray, rank: np.ndarray) -> np.ndarray:
-        """The largest limit at these sizes and ranks or above."""
+        """Return the largest limit at these sizes and ranks or above."""
         falling = np.maximum.accumulate(np.maximum.accumulate(self.limits[::-1, ::-1]), axis=1)
         return falling[::-1, ::-1][size, rank]
 
@@ -81,37 +78,37 @@ class Best:
         models = np.flatnonzero(bound <= self.limit(size, rank))
         if not len(models):
             return
-        keys = self.ranking.key(bound[models], rank[models])
-        models = models[np.argsort(keys)]
-        cost = self.problem.cost(rank[models].mean(), self.ranking.cross_validated)
-        most = max(1, int(_ROUND_ENTRIES / (cost + len(self.space))))
-        step = most if self.top is None else min(most, 2 * self.top + 12)
+        space, top = self.spec.space, self.spec.top
+        models = models[np.argsort(self.ranking.key(bound[models], rank[models]))]
+        cost = self.spec.problem.cost(rank[models].mean(), self.ranking.cross_validated)
+        most = max(1, int(_BATCH_ENTRIES / (cost + len(space))))
+        # The first few usually lower the limits enough to rule out most of the others.
+        step = most if top is None else min(most, 2 * top + 12)
         while len(models):
             check_cancelled()
             limits = self.limits
             masks = masks_of(models[:step])
-            if self._seeds:
-                masks = masks[
-                    [row.tobytes() not in self._seeds for row in np.packbits(masks, axis=1)]
-                ]
-            if len(masks := masks[self.space.admits(masks)]):
-                self.add(masks, self.space.included)
+            if self._measured:
+                packed = np.packbits(masks, axis=1)
+                masks = masks[[row.tobytes() not in self._measured for row in packed]]
+            if len(masks := masks[space.admits(masks)]):
+                self.add(masks, space.included)
             models, step = models[step:], min(most, 2 * step)
             if self.limits is not limits:
                 models = models[bound[models] <= self.limit(size[models], rank[models])]
 
     def add(self, masks: np.ndarray, spared: np.ndarray) -> None:
-        """Measure and rank models. A ``spared`` term may add no rank."""
-        cv, capped = self.ranking.cross_validated, self.max_vif is not None
-        found = self.problem.measure(masks, cv=cv, vif=capped)
+        """Measure and rank models. Only a ``spared`` term may be in a model and add no rank."""
+        spec, cv = self.spec, self.ranking.cross_validated
+        found = spec.problem.measure(masks, cv=cv, vif=spec.vif_cap is not None)
         error, size = found.cv if cv else found.rss, masks.sum(axis=1)
         good = error <= self.limit(size, found.rank)
-        if self.max_vif is not None:
-            good &= found.max_vif <= self.max_vif
+        if spec.vif_cap is not None:
+            good &= found.max_vif <= spec.vif_cap
         if len(suspect := np.flatnonzero(good & found.aliased)):
             spared = np.broadcast_to(spared, masks.shape)[suspect]
-            good[suspect] = ~self.problem.repeats_smaller(
-                masks[suspect], found.rank[suspect], spared, self.space.children
+            good[suspect] = ~spec.problem.repeats_smaller(
+                masks[suspect], found.rank[suspect], spared, spec.space.children
             )
         if not good.any():
             return
@@ -120,7 +117,7 @@ class Best:
             self._pending.append(entries)
             # Sorting after every few newcomers would be quadratic in a large top.
             waiting = sum(len(entries.size) for entries in self._pending)
-            if self.top is not None and waiting >= len(self._kept.size) // 8 - 64:
+            if spec.top is not None and waiting >= len(self._kept.size) // 8 - 64:
                 self._merge()
 
     @property
@@ -128,67 +125,78 @@ class Best:
         self._merge()
         return self._kept
 
-    def absorb(self, others: Iterable[Entries]) -> None:
-        """Keep the best of all hosts' models, this one's among them, so that all hosts agree."""
-        entries = Entries(*map(np.concatenate, zip(*others, strict=True)))
+    def replace_kept(self, entries: Entries) -> None:
         self._kept, self._pending = entries, []
         self._merge()
 
-    def remember_seeds(self) -> None:
-        """The search will meet the models kept so far again, and need not measure them."""
-        self._merge()
-        self._seeds = {row.tobytes() for row in self._kept.packed}
+    def skip_kept(self) -> None:
+        """The search will meet the models kept so far again, and need not measure them twice."""
+        self._measured = {row.tobytes() for row in self.kept.packed}
 
-    def within_vif(self, masks: np.ndarray) -> np.ndarray:
-        if self.max_vif is None:
-            return np.ones(len(masks), dtype=bool)
-        return self.problem.measure(masks, vif=True).max_vif <= self.max_vif
+    def pool(self, hosts: Hosts) -> None:
+        kept, unseen = zip(*hosts.gather((self.kept, self.unseen)), strict=True)
+        self.replace_kept(Entries(*joined(kept)))
+        self.unseen = np.minimum.reduce(unseen)
 
-    def forget_unsettled(self) -> None:
-        # After a search is cut short: the least error that a model not yet seen might have.
-        self.unseen = np.full((self.space.max_size + 2, self.ranking.max_rank + 2), np.inf)
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {"models": self.kept.packed}
 
-    def unsettled(self, lower: np.ndarray | float, size: np.ndarray, rank: np.ndarray) -> None:
-        """Note that models not yet seen may have errors this low."""
+    def restore(self, arrays: dict[str, np.ndarray]) -> None:
+        """Measure a checkpoint's models. They were admitted once, so all their terms are spared."""
+        masks = self.spec.space.unpack(arrays["models"])
+        self.add(masks, masks)
+
+    def forget_unseen(self) -> None:
+        self.unseen = np.full((self.spec.space.max_size + 2, self.ranking.max_rank + 2), np.inf)
+
+    def note_unseen(self, lower: np.ndarray | float, size: np.ndarray, rank: np.ndarray) -> None:
+        """Record that unseen models of these sizes and ranks may have errors this low."""
         last_size, last_rank = (length - 1 for length in self.unseen.shape)
-        np.minimum.at(
-            self.unseen, (np.minimum(size, last_size), np.minimum(rank, last_rank)), lower
-        )
+        places = np.minimum(size, last_size), np.minimum(rank, last_rank)
+        np.minimum.at(self.unseen, places, lower)
+
+    def give_up_everything(self) -> None:
+        """Record that any model may be unseen. None has a lower RSS than the one with all terms."""
+        spec, sizes = self.spec, np.arange(self.spec.space.max_size + 1)
+        ranks = np.maximum(sizes - spec.space.included.sum(), 0)
+        self.note_unseen(spec.sample.full_model.rss if spec.rss_bounds_error else 0.0, sizes, ranks)
 
     def threats(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The error, size and rank of each bound on unseen models that could change the result."""
+        """Return the error, size and rank of each bound on unseen models that is within a limit."""
         size, rank = np.nonzero(np.isfinite(self.unseen) & (self.unseen <= self.limits))
         return self.unseen[size, rank], size, rank
 
-    def result(self) -> np.ndarray:
-        """The kept models in their reported order."""
-        return self.unpack(self.kept.packed)
+    def masks(self) -> np.ndarray:
+        """Return the kept models, in the order in which they are reported."""
+        return self.spec.space.unpack(self.kept.packed)
+
+    def places(self, entries: Entries) -> np.ndarray:
+        """Return each model's place from 0, among all or among those of its size."""
+        first = np.searchsorted(entries.size, entries.size) if self.spec.per_size else 0
+        return np.arange(len(entries.size)) - first
 
     def rank_again(self, error: np.ndarray) -> tuple[np.ndarray, int]:
-        """The order of the result's rows if they had these errors, and which is then the best."""
+        """Return the order of the kept models if they had these errors, and the best one's row."""
         entries = self._kept._replace(error=error)
         order = self._reported_order(entries)
-        return order, int(self._order(entries.pick(order))[0]) if self.per_size else 0
-
-    def unpack(self, packed: np.ndarray) -> np.ndarray:
-        return np.unpackbits(packed, axis=1, count=len(self.space)).astype(bool)
+        return order, int(self._order(entries.pick(order))[0]) if self.spec.per_size else 0
 
     def _merge(self) -> None:
         entries = Entries(*map(np.concatenate, zip(self._kept, *self._pending, strict=True)))
         entries = entries.pick(self._reported_order(entries))
-        place = np.arange(len(entries.size))
-        if self.per_size:
-            place -= np.searchsorted(entries.size, entries.size)
-        self._kept = entries if self.top is None else entries.pick(place < self.top)
+        top = self.spec.top
+        self._kept = entries if top is None else entries.pick(self.places(entries) < top)
         self._pending = []
         self._set_limits()
 
     def _reported_order(self, entries: Entries) -> np.ndarray:
         order = self._order(entries)
-        return order[np.argsort(entries.size[order], kind="stable")] if self.per_size else order
+        if not self.spec.per_size:
+            return order
+        return order[np.argsort(entries.size[order], kind="stable")]
 
     def _order(self, entries: Entries) -> np.ndarray:
-        """Best first, each model once. Ties go to the smaller model, then to the earlier terms."""
+        """Order the distinct models. Ties go to the smaller model, and then to earlier terms."""
         keys = self.ranking.key(entries.error, entries.rank)
         by_key = np.argsort(keys)
         entries = entries.pick(by_key)
@@ -204,24 +212,24 @@ class Best:
 
     def _with_rounding(self, limits: np.ndarray) -> np.ndarray:
         """Widen limits by how far rounding may move an error that is nearly zero."""
-        sample, widened = self.problem.sample, limits + self.problem.rounding_error
+        sample, widened = self.spec.sample, limits + self.spec.problem.rounding_error
         swamped = (limits >= 0) & (widened > 1.01 * limits)
         if swamped.any() and not self.ranking.cross_validated and sample.kept.all():
-            # That would have every nearly exact fit measured. The VIFs give a closer margin.
+            # Every nearly exact fit would pass and be measured. The VIFs give a closer margin.
             reach = 1 + np.linalg.norm(sample.full_model.inverse)
             closer = (np.sqrt(limits[swamped]) + 4 * sample.triangle.noise.max() * reach) ** 2
             widened[swamped] = np.minimum(widened[swamped], closer)
         return widened
 
     def _set_limits(self) -> None:
-        kept, space = self._kept, self.space
+        kept, space, top = self._kept, self.spec.space, self.spec.top
         keys = self.ranking.key(kept.error, kept.rank)
         worst = np.full(space.max_size + 1, np.inf)
         largest = space.max_size
-        if self.top is not None and self.per_size:
-            full = np.flatnonzero(np.bincount(kept.size) >= self.top)
+        if top is not None and self.spec.per_size:
+            full = np.flatnonzero(np.bincount(kept.size) >= top)
             worst[full] = keys[np.searchsorted(kept.size, full, side="right") - 1]
-        elif len(keys) == self.top:
+        elif len(keys) == top:
             worst[:] = keys[-1]
             # Exact fits all tie, so no larger model can enter.
             if keys[-1] == -np.inf:

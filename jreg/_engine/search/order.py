@@ -8,20 +8,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jreg._engine.linear.exact_fit import Problem
 from jreg._engine.linear.sample import Sample
-from jreg._engine.search.space import Space
+from jreg._engine.search.spec import Spec
 from jreg._tolerances import EXACT_TOL, FAR_FROM_ALIASED
 from jreg.kernels.solve import regularized_inverse
 from jreg.kernels.triangle import alias_tolerance
 
+# Cross-products lose about as many digits as a VIF has. Past this one, a screen's margin would let
+# too much through, so the walk decides the term.
 _ILL_CONDITIONED = 1e5
 
 
 class Order(NamedTuple):
     terms: np.ndarray
-    # For each term: the sum of its columns' VIFs in the full model, in the worst fold. It is
-    # infinite for a term that may be aliased.
+    # Each term's inflation is the sum of its columns' VIFs in the full model, in the worst fold. It
+    # is infinite for a term that may be aliased.
     inflation: np.ndarray
 
     @property
@@ -29,9 +30,10 @@ class Order(NamedTuple):
         return self.inflation > _ILL_CONDITIONED
 
 
-def choose_order(
-    problem: Problem, space: Space, folds: bool, worth_studying: bool, as_written: bool = False
-) -> Order:
+def choose_order(spec: Spec, worth_studying: bool, as_written: bool = False) -> Order:
+    """With ``as_written``, ill-conditioned terms keep the formula's order among themselves."""
+    problem, space = spec.problem, spec.space
+    folds = spec.criterion.cross_validated and not spec.sample.leave_one_out
     sample, triangle, terms = problem.sample, problem.sample.triangle, len(space)
     inflation: np.ndarray = np.full(terms, np.inf)
     importance: np.ndarray = np.zeros(terms)

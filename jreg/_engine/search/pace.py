@@ -15,11 +15,11 @@ from jreg._engine.linear.sample import Sample
 _REFERENCE_SECONDS = 1.9e-3
 # How many times the trial is repeated, and for how long its outcome is used.
 _TRIALS, _TRUSTED_SECONDS = 16, 20
-# To build one entry of the design matrix, and to pass over one entry when measuring a model.
+# The time to build one entry of the design matrix, and to pass over one when measuring a model.
 _BUILD_SECONDS, _MEASURE_SECONDS = 1.5e-8, 3e-9
 # Python's own time for each row of the result's table, and for each column of the design.
 _ROW_SECONDS, _COLUMN_SECONDS = 5e-6, 5e-5
-# Times the cube of the number of columns: to study their triangle, and to make one fold's.
+# The times to study a triangle and to make one fold's, for each cubed number of columns.
 _STUDY_SECONDS, _FOLD_SECONDS = 4.5e-10, 4e-10
 
 
@@ -32,7 +32,7 @@ def _slowness(period: int) -> float:
 
 
 def _on_this_machine(seconds: Any) -> Any:
-    """Small jobs are not worth the trial."""
+    """Scale reference seconds to this machine. Small jobs are not worth the trial."""
     if np.sum(seconds) < 0.1:
         return seconds
     return seconds * _slowness(int(time.monotonic() / _TRUSTED_SECONDS))
@@ -43,12 +43,12 @@ def build_seconds(entries: int) -> float:
 
 
 def path_seconds(columns: int) -> float:
-    """The least that a forward path takes, however few rows it is given."""
+    """Return the least time that a forward path takes, however few rows it is given."""
     return float(_on_this_machine(columns * _COLUMN_SECONDS / 2))
 
 
 def setup_seconds(rows: int, columns: int, folds: int) -> float:
-    """To reduce the rows and study the triangle, with each of ``folds`` that ranks the models."""
+    """Return the time to reduce the rows and to study the triangle and those of ``folds``."""
     order = min(rows, columns)
     # Few rows are reduced by QR, and many by cross-products.
     reduction = rows * columns * (_BUILD_SECONDS + order * (5e-11 if rows < 40 * order else 2e-11))
@@ -57,19 +57,19 @@ def setup_seconds(rows: int, columns: int, folds: int) -> float:
 
 
 def closing_seconds(sample: Sample) -> float:
-    """To finish the search's last step, bound what is left, and fit the model with every term."""
+    """Return the time to finish the last step, bound what is left, and fit the largest model."""
     study = _STUDY_SECONDS * len(sample.triangle.rows) ** 2 * sample.width
     return float(_on_this_machine(study / 3))
 
 
 def row_seconds(sample: Sample, ranks: np.ndarray) -> np.ndarray:
-    """To give a model of each of these ranks its row in the result's table."""
+    """Return the time to give a model of each of these ranks its row in the result's table."""
     rows = len(sample.triangle.rows) + ranks  # as `Problem.cost`, which would make the folds
-    rows = rows + sample.n if sample.rows is not None else 2 * rows * sample.fold_count
+    rows = rows + sample.n if sample.leave_one_out else 2 * rows * sample.fold_count
     seconds = _ROW_SECONDS + _MEASURE_SECONDS * rows * (ranks + 1.0)
     return _on_this_machine(seconds)
 
 
 def fold_seconds(sample: Sample, columns: np.ndarray) -> np.ndarray:
-    """To make each training fold's triangle, for a table whose models use so many columns."""
+    """Return the time to make every training fold's triangle on this many columns."""
     return _on_this_machine(_FOLD_SECONDS * sample.fold_count * columns**3.0)

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from jreg._engine.linear.sample import Sample
-from jreg.kernels import criteria
+from jreg.kernels.criteria import Criterion
 
 
 @dataclass(frozen=True)
 class Ranking:
-    """Every criterion orders models as log(error) + cost[rank] does, or Cp as error + cost[rank].
+    """A criterion on one sample. A model's key is log(error) + cost[rank], and the least is best.
 
-    The error is the RSS, or the held-out error. ``cost`` ends at the last rank that leaves a
-    residual degree of freedom.
+    For Cp the key is error + cost[rank]. The error is the RSS or the held-out error. ``cost`` ends
+    at the last rank that leaves a residual degree of freedom.
     """
 
     cost: np.ndarray
@@ -21,18 +21,11 @@ class Ranking:
     cross_validated: bool
 
     @classmethod
-    def of(cls, criterion: str | float, sample: Sample) -> "Ranking":
+    def of(cls, criterion: Criterion, sample: Sample) -> "Ranking":
         n = sample.n
         ranks = np.arange(int(sample.intercept), min(sample.width + sample.intercept, n - 1) + 1)
-        if criterion == "cp":
-            cost = 2 * ranks * full_variance(sample)
-        elif criterion == "adj_r2":
-            cost = -np.log(n - ranks)
-        elif criterion in ("rss", "cv"):
-            cost = np.zeros(len(ranks))
-        else:
-            cost = criteria.penalty(criterion, ranks, n) / n
-        return cls(cost, criterion != "cp", criterion == "cv")
+        cost = criterion.cost(ranks, n) * (1 if criterion.logarithmic else full_variance(sample))
+        return cls(cost, criterion.logarithmic, criterion.cross_validated)
 
     @property
     def max_rank(self) -> int:
@@ -45,7 +38,7 @@ class Ranking:
         return np.where(np.isinf(cost), 0, fit) + cost
 
     def limits(self, keys: np.ndarray) -> np.ndarray:
-        """The largest error that reaches each key at each rank, or -inf if none does."""
+        """Return the largest error that reaches each key at each rank, or -inf if none does."""
         with np.errstate(invalid="ignore", over="ignore"):
             left = keys[:, None] - self.cost
             limits = np.exp(left) if self.logarithmic else left
@@ -55,6 +48,6 @@ class Ranking:
 
 
 def full_variance(sample: Sample) -> float:
-    """The full model's standardized error variance, or NaN if it leaves no residual."""
+    """Return the full model's standardized error variance, or NaN if it leaves no residual."""
     spare = sample.n - sample.intercept - sample.kept.sum()
     return float(sample.full_model.rss / spare) if spare > 0 and sample.full_model.rss else np.nan

@@ -1,6 +1,6 @@
-"""Describe a piece of the tree by the status of each term, which no order of terms changes.
+"""Describe a region of the tree by the status of each term, whatever the order of the terms.
 
-Checkpoints store these rows, in the formula's order.
+Checkpoints store regions, and hosts exchange them, as rows in the formula's order.
 """
 
 from collections.abc import Iterator
@@ -9,27 +9,26 @@ import numpy as np
 
 from jreg._engine.search.tree import Nodes, Tree
 
-# A part's models lack each DROPPED term, have each KEPT one, and have one or more of any SOME.
+# A region's models lack each DROPPED term, have each KEPT one, and have at least one SOME term.
 DROPPED, OPEN, KEPT, SOME = 0, 1, 2, 3
 
 
 def whole(tree: Tree) -> np.ndarray:
-    return tree.masks(statuses(tree.root, 0))
+    return of(tree, tree.root, 0)
 
 
-def statuses(nodes: Nodes, level: int) -> np.ndarray:
-    """By level."""
+def of(tree: Tree, nodes: Nodes, level: int) -> np.ndarray:
+    """Return the region below each node."""
     status = np.where(nodes.taken | nodes.forced, KEPT, OPEN).astype(np.int8)
     status[~nodes.taken & (nodes.barred | (np.arange(status.shape[1]) < level))] = DROPPED
-    return status
+    return tree.masks(status)
 
 
-def groups(tree: Tree, parts: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
-    """Statuses by level, in batches whose first undecided level is the same, the deepest last."""
-    status = parts[:, tree.terms]
+def groups(tree: Tree, regions: np.ndarray, most: int) -> Iterator[tuple[np.ndarray, int]]:
+    """Yield batches of statuses in the tree's order, each with its first undecided level."""
+    status = regions[:, tree.terms]
     decided = np.pad((status == DROPPED) | (status == KEPT), ((0, 0), (0, 1)))
     levels, listed = decided.argmin(axis=1), (status == SOME).any(axis=1)
-    most = tree.capacity(tree.root)
     for level in np.unique(levels).tolist():
         alike = status[(levels == level) & ~listed]
         yield from ((alike[at : at + most], level) for at in range(0, len(alike), most))
@@ -37,7 +36,7 @@ def groups(tree: Tree, parts: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
 
 
 def reach(tree: Tree, status: np.ndarray, level: int, share: float) -> Nodes:
-    """The nodes at ``level`` that these statuses lead to."""
+    """Rebuild the nodes at ``level`` that these statuses lead to."""
     nodes = tree.root.pick(np.zeros(len(status), dtype=np.intp))
     nodes = nodes._replace(
         barred=status == DROPPED,

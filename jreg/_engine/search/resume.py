@@ -1,139 +1,124 @@
-"""Pause a search every few seconds, to save it and to pool it with the other hosts'.
+"""Pause a search every few seconds, to save it and to pool it with the other hosts' searches.
 
-Unfinished work is described by rows of an array, its *parts*, which any host can take up.
+Unfinished work is written as the rows of an array, called regions, which any host can take up.
 """
 
-import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from jreg._engine.runtime import scheduler
-from jreg._engine.runtime.checkpoint import Checkpoint, Progress
-from jreg._engine.runtime.hardware import Hardware
+from jreg._engine.runtime.checkpoint import Saved
+from jreg._engine.runtime.hosts import Hosts
 from jreg._engine.runtime.progress import watch
+from jreg._engine.runtime.run import Run
 from jreg._engine.runtime.scheduler import Job, Rest
-from jreg._engine.search.leaderboard import Best
 
-# Rounds start short, so that work soon spreads over the hosts, and grow with the time spent.
-_SHORTEST, _LONGEST, _GROWTH = 0.02, 3.0, 0.25
-# The most seconds to spend on bounding the work that a time limit leaves.
-_BOUNDING_SECONDS = 0.15
+# Rounds start this short, so that work soon spreads over the hosts. Then each lasts this share of
+# the time spent so far.
+_SHORTEST_ROUND, _GROWTH = 0.02, 0.25
 
 
-@dataclass(frozen=True)
-class Run:
-    """Where and for how long a call runs, and what it shows and saves."""
+class Results(Protocol):
+    """What a search has found so far."""
 
-    hardware: Hardware
-    progress: bool | None
-    deadline: float = math.inf
-    checkpoint: Checkpoint | None = None
-    resumed: Progress | None = None
+    def pool(self, hosts: Hosts) -> None:
+        """Combine every host's results, so that all hosts hold the same ones."""
 
-    def saving(self, checkpoint: Checkpoint, best: Best) -> "Run":
-        """Go on from what the checkpoint holds, which only the first host reads and writes."""
-        resumed = self.hardware.hosts.from_first(checkpoint.load)
-        if resumed:
-            # They were admitted once, so any of their terms may add no rank.
-            masks = best.unpack(resumed.models)
-            best.add(masks, masks)
-        return replace(self, checkpoint=checkpoint, resumed=resumed)
+    def arrays(self) -> dict[str, np.ndarray]:
+        """Return what a checkpoint must hold of the results."""
+
+    def give_up_everything(self) -> None:
+        """Record that any model at all may be unseen."""
 
 
-class Work(NamedTuple):
-    stage: str
-    whole: np.ndarray  # the parts of all of it
-    # The jobs for some parts, which hold this share of the work. They replace all earlier jobs.
-    jobs: Callable[[np.ndarray, float], list[Job]]
+class Stage(NamedTuple):
+    name: str  # a checkpoint's regions are taken up only by a stage of the same name
+    label: str  # for the progress bar
+    models: int | None  # how many the bar counts, if that is known
+    parallel: bool
+    even: bool = True  # whether the share that is settled grows evenly with time
 
 
 def in_rounds(
-    work: Work, best: Best, run: Run, models: int | None, label: str, parallel: bool
+    stage: Stage,
+    whole: np.ndarray,
+    jobs_for: Callable[[np.ndarray, float], list[Job]],
+    results: Results,
+    run: Run,
 ) -> bool:
-    """Do the work, or what is left of it, and return whether that was done in time.
+    """Work through the regions ``whole``, or a checkpoint's. Return whether that ended in time.
 
-    If not, ``best`` is told what might be left.
+    ``jobs_for`` is given some regions and their share of the work, and its jobs replace all earlier
+    ones. If time runs out, the jobs that are left record what they might have found.
     """
-    hosts = run.hardware.hosts
-    parts, earlier, settled = work.whole, 0.0, 0.0
-    if run.resumed and run.resumed.stage == work.stage:
-        parts, earlier, settled = run.resumed.parts, run.resumed.seconds, run.resumed.settled
+    hosts, regions, earlier, settled = run.hosts, whole, 0.0, 0.0
+    if run.resumed and run.resumed.stage == stage.name:
+        regions, earlier, settled = run.resumed.regions, run.resumed.seconds, run.resumed.settled
     began = time.monotonic()
 
-    def dealt(parts: np.ndarray) -> list[Job]:
-        own = hosts.own(parts)
-        return work.jobs(own, (1 - settled) * len(own) / max(len(parts), 1))
+    def deal() -> list[Job]:
+        own = hosts.own(regions)
+        return jobs_for(own, (1 - settled) * len(own) / max(len(regions), 1))
 
-    def save(parts: np.ndarray) -> None:
+    def save() -> None:
         if checkpoint := run.checkpoint:
             seconds = earlier + time.monotonic() - began
-            progress = Progress(work.stage, seconds, settled, parts, best.kept.packed)
-            hosts.from_first(lambda: checkpoint.save(progress))
+            saved = Saved(stage.name, seconds, settled, regions, results.arrays())
+            hosts.from_first(lambda: checkpoint.save(saved))
 
-    jobs = dealt(parts)
-    # Branch and bound settles nearly all of the tree at once, and spends its time on the rest.
-    most_seconds, even = scheduler.seconds_left(run.deadline), work.stage != "bound"
-    watching = watch(models, label, "models", run.progress, settled, most_seconds, even)
-    if hosts.count == 1 and not run.checkpoint:
-        with watching as report:
-            jobs, _ = scheduler.work_through(jobs, parallel, report, run.deadline)
-        _give_up(jobs, best)
-        return not jobs
-    save(parts)
-    with watching as report:
+    jobs, most_seconds = deal(), scheduler.seconds_left(run.deadline)
+    save()
+    bar = watch(
+        stage.models, stage.label, "models", run.progress, settled, most_seconds, stage.even
+    )
+    with bar as report:
+        if hosts.count == 1 and not run.checkpoint:
+            jobs, _ = scheduler.work_through(jobs, stage.parallel, report, run.deadline)
+            _give_up(jobs, results, run)
+            return not jobs
+
+        def report_round(done: float) -> None:
+            report(settled + done)
+
         while True:
-            length = min(_LONGEST, max(_SHORTEST, _GROWTH * (time.monotonic() - began)))
+            now = time.monotonic()
+            end = now + min(run.tuning.longest_round, max(_SHORTEST_ROUND, _GROWTH * (now - began)))
             jobs, done = scheduler.work_through(
-                jobs,
-                parallel,
-                lambda done, before=settled: report(before + done),  # type: ignore[misc]
-                run.deadline,
-                time.monotonic() + length,
+                jobs, stage.parallel, report_round, run.deadline, end
             )
-            own = np.concatenate([work.whole[:0], *(rest.parts() for rest in _rests(jobs))])
+            own = np.concatenate([whole[:0], *(rest.regions() for rest in _rests(jobs))])
             late = time.monotonic() > run.deadline
-            left, entries, shares, lates = zip(
-                *hosts.gather((own, best.kept, done, late)), strict=True
-            )
-            best.absorb(entries)
-            parts, settled = _distinct(np.concatenate(left)), settled + sum(shares)
-            save(parts)
-            if not len(parts):
+            left, shares, lates = zip(*hosts.gather((own, done, late)), strict=True)
+            results.pool(hosts)
+            regions, settled = _distinct(np.concatenate(left)), settled + sum(shares)
+            save()
+            if not len(regions):
                 report(1.0)
                 return True
             if any(lates):
-                _give_up(jobs, best)
-                best.unseen = np.minimum.reduce(hosts.gather(best.unseen))
+                _give_up(jobs, results, run)
+                results.pool(hosts)
                 return False
-            # Dealing again loses what is warm, so it must put another host to work.
-            if min(len(parts), hosts.count) > sum(len(own) > 0 for own in left):
-                jobs = dealt(parts)
+            # Dealing again means rebuilding the nodes, so it must put another host to work.
+            if min(len(regions), hosts.count) > sum(len(own) > 0 for own in left):
+                jobs = deal()
 
 
 def _rests(jobs: list[Job]) -> list[Rest]:
     return [rest for rest in dict.fromkeys(job.rest for job in jobs) if rest]
 
 
-def _give_up(jobs: list[Job], best: Best) -> None:
+def _give_up(jobs: list[Job], results: Results, run: Run) -> None:
     began = time.monotonic()
     for rest in _rests(jobs):
-        if time.monotonic() - began > _BOUNDING_SECONDS:
-            return give_up_everything(best)
+        if time.monotonic() - began > run.tuning.bounding_seconds:
+            results.give_up_everything()
+            break
         rest.give_up()
-    return None
 
 
-def give_up_everything(best: Best) -> None:
-    """Note that any model may be unseen. None has a lower RSS than the one with every term."""
-    sample, sizes = best.problem.sample, np.arange(best.space.max_size + 1)
-    unbounded = best.ranking.cross_validated and sample.pairs
-    ranks = np.maximum(sizes - best.space.included.sum(), 0)
-    best.unsettled(0.0 if unbounded else sample.full_model.rss, sizes, ranks)
-
-
-def _distinct(parts: np.ndarray) -> np.ndarray:
-    return parts[list({row.tobytes(): place for place, row in enumerate(parts)}.values())]
+def _distinct(regions: np.ndarray) -> np.ndarray:
+    return regions[list({row.tobytes(): place for place, row in enumerate(regions)}.values())]

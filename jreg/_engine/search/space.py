@@ -12,13 +12,22 @@ from jreg._engine.search.counting import Tangle, binomials
 @dataclass(frozen=True)
 class Space:
     included: np.ndarray
-    parents: Sequence[Sequence[int]]  # all that each term needs, directly or not
+    parents: Sequence[Sequence[int]]  # the terms that each term needs, directly or not
     exclusive: Sequence[Sequence[int]]
     min_size: int
     max_size: int
 
     def __len__(self) -> int:
         return len(self.included)
+
+    @property
+    def budget(self) -> int:
+        """The most terms that a model may have besides the included ones."""
+        return self.max_size - int(self.included.sum())
+
+    def unpack(self, packed: np.ndarray) -> np.ndarray:
+        """Turn models that are stored as packed bits back into masks."""
+        return np.unpackbits(packed, axis=1, count=len(self)).astype(bool)
 
     @functools.cached_property
     def children(self) -> list[list[int]]:
@@ -48,7 +57,7 @@ class Space:
         return ~(masks[:, child] & ~masks[:, parent]).any(axis=1)
 
     def addable(self, mask: np.ndarray) -> np.ndarray:
-        """The terms that could join a model without breaking the hierarchy or a group."""
+        """Mark the terms that could join a model without breaking the hierarchy or a group."""
         child, parent = self._needs
         addable = ~mask
         addable[child[~mask[parent]]] = False
@@ -70,10 +79,10 @@ class Space:
             admitted &= masks[:, group].sum(axis=1) <= 1
         return admitted
 
-    def packed_subsets(self, room: int) -> np.ndarray:
-        """Every admissible subset, whatever ``min_size`` is, as packed bits. There are ``room``."""
-        packed = np.zeros((room, -(-len(self) // 8)), dtype=np.uint8, order="F")
-        sizes = np.zeros(room, dtype=np.int16)
+    def packed_subsets(self, total: int) -> np.ndarray:
+        """List the subsets as packed bits. There would be ``total`` of them with no min_size."""
+        packed = np.zeros((total, -(-len(self) // 8)), dtype=np.uint8, order="F")
+        sizes = np.zeros(total, dtype=np.int16)
         packed[0], sizes[0], count = np.packbits(self.included), self.included.sum(), 1
 
         def has(models: np.ndarray, term: int) -> np.ndarray:
@@ -101,7 +110,7 @@ class Space:
         return self.count_up_to(self.max_size, most_states)
 
     def count_up_to(self, max_size: int, most_states: int) -> tuple[list[int], bool]:
-        """`count`, as if this were the size limit."""
+        """Count as `count` does, but with this size limit."""
         forced = int(self.included.sum())
         budget, (free, tangles) = max_size - forced, self._tangles
         counts, exact = binomials(free, budget), True
@@ -123,7 +132,7 @@ class Space:
         return free, [Tangle(terms, barred, self.children, self.rivals) for terms in linked]
 
     def _components(self) -> Iterator[list[int]]:
-        """Groups of optional terms that constrain each other, parents first."""
+        """Yield the groups of optional terms that constrain each other, parents first."""
         seen = set(np.flatnonzero(self.included).tolist())
         for start in range(len(self)):
             if start in seen:

@@ -1,6 +1,5 @@
 """The tree of decisions: at each level, a node skips or takes the next term."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,13 +8,12 @@ import numpy as np
 from jreg._echelon import entangled
 from jreg._engine.linear.exact_fit import LEAST_ROOM
 from jreg._engine.linear.mixing import Change, MixedProblem, Mixing
-from jreg._engine.search.leaderboard import Best
 from jreg._engine.search.order import Order
+from jreg._engine.search.spec import Spec
 from jreg.kernels.orthogonal import project_out
 from jreg.kernels.solve import independent, regularized_inverse
 from jreg.kernels.triangle import compress
 
-_STACK_BYTES, _BATCH_BYTES = 2**27, 2**22
 # A squared residual within this factor of its floor is at the edge of the tolerance.
 _EDGE = 2
 
@@ -23,16 +21,18 @@ _EDGE = 2
 class Nodes(NamedTuple):
     """A batch of partial models at one level. Terms are numbered by level."""
 
-    # (nodes, fits, undecided columns and y, rows): residuals on the columns taken. The first fit is
-    # to all the data and the others to training folds. Rows are fitted, then held out, then slots.
-    # A slot holds the coefficients on one taken column.
+    # The residuals of the undecided columns and y on the columns taken, with shape (nodes, fits,
+    # columns, rows). The first fit is to all the data, and any others are to training folds. The
+    # rows are the fitted ones, then the held-out ones, then the slots. A slot holds each column's
+    # coefficient on one taken column, from which VIFs and inherited rounding errors follow.
     vectors: np.ndarray
-    # What is left of a leave-one-out row's 1 - leverage, then of each slot's cap on its VIF.
-    room: np.ndarray
+    # Each row's leverage on the columns taken is subtracted from its allowance. That leaves
+    # 1 - leverage for a row that is left out, and for a slot what remains of the cap on its VIF.
+    allowance: np.ndarray
     slot_tolerance: np.ndarray
     taken: np.ndarray
-    barred: np.ndarray
-    forced: np.ndarray
+    barred: np.ndarray  # the terms that no model below the node may have
+    forced: np.ndarray  # the terms that every model below the node must have
     size: np.ndarray
     rank: np.ndarray
     share: np.ndarray  # of the whole search
@@ -49,7 +49,7 @@ class Nodes(NamedTuple):
         return Nodes(*(field[which] for field in self))
 
     def split(self, most: int) -> list["Nodes"]:
-        """Batches for a stack, so the first comes last."""
+        """Split into batches for a stack, with the first batch last."""
         return [self.pick(slice(at, at + most)) for at in reversed(range(0, self.number, most))]
 
     @classmethod
@@ -58,10 +58,10 @@ class Nodes(NamedTuple):
 
 
 class Tree:
-    def __init__(self, best: Best, order: Order, passengers: np.ndarray | None = None) -> None:
-        """``passengers`` are rows that ride along as held-out ones do, each with a room of 0."""
-        problem, space, sample = best.problem, best.space, best.problem.sample
-        self.space, self.max_rank = space, best.ranking.max_rank
+    def __init__(self, spec: Spec, order: Order, passengers: np.ndarray | None = None) -> None:
+        """``passengers`` are rows to carry along as held-out ones are, with an allowance of 0."""
+        problem, space, sample = spec.problem, spec.space, spec.sample
+        self.spec, self.space, self.max_rank = spec, space, spec.ranking.max_rank
         self.terms, self.level_of = order.terms, np.argsort(order.terms)
         self.depth = len(order.terms)
         self.widths = problem.widths[order.terms]
@@ -72,15 +72,20 @@ class Tree:
         self.mixed = problem.mixed[order.terms]
         # Above this level, a node's vectors are not the undecided columns, though they span them.
         self.first_plain = int(np.flatnonzero(self.mixed).max(initial=-1) + 1)
-        self.leave_one_out = best.ranking.cross_validated and sample.rows is not None
-        self.k_fold = best.ranking.cross_validated and not self.leave_one_out
+        # Above this level the terms are included or mixed, so no shortcut can start there.
+        self.first_optional = max(int(space.included.sum()), self.first_plain)
+        self.leave_one_out = spec.criterion.cross_validated and sample.leave_one_out
+        self.k_fold = spec.criterion.cross_validated and not self.leave_one_out
 
-        rows, room = sample.triangle.rows[None], np.zeros(0)
+        rows, allowance = sample.triangle.rows[None], np.zeros(0)
         self.fitted = rows.shape[1]
         if passengers is not None:
-            rows, room = np.concatenate([rows, passengers[None]], axis=1), np.zeros(len(passengers))
+            rows, allowance = (
+                np.concatenate([rows, passengers[None]], axis=1),
+                np.zeros(len(passengers)),
+            )
         elif self.leave_one_out:
-            loose, room = sample.loose_rows
+            loose, allowance = sample.loose_rows
             rows = np.concatenate([rows, loose[None]], axis=1)
         elif self.k_fold:
             training, held_out = sample.folds
@@ -89,29 +94,29 @@ class Tree:
             rows = np.pad(rows, ((0, len(training)), (0, height - rows.shape[1]), (0, 0)))
             np.concatenate(sample.folds, axis=1, out=rows[1:])
         self.held = slice(self.fitted, rows.shape[1])
-        self.folds = len(room) if self.leave_one_out else max(1, len(rows) - 1)
+        self.folds = len(allowance) if self.leave_one_out else max(1, len(rows) - 1)
         most_columns = np.sort(self.widths)[::-1][: space.max_size].sum()
-        tracked = order.ill.any() or best.max_vif is not None
+        tracked = order.ill.any() or spec.max_vif is not None
         self.slots = int(min(most_columns, self.max_rank) + 1) if tracked else 0
 
         vectors = np.zeros((len(rows), len(columns) + 1, rows.shape[1] + self.slots))
         vectors[..., : rows.shape[1]] = rows.mT[:, np.append(columns, -1)]
         del rows
         self.caps = np.full(len(columns), np.inf)
-        self._study_terms(vectors, best.max_vif)
+        self._study_terms(vectors, spec.vif_cap)
 
         if isinstance(problem, MixedProblem):
             self._mixer = _Mixer(
-                best, vectors, np.argsort(columns)[problem.mixing.columns], problem.mixing
+                vectors, np.argsort(columns)[problem.mixing.columns], problem.mixing
             )
             vectors = self._mixer.vectors(np.ones((1, 0), dtype=bool))[0][0]
 
         none, zero = np.zeros((1, self.depth), dtype=bool), np.zeros(1, dtype=np.intp)
-        room = np.append(room, np.full(self.slots, np.inf))[None]
+        allowance = np.append(allowance, np.full(self.slots, np.inf))[None]
         forced = space.included[order.terms][None]
         self.root = Nodes(
             vectors[None],
-            room,
+            allowance,
             np.zeros((1, self.slots)),
             none,
             none,
@@ -121,7 +126,6 @@ class Tree:
             np.ones(1),
             np.ones((1, 1), dtype=bool),
         )
-        self.devices = 1
         self.subsets_up_to = _subsets_up_to(self.depth, space.max_size)
 
     def _study_terms(self, vectors: np.ndarray, max_vif: float | None) -> None:
@@ -144,42 +148,37 @@ class Tree:
                 caps[stays & np.isinf(self.inflation[levels])] = np.inf
                 self.caps[columns] = caps
 
-    def capacity(self, nodes: Nodes) -> int:
-        """How many such nodes make a batch, given that each level may leave one on the stack."""
-        budget = min(_BATCH_BYTES, _STACK_BYTES // (self.depth + 1)) * self.devices
-        return max(
-            1, budget // sum(field.itemsize * math.prod(field.shape[1:]) for field in nodes[:4])
-        )
-
     def masks(self, taken: np.ndarray) -> np.ndarray:
-        """From terms by level to terms in the formula's order."""
+        """Put terms that are numbered by level back in the formula's order."""
         return taken[:, self.level_of]
 
     def errors(self, nodes: Nodes) -> np.ndarray:
-        """The squared error of each node's own model; under cross-validation, a lower bound."""
+        """Return the squared error of each node's own model, or under CV a lower bound on it."""
         response = nodes.vectors[:, :, -1]
         if self.k_fold:
             return (response[:, 1:, self.held] ** 2).sum(axis=(1, 2))
         if self.leave_one_out:
-            return ((response[:, 0, self.held] * self.row_weights(nodes, slice(None))) ** 2).sum(
-                axis=1
-            )
+            weights = self.row_weights(nodes, slice(None))
+            return ((response[:, 0, self.held] * weights) ** 2).sum(axis=1)
         return (response[:, 0, : self.fitted] ** 2).sum(axis=1)
 
+    def keys(self, nodes: Nodes) -> np.ndarray:
+        return self.spec.ranking.key(self.errors(nodes), nodes.rank)
+
     def least_rss(self, nodes: Nodes) -> np.ndarray:
-        """The RSS with every undecided column in, which no model below a node can beat."""
+        """Return the RSS with every undecided column in, which no model below a node can beat."""
         vectors = nodes.vectors[:, 0, :, : self.fitted]
         if vectors.shape[1] > self.fitted:
             return np.zeros(nodes.number)
         return compress(vectors.mT)[:, -1, -1] ** 2
 
     def row_weights(self, nodes: Nodes, rows: slice) -> np.ndarray:
-        """1 / (1 - leverage), or 0 for a row that its own fit decides."""
-        room = nodes.room[:, : self.folds][:, rows]
-        return (room > LEAST_ROOM) / np.maximum(room, LEAST_ROOM)
+        """Return 1 / (1 - leverage), or 0 for a row that decides its own fit."""
+        allowance = nodes.allowance[:, : self.folds][:, rows]
+        return (allowance > LEAST_ROOM) / np.maximum(allowance, LEAST_ROOM)
 
     def models_below(self, nodes: Nodes, level: int) -> np.ndarray:
-        """About how many models each node leads to, and exactly 0 if none."""
+        """Bound the number of models below each node from above. The bound is 0 if it has none."""
         barred, forced = nodes.barred[:, level:], nodes.forced[:, level:]
         needed, open_terms = forced.sum(axis=1), self.depth - level - barred.sum(axis=1)
         budget = self.space.max_size - nodes.size - needed
@@ -190,7 +189,7 @@ class Tree:
         )
 
     def children(self, nodes: Nodes, level: int) -> tuple[Nodes, Nodes]:
-        """The viable nodes that skip this level's term, and those that take it."""
+        """Return the viable nodes that skip this level's term, and those that take it."""
         term = self.terms[level]
         skipping = nodes._replace(barred=self._marked(nodes.barred, self.space.children[term]))
         taking = nodes._replace(
@@ -213,15 +212,6 @@ class Tree:
         skipping = skipping._replace(vectors=vectors, share=unit * skips).pick(skips > 0)
         return skipping, self._take(taking._replace(share=unit * takes).pick(takes > 0), level)
 
-    def child_batches(self, nodes: Nodes, level: int, most: int) -> list[Nodes]:
-        """The children in one batch if they fit, and number at most ``most``; or else in two."""
-        children = [each for each in self.children(nodes, level) if each.number]
-        if len(children) == 2 and sum(each.number for each in children) <= min(
-            most, self.capacity(children[0])
-        ):
-            return [Nodes.join(children)]
-        return children
-
     def _marked(self, flags: np.ndarray, terms: Sequence[int]) -> np.ndarray:
         if len(terms):
             flags = flags.copy()
@@ -237,11 +227,11 @@ class Tree:
         viable = (taken.rank > nodes.rank) | self.space.included[self.terms[level]]
         viable &= taken.rank <= self.max_rank
         if self.slots:
-            viable &= taken.room[:, -self.slots :].min(axis=1) >= 0
+            viable &= taken.allowance[:, -self.slots :].min(axis=1) >= 0
         if self.mixed[level]:
             # VIFs only grow as terms join a model that has no aliased column.
             whole = viable & (taken.rank == taken.taken @ self.widths)
-            viable[whole] = self._mixer.best.within_vif(self.masks(taken.taken[whole]))
+            viable[whole] = self.spec.within_vif(self.masks(taken.taken[whole]))
         return taken.pick(viable)
 
     def _take_from_root(self, nodes: Nodes, level: int) -> Nodes:
@@ -257,21 +247,24 @@ class Tree:
         caps[:, places[own]] = np.where(is_raw, self.caps[places[own]], np.inf)
         root = self.root.pick(np.zeros(nodes.number, dtype=np.intp))
         nodes = nodes._replace(
-            vectors=vectors, room=root.room, slot_tolerance=root.slot_tolerance, rank=root.rank
+            vectors=vectors,
+            allowance=root.allowance,
+            slot_tolerance=root.slot_tolerance,
+            rank=root.rank,
         )
         return self._project(nodes, tolerance.T[:decided], caps.T[:decided])
 
     def _project(self, nodes: Nodes, tolerances: np.ndarray, caps: np.ndarray) -> Nodes:
         """Take the next columns. Each has one tolerance and cap, or one for every node."""
         vectors, rank = nodes.vectors, nodes.rank
-        room, slot_tolerance = nodes.room.copy(), nodes.slot_tolerance.copy()
+        allowance, slot_tolerance = nodes.allowance.copy(), nodes.slot_tolerance.copy()
         for tolerance, cap in zip(tolerances, caps, strict=True):
             pivot, floor = vectors[:, :, 0], tolerance**2
             if self.slots:
                 each, slot = np.arange(nodes.number), np.minimum(rank - self.slots, -1)
                 pivot = pivot.copy()
                 pivot[each, :, slot] = 1
-                room[each, slot] = cap
+                allowance[each, slot] = cap
                 slot_tolerance[each, slot] = tolerance
                 floor = ((pivot[..., -self.slots :] * slot_tolerance[:, None]) ** 2).sum(axis=-1)
             vectors, weight = project_out(pivot, vectors[:, :, 1:], self.fitted, floor)
@@ -280,12 +273,14 @@ class Tree:
                 # in a fold. Counting no error there keeps the node's errors lower bounds.
                 length = np.vecdot(pivot[..., : self.fitted], pivot[..., : self.fitted])
                 vectors[(length < _EDGE * floor) & (floor < _EDGE * length), :, self.held] = 0
-            room -= pivot[:, 0, pivot.shape[-1] - room.shape[1] :] ** 2 * weight[:, :1]
+            allowance -= pivot[:, 0, pivot.shape[-1] - allowance.shape[1] :] ** 2 * weight[:, :1]
             rank = rank + (weight[:, 0] > 0)
-        return nodes._replace(vectors=vectors, room=room, slot_tolerance=slot_tolerance, rank=rank)
+        return nodes._replace(
+            vectors=vectors, allowance=allowance, slot_tolerance=slot_tolerance, rank=rank
+        )
 
     def floors(self, nodes: Nodes, vectors: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """The squared length under which each of these columns' residuals is rounding error."""
+        """Return the squared length under which each column's residual adds no rank."""
         own = self.tolerance[columns] ** 2
         if not self.slots:
             return own
@@ -304,7 +299,9 @@ class Tree:
         hopeless = np.logical_and.reduceat(dead, starts, axis=1)
         if np.isfinite(self.caps).any():
             with np.errstate(divide="ignore", invalid="ignore"):
-                used = vectors[:, 0, :, -self.slots :] ** 2 / nodes.room[:, None, -self.slots :]
+                used = (
+                    vectors[:, 0, :, -self.slots :] ** 2 / nodes.allowance[:, None, -self.slots :]
+                )
             inflated = ~dead & (lengths < np.maximum(used.max(axis=-1), 1 / self.caps[columns]))
             hopeless |= np.logical_or.reduceat(inflated, starts, axis=1)
         barred = nodes.barred.copy()
@@ -315,13 +312,12 @@ class Tree:
 class _Mixer(NamedTuple):
     """Builds the root's vectors anew for each choice of mixed terms."""
 
-    best: Best
     root: np.ndarray
     places: np.ndarray  # of the mixed columns among the tree's
     mixing: Mixing
 
     def vectors(self, taken: np.ndarray) -> tuple[np.ndarray, Change]:
-        """For nodes that have ``taken`` some of the first columns. The others of those are zero.
+        """Build the vectors of nodes that have ``taken`` some first columns and skipped the rest.
 
         Undecided columns are eliminated from the last, so that skipping the first of them leaves
         vectors that still span the rest.

@@ -1,4 +1,4 @@
-"""Good models found quickly, which give a search its first limits."""
+"""Find some good models quickly, to give a search its first limits."""
 
 import time
 from collections.abc import Iterator
@@ -6,47 +6,51 @@ from collections.abc import Iterator
 import numpy as np
 
 from jreg._engine.linear.incremental_fit import Model
+from jreg._engine.runtime.run import Run
 from jreg._engine.runtime.scheduler import check_cancelled, until
-from jreg._engine.search.leaderboard import Best
+from jreg._engine.search.leaderboard import Leaderboard
 from jreg._engine.search.ranking import Ranking
+from jreg._engine.search.spec import Spec
+from jreg.kernels.criteria import AIC
 
 # A forward pass ends after this many steps that do not improve the criterion.
 _PATIENCE = 4
 _MOST_NEIGHBOURS = 64
-# Past a deadline, the forward pass goes on for this many seconds, and then measuring its models.
+# Past a deadline, the forward pass gets this many seconds, and measuring its models as many again.
 _GRACE = 0.2
 _Found = tuple[np.ndarray, np.ndarray, np.ndarray]  # masks, RSS and rank
 
 
-def offer_incumbents(best: Best, deadline: float) -> None:
+def warm_start(board: Leaderboard, run: Run) -> None:
     """Offer the models along a forward pass, with exchanges, and a backward pass."""
-    passes = _Passes(best, deadline)
+    if not run.tuning.warm_start:
+        return
+    spec, passes = board.spec, _Passes(board.spec, run.deadline)
     found = list(passes.forward())
     # Beside an exact fit, every larger model is a tie that it wins.
     if found[-1][1].min() > 0:
         found += passes.backward()
     masks, rss, rank = map(np.concatenate, zip(*found, strict=True))
-    if best.ranking.cross_validated and best.top and not best.per_size:
+    if spec.criterion.cross_validated and spec.top and not spec.per_size:
         # An RSS rules none of them out, and each costs a fit for every fold.
-        likely = np.argsort(passes.keys(rss, rank))[: 4 * best.top]
+        likely = np.argsort(passes.keys(rss, rank))[: 4 * spec.top]
         masks, rss, rank = masks[likely], rss[likely], rank[likely]
-    with until(max(deadline, time.monotonic()) + _GRACE):
-        best.offer(rss * (1 - 1e-6), masks.sum(axis=1), rank, masks.__getitem__)
-    best.remember_seeds()
+    with until(max(run.deadline, time.monotonic()) + _GRACE):
+        board.offer(rss * (1 - 1e-6), masks.sum(axis=1), rank, masks.__getitem__)
+    board.skip_kept()
 
 
 class _Passes:
-    def __init__(self, best: Best, deadline: float) -> None:
-        self.best, self.space, self.deadline = best, best.space, deadline
-        # AIC is nearly leave-one-out.
-        self.ranking = (
-            Ranking.of("aic", best.problem.sample) if best.ranking.cross_validated else best.ranking
-        )
+    def __init__(self, spec: Spec, deadline: float) -> None:
+        self.spec, self.space, self.deadline = spec, spec.space, deadline
+        # AIC ranks models nearly as leave-one-out does, and needs only the RSS.
+        cross_validated = spec.criterion.cross_validated
+        self.ranking = Ranking.of(AIC, spec.sample) if cross_validated else spec.ranking
         self.nearly_best = np.inf
-        self.narrow = best.problem.widths[: len(best.space)] == 1
+        self.narrow = spec.problem.widths[: len(spec.space)] == 1
 
     def forward(self) -> Iterator[_Found]:
-        model = Model(self.best.problem, self.space.included)
+        model = Model(self.spec.problem, self.space.included)
         yield _own(model)
         least, waited, deadline = np.inf, 0, max(self.deadline, time.monotonic()) + _GRACE
         while waited < _PATIENCE and model.mask.sum() < self.space.max_size:
@@ -56,12 +60,12 @@ class _Passes:
             yield found
             yield from self._exchanges(model)
             key = self._key(model)
-            counts = not self.best.per_size and model.mask.sum() > self.space.min_size
+            counts = not self.spec.per_size and model.mask.sum() > self.space.min_size
             least, waited = min(least, key), waited + 1 if counts and key >= least else 0
-            self.nearly_best = least + 4 / self.best.problem.sample.n
+            self.nearly_best = least + 4 / self.spec.sample.n
 
     def backward(self) -> Iterator[_Found]:
-        space, sample = self.space, self.best.problem.sample
+        space, sample = self.space, self.spec.sample
         if (
             sample.width > self.ranking.max_rank
             or space.exclusive
@@ -69,11 +73,11 @@ class _Passes:
             or time.monotonic() > self.deadline
         ):
             return
-        model = Model(self.best.problem, np.ones(len(space), dtype=bool))
+        model = Model(self.spec.problem, np.ones(len(space), dtype=bool))
         yield _own(model)
         while (found := self._step(model, space.droppable(model.mask), self.deadline)) is not None:
             yield found
-            if self.best.per_size or self._key(model) < self.nearly_best:
+            if self.spec.per_size or self._key(model) < self.nearly_best:
                 yield from self._exchanges(model)
 
     def _exchanges(self, model: Model) -> Iterator[_Found]:
@@ -97,16 +101,16 @@ class _Passes:
             model.mask[terms] | ((rank > model.rank) & (rank <= self.ranking.max_rank))
         )
         order = useful[np.argsort(self.keys(rss[useful], rank[useful]))]
-        order = order[: _MOST_NEIGHBOURS if self.best.max_vif else self.best.top]
+        order = order[: _MOST_NEIGHBOURS if self.spec.max_vif else self.spec.top]
         masks = np.tile(model.mask, (len(order), 1))
         masks[np.arange(len(order)), terms[order]] ^= True
         if not model.mask[terms[0]]:
-            within = self.best.within_vif(masks)
+            within = self.spec.within_vif(masks)
             order, masks = order[within], masks[within]
         if not len(order):
             return None
         model.toggle(terms[order[0]])
-        top = self.best.top
+        top = self.spec.top
         return masks[:top], rss[order[:top]], rank[order[:top]]
 
     def _exchange(self, model: Model) -> bool:
@@ -119,7 +123,7 @@ class _Passes:
         row, column = np.unravel_index(rss.argmin(), rss.shape)
         mask = model.mask.copy()
         mask[[leaving[row], entering[column]]] = False, True
-        if not (self.space.keeps_hierarchy(mask[None])[0] and self.best.within_vif(mask[None])[0]):
+        if not (self.space.keeps_hierarchy(mask[None])[0] and self.spec.within_vif(mask[None])[0]):
             return False
         model.toggle(leaving[row])
         model.toggle(entering[column])

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy.special import softmax
 
 import jreg
-from jreg._engine.search.reducers import averaging
+from tests.hardware import tuned
 from tests.problems import awkward, plain
 
 
@@ -63,13 +63,12 @@ def test_equal_to_brute_force(seed):
 
 
 @pytest.mark.parametrize("factors", [0, 8])
-def test_the_compiled_kernel(monkeypatch, factors):
+def test_the_compiled_kernel(factors):
     frame = awkward(np.random.default_rng(1), 80, 16 - factors, factors)
     options = {"criterion": "aic", "exclusive": [frame.columns[:2]], "max_size": 12}
     expected = jreg.average("y ~ .", frame, **options)
-    monkeypatch.setattr(averaging, "_WORTH_COMPILING", 0)
-    monkeypatch.setattr(averaging, "_WORTH_THREADS", 0)
-    found = jreg.average("y ~ .", frame, **options)
+    early = tuned(averaged_models_to_compile=0, averaged_models_for_threads=0)
+    found = jreg.average("y ~ .", frame, devices=early, **options)
     for name in ("table", "inclusion", "size_distribution"):
         assert_allclose(getattr(found, name), getattr(expected, name), rtol=1e-9, atol=1e-15)
 

@@ -17,13 +17,14 @@ from hypothesis import strategies as st
 from sklearn.model_selection import LeaveOneOut, LeavePOut
 
 import jreg
-from jreg._api.selection import time_limit
 from jreg._engine.montecarlo import resampling
-from jreg._engine.runtime import progress, runner, scheduler
-from jreg._engine.search import pace, resume
+from jreg._engine.runtime import progress, scheduler
+from jreg._engine.runtime.runner import Programs
+from jreg._engine.search import pace
 from jreg._engine.search.shortlist import shortlist, unit_columns
 from jreg._engine.search.space import Space
 from tests.data import ROOT
+from tests.hardware import tuned
 from tests.problems import plain
 
 
@@ -92,11 +93,10 @@ def test_a_time_limit_that_is_too_short_says_by_how_much(options):
     assert jreg.subsets("y ~ .", mixed(0), max_size=2, time_limit=60 + more, **options).exact
 
 
-def test_a_time_limit_stops_the_reading(monkeypatch):
-    monkeypatch.setattr(time_limit, "_GRACE", 0)
+def test_a_time_limit_stops_the_reading():
     for data in (itertools.repeat(plain(3)), plain(3, n=2**17)):
         with pytest.raises(jreg.TooLargeError, match="before the data had been read"):
-            jreg.subsets("y ~ .", data, time_limit=1e-9)
+            jreg.subsets("y ~ .", data, time_limit=1e-9, devices=tuned(grace_seconds=0))
 
 
 @pytest.mark.parametrize("per_size", [False, True])
@@ -109,12 +109,16 @@ def test_a_table_keeps_the_best_rows_that_there_is_time_for(monkeypatch, per_siz
     assert (found.exact, found.gap) == (False, pytest.approx(0, abs=1e-9))
 
 
-def test_a_time_limit_does_not_wait_for_a_compilation_or_to_bound_each_node(monkeypatch):
+def test_a_time_limit_does_not_wait_for_a_compilation_or_to_bound_each_node():
     optimum, returned = jreg.subsets("y ~ .", plain(26)).table.aic[0], threading.Event()
     waits = []
-    monkeypatch.setattr(runner, "_compile", lambda *_: waits.append(returned.wait(60)))
-    monkeypatch.setattr(resume, "_BOUNDING_SECONDS", -1)
-    found = jreg.subsets("y ~ .", plain(26), method="enumerate", time_limit=0.5)
+
+    class Slow(Programs):
+        def compile(self, program):
+            waits.append(returned.wait(60))
+
+    slow = tuned(programs=Slow(), bounding_seconds=-1)
+    found = jreg.subsets("y ~ .", plain(26), method="enumerate", time_limit=0.5, devices=slow)
     assert not waits
     returned.set()
     assert not found.exact
@@ -147,7 +151,7 @@ def no_work(monkeypatch):
     def stop(*arguments):
         raise StartedError
 
-    monkeypatch.setattr("jreg._api.selection.search.Search.start", stop)
+    monkeypatch.setattr("jreg._api.selection.search.Search.spec", stop)
 
 
 @pytest.mark.usefixtures("no_work")
@@ -182,10 +186,10 @@ def test_the_advice_in_a_refusal_works(verb, formula, shape, options, timed):
 
 
 class SlowClock:
-    """Each reading is a minute after the last."""
+    """Each reading is some minutes after the last."""
 
-    def __init__(self):
-        self.minutes = itertools.count()
+    def __init__(self, step=1):
+        self.minutes = itertools.count(step=step)
 
     def monotonic(self):
         return 60.0 * next(self.minutes)
@@ -237,8 +241,7 @@ def test_the_bound_warns_even_if_its_share_stands_still(monkeypatch):
     ],
 )
 def test_a_long_job_warns_once(monkeypatch, call, way_out):
-    monkeypatch.setattr(progress, "time", SlowClock())
-    monkeypatch.setattr(progress, "_LONG", -1)
+    monkeypatch.setattr(progress, "time", SlowClock(10**6))
     # In one thread, every job reports.
     work_through = scheduler.work_through
     monkeypatch.setattr(
@@ -315,9 +318,9 @@ def test_a_simulation_that_would_not_fit(terms, options, message):
         jreg.simulate(np.ones(terms), **options)
 
 
-def test_splits_too_many_to_keep(monkeypatch):
-    monkeypatch.setattr("jreg._design.folds._MOST_KEPT", 2000)
-    found = jreg.cross_validate("y ~ .", plain(3), LeaveOneOut())
-    pd.testing.assert_frame_equal(found, jreg.cross_validate("y ~ .", plain(3), "loo"))
-    with pytest.raises(jreg.TooLargeError, match="limit for 200 rows is 10 folds"):
-        jreg.cross_validate("y ~ .", plain(3), LeavePOut(2))
+def test_splits_too_many_to_keep():
+    frame = plain(3, n=16_500)
+    found = jreg.cross_validate("y ~ .", frame, LeaveOneOut())
+    pd.testing.assert_frame_equal(found, jreg.cross_validate("y ~ .", frame, "loo"))
+    with pytest.raises(jreg.TooLargeError, match="limit for 1,000 rows is 268,435 folds"):
+        jreg.cross_validate("y ~ .", plain(3, n=1000), LeavePOut(2))

@@ -11,9 +11,9 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import jreg
-from jreg._engine.montecarlo import draws, estimators, subset_tables
+from jreg._engine.montecarlo import draws, estimators
 from jreg._engine.runtime import scheduler
-from jreg._engine.runtime.hardware import Hardware
+from tests.hardware import tuned
 
 BETA = np.array([1, 0.3, 0])
 
@@ -105,8 +105,8 @@ def test_the_short_cut_agrees_with_drawing_rows(noise):
 
 @pytest.mark.parametrize(("p", "compiled"), [(4, False), (9, True)])
 @pytest.mark.parametrize("name", ["ols", "omit", "ridge", "aic", "aicc", "bic", "cv", "stepwise"])
-def test_estimators_equal_the_verbs(monkeypatch, name, p, compiled):
-    monkeypatch.setattr(subset_tables, "_WORTH_COMPILING", 0 if compiled else np.inf)
+def test_estimators_equal_the_verbs(name, p, compiled):
+    hardware = tuned(replicated_fits_to_compile=0 if compiled else np.inf)
     rng, n, beta = np.random.default_rng(p), 25, np.resize([0.5, 0, -0.3], p)
     rows = np.dstack(
         [
@@ -123,7 +123,7 @@ def test_estimators_equal_the_verbs(monkeypatch, name, p, compiled):
         name, name if name in estimators.SELECTIONS else None, allowed, 3.0 * (name == "ridge")
     )
     scenario = draws.Scenario(n, 0.8, beta, "gaussian", np.eye(p), None, 5)
-    fits = estimators.Applied(estimator, scenario, 8, Hardware()).fit(parts)
+    fits = estimators.Applied(estimator, scenario, 8, hardware).fit(parts)
     names = [f"x{j + 1}" for j in range(p)]
     for rep, each in enumerate(rows):
         X, y = each[:, 1:-1], each[:, 1:-1] @ beta + 0.8 * each[:, -1]

@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose
 
 import jreg
 from jreg._api.selection.search import Search
-from jreg._engine.montecarlo import subset_tables
 from jreg._engine.montecarlo.resampling import draw_rows
+from tests.hardware import tuned
 from tests.problems import awkward, plain
 
 
@@ -50,9 +50,9 @@ def test_bootstrap_equals_a_loop(seed, criterion):
     assert_equals_a_loop("y ~ . + x1:x2", frame, 12, criterion=criterion, weights="w", **options)
 
 
-def test_the_compiled_bootstrap_across_blocks(monkeypatch):
-    monkeypatch.setattr(subset_tables, "_WORTH_COMPILING", 0)
-    assert_equals_a_loop("y ~ .", awkward(np.random.default_rng(0), 60, 9, 2), 270, criterion="bic")
+def test_the_compiled_bootstrap_across_blocks():
+    frame, early = awkward(np.random.default_rng(0), 60, 9, 2), tuned(replicated_fits_to_compile=0)
+    assert_equals_a_loop("y ~ .", frame, 270, criterion="bic", devices=early)
 
 
 @pytest.mark.parametrize("criterion", ["bic", "cp"])

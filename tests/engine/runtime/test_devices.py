@@ -1,5 +1,6 @@
 """The same answers on one device or several, on several hosts, and in an accelerator's shapes."""
 
+import collections
 import os
 import pickle
 import runpy
@@ -16,18 +17,16 @@ from jax.sharding import Mesh
 import jreg
 from benchmarks.workloads import synthetic
 from jreg import kernels
-from jreg._engine.runtime import hardware, runner
-from jreg._engine.search.screens import lattice
+from jreg._engine.runtime.runner import Programs, Runner
 from tests import everywhere
 from tests.data import ROOT
+from tests.hardware import COMPILE_EARLY, tuned
 from tests.problems import plain
 
 
 @pytest.fixture(scope="module")
 def on_one_device():
-    with pytest.MonkeyPatch.context() as patch:
-        everywhere.compile_early(patch)
-        return everywhere.results(devices=jax.devices("cpu")[0], dtype="float64")
+    return everywhere.results(devices=tuned(jax.devices("cpu")[:1], np.float64, **COMPILE_EARLY))
 
 
 def assert_same(found, expected):
@@ -84,44 +83,32 @@ def lower_for_accelerators(function, *arguments):
         )
 
 
-@pytest.fixture
-def programs(monkeypatch):
-    """Treat the default device as an accelerator, and list what is compiled for it."""
-    seen, compile_program = {}, runner._compile
-
-    def record(*key):
-        seen[key] = compile_program(*key)
-        return seen[key]
-
-    everywhere.compile_early(monkeypatch)
-    monkeypatch.setattr(runner, "is_accelerator", lambda device: True)
-    monkeypatch.setattr(runner, "_compile", record)
+def test_an_accelerators_programs_agree_and_lower(on_one_device):
+    compiled, tuning = Programs(), COMPILE_EARLY | {"as_accelerator": True}
     if jax.default_backend() == "cpu":
-        monkeypatch.setattr(runner, "_MOST_BYTES", 2**28)
-    return seen
-
-
-def test_an_accelerators_programs_agree_and_lower(programs, on_one_device, monkeypatch):
-    assert_same(everywhere.results(), on_one_device)
+        tuning["device_bytes"] = 2**28
+    assert_same(everywhere.results(devices=tuned(programs=compiled, **tuning)), on_one_device)
     # More folds than a call takes.
-    monkeypatch.setattr(lattice, "_MOST_FOLDS", 16)
     expected = jreg.subsets("y ~ .", plain(10), "cv", top=None, folds=20).table[:10]
-    assert jreg.subsets("y ~ .", plain(10), "cv", folds=20).table.terms.equals(expected.terms)
-    for kernel, static, chunk, devices, tree, shapes in programs:
-        arguments = jax.tree.unflatten(tree, [jax.ShapeDtypeStruct(*each) for each in shapes])
+    few_folds = tuned(programs=compiled, most_folds=16, **tuning)
+    found = jreg.subsets("y ~ .", plain(10), "cv", folds=20, devices=few_folds)
+    assert found.table.terms.equals(expected.terms)
+    by_name = collections.defaultdict(list)
+    for program in compiled.compiled:
+        by_name[name := program.kernel.__name__].append(program)
         with jax.enable_x64():
-            function = runner.sharded(kernel, static, chunk, Mesh(np.array(devices), "items"))
-            lower_for_accelerators(function, *arguments)
-            if kernel.__name__ in ("least_slack", "held_out_slack", "weighted_sums"):
+            function = program.sharded(Mesh(np.array(program.devices), "items"))
+            lower_for_accelerators(function, *program.arguments)
+            if name in ("least_slack", "held_out_slack", "weighted_sums"):
                 # Without a barrier after each doubling, a GPU's compiler takes minutes.
-                text = function.trace(*arguments).lower(lowering_platforms=("cuda",)).as_text()
-                assert text.count("optimization_barrier") >= len(static[0].doubled)
-    names = {kernel.__name__ for kernel, *_ in programs}
-    assert names >= {"least_slack", "held_out_slack", "relax", "weighted_sums", "best_subsets"}
-    assert names >= {"by_errors", "lower_bounds", "subset_errors"}
-    assert max(key[2] for key in programs if key[0].__name__ == "relax") > 256
+                lowered = function.trace(*program.arguments).lower(lowering_platforms=("cuda",))
+                barriers = lowered.as_text().count("optimization_barrier")
+                assert barriers >= len(program.static[0].doubled)
+    assert set(by_name) >= {"least_slack", "held_out_slack", "relax", "weighted_sums"}
+    assert set(by_name) >= {"best_subsets", "by_errors", "lower_bounds", "subset_errors"}
+    assert max(program.chunk for program in by_name["relax"]) > 256
     # The deep screen, which gives an accelerator millions of models for each node.
-    assert max(len(key[1][0].widths) for key in programs if key[0].__name__ == "least_slack") == 26
+    assert max(len(program.static[0].widths) for program in by_name["least_slack"]) == 26
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -143,19 +130,15 @@ def test_the_public_kernels_lower(dtype):
 
 
 def test_a_device_without_float64_gets_only_float32(monkeypatch):
-    calls, call = [], runner.Runner._call
+    calls, call = [], Runner.map
 
-    def record(runner, kernel, batch, *rest):
-        calls.append((runner, jax.tree.leaves(batch)[0].dtype))
-        return call(runner, kernel, batch, *rest)
+    def record(runner, kernel, batch, *rest, **more):
+        calls.extend([(runner, jax.tree.leaves(batch)[0].dtype)] * runner.compiled)
+        return call(runner, kernel, batch, *rest, **more)
 
-    monkeypatch.setattr(hardware, "has_float64", lambda device: False)
-    monkeypatch.setattr(runner.Runner, "_call", record)
-    monkeypatch.setattr("jreg._api.selection.average.read_hardware", lambda *_: tpu)
-    monkeypatch.setattr("jreg._engine.search.strategy._QUICKLY_ENUMERATED", np.inf)
-    everywhere.compile_early(monkeypatch)
-    tpu = hardware.Hardware()
-    jreg.average("y ~ .", plain(18))
+    monkeypatch.setattr(Runner, "map", record)
+    tpu = tuned(without_float64=True, quickly_enumerated=np.inf, **COMPILE_EARLY)
+    jreg.average("y ~ .", plain(18), devices=tpu)
     assert set(calls) == {(tpu.single, np.dtype("float32")), (tpu.host, np.dtype("float64"))}
 
 
@@ -167,16 +150,16 @@ def test_without_a_cpu_backend_the_hosts_share_runs_on_numpy(monkeypatch, on_one
         return devices(backend=backend)
 
     platforms, frame = jax.config.jax_platforms, synthetic("collinear", 70, 3, n=200)
-    everywhere.compile_early(monkeypatch)
     monkeypatch.setattr(jax, "local_devices", all_but_cpu)
     jax.config.update("jax_platforms", "cuda")
     try:
-        triples = jreg.subsets("y ~ .", frame, max_size=3)
+        triples = jreg.subsets("y ~ .", frame, max_size=3, devices=tuned(**COMPILE_EARLY))
         # Nor has a TPU float64, so all of this is the host's.
-        monkeypatch.setattr(hardware, "has_float64", lambda device: False)
+        tpu = tuned(dtype=np.float64, without_float64=True, **COMPILE_EARLY)
         frame = synthetic("collinear", 20, 3, n=200)
-        cv = jreg.subsets("y ~ .", frame, "cv", folds=3, dtype="float64")
-        bound = jreg.subsets("y ~ .", synthetic("collinear", 24, 3, 200), top=400, method="bound")
+        cv = jreg.subsets("y ~ .", frame, "cv", folds=3, devices=tpu)
+        frame = synthetic("collinear", 24, 3, 200)
+        bound = jreg.subsets("y ~ .", frame, top=400, method="bound", devices=tpu)
     finally:
         jax.config.update("jax_platforms", platforms)
     for name, found in {"triples": triples, "cv": cv, "bound": bound}.items():
@@ -188,8 +171,11 @@ def test_a_small_job_looks_for_no_device(monkeypatch):
     frame = plain(10)
     assert jreg.subsets("y ~ .", frame).device == "cpu"
     assert jreg.average("y ~ .", frame).n_models == 1024
-    monkeypatch.setattr("jreg._engine.search.bound.branch._compiled_shapes", set())
-    assert jreg.subsets("y ~ .", synthetic("half", 40, 0), "bic", top=1).method == "bound"
+    cold = tuned(programs=Programs())
+    assert (
+        jreg.subsets("y ~ .", synthetic("half", 40, 0), "bic", top=1, devices=cold).method
+        == "bound"
+    )
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,9 @@ import numpy as np
 import pytest
 
 import jreg
+from jreg._engine.runtime.runner import Programs
 from tests.data import ROOT
+from tests.hardware import tuned
 from tests.problems import plain
 
 
@@ -42,7 +44,7 @@ def test_new_data_of_a_like_size_compiles_nothing(sizes, options):
     def listen(event, duration, **details):
         compilations.extend([event] * event.endswith("backend_compile_duration"))
 
-    jreg._engine.runtime.runner._compile.cache_clear()
+    options = options | {"devices": tuned(programs=Programs())}
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
         search(plain(sizes[0]).assign(y=np.sin(np.arange(200))), **options)

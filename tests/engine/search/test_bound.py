@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 
 import jreg
 from benchmarks.workloads import synthetic
-from jreg._engine.search import strategy, traversal
+from jreg._engine.search import traversal
 from jreg._engine.search.bound import branch
 from jreg._engine.search.space import Space
 from jreg.kernels import bound
 from tests.data import shared
+from tests.hardware import tuned
 from tests.problems import awkward, plain
 
 
@@ -184,9 +185,8 @@ def test_auto_picks_by_the_job():
     assert method(45, criterion="bic") == "bound"
 
 
-def test_auto_falls_back_when_the_bound_is_slow(monkeypatch):
-    monkeypatch.setattr(strategy, "_COMPILATION_SECONDS", -1)
-    found = jreg.subsets("y ~ .", plain(21))
+def test_auto_falls_back_when_the_bound_is_slow():
+    found = jreg.subsets("y ~ .", plain(21), devices=tuned(compilation_seconds=-1))
     assert (found.method, found.exact) == ("enumerate", True)
     assert found.table.equals(jreg.subsets("y ~ .", plain(21), method="enumerate").table)
 
@@ -196,7 +196,7 @@ class Clock:
 
     def __init__(self, monkeypatch):
         self.ticks = itertools.count()
-        monkeypatch.setattr("jreg._api.selection.subsets.time", self)
+        monkeypatch.setattr("jreg._api.selection.options.time", self)
         for module in (
             "runtime.scheduler",
             "search.warm_start",

@@ -7,32 +7,33 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jreg
-from jreg._engine.search import traversal
+from jreg._engine.runtime.runner import Runner
 from jreg._engine.search.screens import precision
-from jreg._engine.search.screens.lattice import LatticeScreen
 from jreg._engine.search.screens.products import Products
 from jreg.kernels import lattice
 from tests.data import shared
+from tests.hardware import tuned
 from tests.problems import awkward
 
 
 @pytest.fixture
 def dtypes(monkeypatch):
     """The dtype of each compiled screening, in order."""
-    seen, call = [], LatticeScreen._call
+    seen, call = [], Runner.map
 
-    def record(screen, runner, state, *rest):
-        seen.extend([state[0].dtype.name] * runner.compiled)
-        return call(screen, runner, state, *rest)
+    def record(runner, kernel, batch, *rest):
+        screening = runner.compiled and kernel in (lattice.least_slack, lattice.held_out_slack)
+        seen.extend([jax.tree.leaves(batch)[0].dtype.name] * screening)
+        return call(runner, kernel, batch, *rest)
 
-    monkeypatch.setattr(LatticeScreen, "_call", record)
-    monkeypatch.setattr(traversal, "_WORTH_COMPILING", 0)
+    monkeypatch.setattr(Runner, "map", record)
     return seen
 
 
 def assert_same_top_ten(frame, criterion, dtypes, **options):
     def search(dtype):
-        return jreg.subsets("y ~ .", frame, criterion, method="enumerate", dtype=dtype, **options)
+        early = tuned(dtype=np.dtype(dtype), searched_fits_to_compile=0)
+        return jreg.subsets("y ~ .", frame, criterion, method="enumerate", devices=early, **options)
 
     expected = search("float64")
     assert set(dtypes) == {"float64"}

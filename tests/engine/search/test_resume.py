@@ -1,14 +1,13 @@
 """A search that is killed, or dealt among hosts, ends where an uninterrupted one does."""
 
 import contextlib
+import hashlib
 import itertools
-import pickle
+import os
 import shutil
 import subprocess
 import sys
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -18,23 +17,16 @@ from hypothesis import strategies as st
 
 import jreg
 from benchmarks.workloads import synthetic
-from jreg._engine.runtime import checkpoint, hardware
-from jreg._engine.runtime.hosts import Hosts
-from jreg._engine.search import candidates, resume, traversal, tree
-from jreg._engine.search.screens import combination
+from jreg._engine.runtime import checkpoint
+from jreg._engine.search.tree import Tree
 from tests.data import ROOT
 from tests.engine.search.test_bound import Clock, random_search
+from tests.hardware import TINY_STEPS, on_hosts, tuned
 from tests.problems import awkward, plain
 
 
-def in_tiny_steps(patch):
-    """Pause after every job, make jobs small, and give the search no good models to start from."""
-    patch.setattr(resume, "_LONGEST", 0)
-    patch.setattr(tree, "_BATCH_BYTES", 2**16)
-    patch.setattr(candidates, "_JOB_ENTRIES", 2**13)
-    patch.setattr(combination, "_TILE_COLUMNS", 4)
-    patch.setattr(traversal, "offer_incumbents", lambda *arguments: None)
-    patch.setattr(checkpoint.os, "fsync", lambda file: None)
+def without_waiting_for_the_disk(patch):
+    patch.setattr(os, "fsync", lambda file: None)
 
 
 def any_search(seed):
@@ -73,7 +65,8 @@ def test_resuming_after_any_step(tmp_path_factory, seed):
             raise KilledError
 
     with pytest.MonkeyPatch.context() as patch:
-        in_tiny_steps(patch)
+        without_waiting_for_the_disk(patch)
+        options["devices"] = tuned(**TINY_STEPS)
         patch.setattr(checkpoint.Checkpoint, "save", save_then_die)
         for life in itertools.count():
             saves_left = itertools.count(int(1.6**life), -1)
@@ -93,38 +86,14 @@ def test_resuming_after_a_time_limit_that_cuts_a_step_short(tmp_path_factory, se
     expected = jreg.subsets(formula, frame, **options)
     options["checkpoint"] = tmp_path_factory.mktemp("search") / "saved"
     with pytest.MonkeyPatch.context() as patch:
-        in_tiny_steps(patch)
-        patch.setattr(resume, "_LONGEST", 3.0)
+        without_waiting_for_the_disk(patch)
+        slow = tuned(**TINY_STEPS | {"longest_round": 3})
         Clock(patch)
         for ticks in (8, 13, 21, 34, 55, 89):
             # It raises if the limit comes before any model.
             with contextlib.suppress(jreg.InputError):
-                jreg.subsets(formula, frame, time_limit=ticks / 1000, **options)
+                jreg.subsets(formula, frame, time_limit=ticks / 1000, devices=slow, **options)
     assert_same_models(jreg.subsets(formula, frame, **options), expected)
-
-
-def on_hosts(patch, count, call):
-    """Make the call on threads that stand for hosts."""
-    barrier, values, local = threading.Barrier(count, timeout=60), [None] * count, threading.local()
-
-    class Threads(Hosts):
-        def __init__(self, several):
-            self.index, self.count = local.index, count
-
-        def gather(self, value):
-            values[self.index] = pickle.dumps(value)
-            barrier.wait()
-            gathered = list(map(pickle.loads, values))
-            barrier.wait()
-            return gathered
-
-    def host(index):
-        local.index = index
-        return call()
-
-    patch.setattr(hardware, "Hosts", Threads)
-    with ThreadPoolExecutor(count) as pool:
-        return list(pool.map(host, range(count)))
 
 
 @settings(max_examples=30)
@@ -132,36 +101,41 @@ def on_hosts(patch, count, call):
 def test_three_hosts_find_what_one_does(seed):
     formula, frame, options = any_search(seed)
     expected = jreg.subsets(formula, frame, **options)
-    with pytest.MonkeyPatch.context() as patch:
-        in_tiny_steps(patch)
-        for found in on_hosts(patch, 3, lambda: jreg.subsets(formula, frame, **options)):
-            assert_same_models(found, expected)
+
+    def search(hardware):
+        return jreg.subsets(formula, frame, devices=hardware, **options)
+
+    for found in on_hosts(3, search, **TINY_STEPS):
+        assert_same_models(found, expected)
 
 
 @pytest.mark.parametrize("options", [{}, {"max_size": 3}, {"max_vif": 3}], ids=str)
-def test_three_hosts_average_as_one_does(monkeypatch, options):
+def test_three_hosts_average_as_one_does(options):
     frame = awkward(np.random.default_rng(0), 50, 13, 1, exact=True)
     expected = jreg.average("y ~ .", frame, **options)
-    for found in on_hosts(monkeypatch, 3, lambda: jreg.average("y ~ .", frame, **options)):
+    for found in on_hosts(
+        3, lambda own: jreg.average("y ~ .", frame, devices=own, **options), **TINY_STEPS
+    ):
         pd.testing.assert_frame_equal(found.table, expected.table, rtol=1e-9)
         pd.testing.assert_series_equal(found.inclusion, expected.inclusion, rtol=1e-9)
 
 
-def test_hosts_resume_what_one_saved_and_share_a_refusal(tmp_path, monkeypatch):
+def test_hosts_resume_what_one_saved_and_share_a_refusal(tmp_path):
     frame, path = plain(26), tmp_path / "saved"
 
-    def search(**options):
-        return jreg.subsets("y ~ .", frame, method="enumerate", checkpoint=path, **options)
+    def search(devices=None, **options):
+        options |= {"method": "enumerate", "checkpoint": path, "devices": devices}
+        return jreg.subsets("y ~ .", frame, **options)
 
-    def refusal():
+    def refusal(devices):
         with pytest.raises(jreg.CheckpointError, match="differs in top"):
-            search(top=3)
+            search(devices, top=3)
 
     expected = jreg.subsets("y ~ .", frame)
     assert not search(time_limit=1e-9).exact
-    for found in on_hosts(monkeypatch, 2, search):
+    for found in on_hosts(2, search):
         assert_same_models(found, expected)
-    on_hosts(monkeypatch, 2, refusal)
+    on_hosts(2, refusal)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
@@ -169,10 +143,10 @@ def test_hosts_resume_what_one_saved_and_share_a_refusal(tmp_path, monkeypatch):
 def test_sigkill_at_random_moments(tmp_path, monkeypatch, p, method, top):
     frame, path, rng = synthetic("collinear", p, 5), tmp_path / "saved", np.random.default_rng(0)
     script = (
-        "import jreg; from benchmarks.workloads import synthetic;"
-        "jreg._engine.search.resume._LONGEST = 0.01;"
+        "import jax, jreg; from benchmarks.workloads import synthetic;"
+        "from tests.hardware import tuned;"
         f"jreg.subsets('y ~ .', synthetic('collinear', {p}, 5), top={top}, method={method!r},"
-        f" checkpoint={str(path)!r}, devices='all')"
+        f" checkpoint={str(path)!r}, devices=tuned(jax.devices(), longest_round=0.01))"
     )
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
     path_stamps = [None]
@@ -246,11 +220,12 @@ def test_a_damaged_checkpoint_is_refused(saved):
             assert_refused(saved, "damaged")
 
 
-def test_a_later_format_is_refused(tmp_path, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(checkpoint, "VERSION", 2)
-        jreg.subsets("y ~ .", plain(8), checkpoint=tmp_path / "saved")
-    assert_refused(tmp_path / "saved", "format 2, which needs a later release")
+def test_a_later_format_is_refused(saved):
+    first, payload = b"jreg checkpoint 2\n", saved.read_bytes().split(b"\n", 2)[2]
+    saved.write_bytes(
+        first + hashlib.sha256(first + payload).hexdigest().encode() + b"\n" + payload
+    )
+    assert_refused(saved, "format 2, which needs a later release")
 
 
 @pytest.mark.parametrize(("name", "message"), [("absent/saved", "written"), ("", "read")])
@@ -261,7 +236,7 @@ def test_a_path_that_cannot_be_used_fails_before_the_search(tmp_path, name, mess
 
 def test_a_finished_search_is_not_run_again(saved, monkeypatch):
     expected = jreg.subsets("y ~ .", plain(8)).table
-    monkeypatch.setattr(traversal._Walk, "_visit", None)
+    monkeypatch.setattr(Tree, "children", None)
     assert jreg.subsets("y ~ .", plain(8), checkpoint=saved).table.equals(expected)
     assert list(saved.parent.iterdir()) == [saved]
 

@@ -8,23 +8,22 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jreg
-from jreg._engine.search import strategy, traversal
+from tests.hardware import tuned
 from tests.problems import awkward
 
 
-@pytest.fixture(autouse=True, scope="module")
-def compile_small_searches():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(traversal, "_WORTH_COMPILING", 0)
-        patch.setattr(traversal, "_WORTH_THREADS", 0)
-        yield
+def search(*arguments, most_listed_bits=2**31, **options):
+    """Compile and thread even a small search."""
+    early = {"searched_fits_to_compile": 0, "searched_fits_for_threads": 0}
+    hardware = tuned(most_listed_bits=most_listed_bits, **early)
+    return jreg.subsets(*arguments, devices=hardware, **options)
 
 
 def by_measuring_all(frame, most=None, **options):
     terms = frame.columns[:-1]
     sizes = range((len(terms) if most is None else most) + 1)
     everything = [subset for size in sizes for subset in itertools.combinations(terms, size)]
-    return jreg.subsets("y ~ .", frame, candidates=everything, **options).table
+    return search("y ~ .", frame, candidates=everything, **options).table
 
 
 @settings(max_examples=30)
@@ -35,7 +34,7 @@ def test_top_rss_of_each_size_among_18_terms(seed):
     rss = jreg.kernels.all_subsets(frame.to_numpy()[:, :-1], frame.y.to_numpy()).rss
     sizes = np.bitwise_count(np.arange(len(rss)))
     expected = np.concatenate([np.sort(rss[sizes == size])[:3] for size in range(19)])
-    found = jreg.subsets("y ~ .", frame, "rss", 3, per_size=True, method="enumerate")
+    found = search("y ~ .", frame, "rss", 3, per_size=True, method="enumerate")
     np.testing.assert_allclose(found.table.rss, expected, rtol=1e-6)
 
 
@@ -55,7 +54,7 @@ def test_designs_where_cross_products_fail(flaw, criterion):
         frame["y"] = frame[names[3]] - frame[names[8]] + 1e-7 * rng.normal(size=80)
     options = {"criterion": criterion, "folds": np.arange(80) // 20}
     expected = by_measuring_all(frame, **options)
-    found = jreg.subsets("y ~ .", frame, method="enumerate", **options).table
+    found = search("y ~ .", frame, method="enumerate", **options).table
     np.testing.assert_allclose(found[criterion], expected[criterion], rtol=1e-7)
 
 
@@ -73,7 +72,7 @@ def test_designs_where_cross_products_fail(flaw, criterion):
 )
 def test_options_on_the_compiled_lattice(options):
     frame = awkward(np.random.default_rng(2), 70, 14)
-    found = jreg.subsets("y ~ .", frame, method="enumerate", **options).table
+    found = search("y ~ .", frame, method="enumerate", **options).table
     assert found.terms.tolist() == by_measuring_all(frame, **options).terms.tolist()
 
 
@@ -84,11 +83,11 @@ def test_options_on_the_compiled_lattice(options):
         {"include": ["x1"], "min_size": 3, "exclusive": [["x2", "x3", "x1:x4"]], "criterion": "cv"},
     ],
 )
-def test_listing_a_large_hierarchy_equals_walking_it(monkeypatch, options):
+def test_listing_a_large_hierarchy_equals_walking_it(options):
     frame = awkward(np.random.default_rng(5), 50, 14, 1)
-    listed = jreg.subsets("y ~ .^2", frame, max_size=4, top=40, **options).table
-    monkeypatch.setattr(strategy, "_MOST_LISTED_BITS", 0)
-    assert listed.equals(jreg.subsets("y ~ .^2", frame, max_size=4, top=40, **options).table)
+    listed = search("y ~ .^2", frame, max_size=4, top=40, **options).table
+    options = options | {"most_listed_bits": 0}
+    assert listed.equals(search("y ~ .^2", frame, max_size=4, top=40, **options).table)
 
 
 @pytest.mark.parametrize(
@@ -104,5 +103,5 @@ def test_listing_a_large_hierarchy_equals_walking_it(monkeypatch, options):
 )
 def test_many_candidates_with_a_size_limit(n, p, factors, most, options):
     frame = awkward(np.random.default_rng(3), n, p, factors, near=1e-8, exact=True, scales=True)
-    found = jreg.subsets("y ~ .", frame, max_size=most, method="enumerate", **options).table
+    found = search("y ~ .", frame, max_size=most, method="enumerate", **options).table
     assert found.terms.tolist() == by_measuring_all(frame, most, **options).terms.tolist()

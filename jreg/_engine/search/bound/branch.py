@@ -12,37 +12,42 @@ from jreg._engine.runtime.hardware import Hardware
 from jreg._engine.runtime.runner import NUMPY
 from jreg._engine.runtime.scheduler import Job, Rest
 from jreg._engine.search.bound.frontier import CHUNK, Branches, Frontier, capacity
-from jreg._engine.search.leaderboard import Best
+from jreg._engine.search.leaderboard import Leaderboard
 from jreg._engine.search.regions import DROPPED, KEPT, OPEN
 from jreg._engine.search.tree import Tree
 from jreg._threads import core_count
 from jreg.kernels import bound
 
+# The steps that improve a node's bound. A root has no parent to start from, so it gets more.
 _STEPS, _FIRST_STEPS = 20, 40
-# A width is compiled once a search has relaxed this many nodes at it. Past the widest, NumPy's
-# matrix products are as fast.
-_WORTH_COMPILING, _WIDEST_COMPILED = 200, 128
+# On wider nodes, NumPy's matrix products are as fast as compiled ones.
+_WIDEST_COMPILED = 128
 _LEAST_BATCH = 64
-# An accelerator takes this many batches in a call, once a search has relaxed so many nodes.
-_WIDE_BATCHES, _WORTH_DEVICES = 8, 2**14
-_compiled_shapes: set[tuple[int, bool]] = set()
+# An accelerator takes this many batches in one call.
+_WIDE_BATCHES = 8
 
 
 class BranchAndBound:
-    def __init__(self, tree: Tree, best: Best, hardware: Hardware) -> None:
-        self.tree, self.best, self.hardware, space = tree, best, hardware, best.space
-        self.rest = Rest(self._parts, self._give_up)
+    def __init__(self, tree: Tree, board: Leaderboard, hardware: Hardware) -> None:
+        self.tree, self.board, self.hardware, space = tree, board, hardware, tree.space
+        self.rest = Rest(self._regions, self._give_up)
         self.spare = tree.depth
         self.frontier = Frontier(self.spare)
         self.widths = np.append(tree.widths, 0)
         self.grouped = bool(self.widths.max() > 1)
         # The bound counts whichever the limits depend on more: a model's terms or its columns.
-        flat = best.ranking.cost[0] == best.ranking.cost[-1]
-        self.counts_terms = best.per_size or flat or 4 * space.max_size <= len(space)
+        flat = board.ranking.cost[0] == board.ranking.cost[-1]
+        self.counts_terms = tree.spec.per_size or flat or 4 * space.max_size <= len(space)
         self.weights = np.minimum(self.widths, 1) if self.counts_terms else self.widths
         self.constrained = any(space.parents) or any(space.rivals)
         self.needs, self.rivals = (self._links(links) for links in (space.parents, space.rivals))
         self._relaxed: collections.Counter[int] = collections.Counter()
+        # What an earlier search compiled costs nothing, so it is used from the first node.
+        self._compiled_widths = {
+            program.arguments[1][0].coef.shape[1]
+            for program in hardware.programs.compiled
+            if (program.kernel, program.static) == (bound.relax, (self.grouped,))
+        }
         self._jobs = self._total = 0
         self._lock = threading.Lock()
 
@@ -66,7 +71,8 @@ class BranchAndBound:
         return [Job(self._step, self.rest)] * count
 
     def _step(self) -> tuple[list[Job], float]:
-        batches = self.hardware.double.total(self._batches) if self._total > _WORTH_DEVICES else 1
+        on_devices = self._total > self.hardware.tuning.nodes_for_devices
+        batches = self.hardware.double.total(self._batches) if on_devices else 1
         most = max(_LEAST_BATCH, self.frontier.waiting // core_count() + 1)
         if (batch := self.frontier.pop(most, batches)) is None:
             return self._more_jobs(1), 0.0
@@ -109,13 +115,14 @@ class BranchAndBound:
 
         self._relaxed[width] += count
         self._total += count
-        if self._relaxed[width] > _WORTH_COMPILING and width <= _WIDEST_COMPILED:
-            _compiled_shapes.add((width, self.grouped))
+        if self._relaxed[width] > self.hardware.tuning.nodes_to_compile:
+            self._compiled_widths.add(width)
         buffer = int(capacity(width))
         if count > buffer:
             runner, buffer = self.hardware.double, buffer * self._batches
         else:
-            runner = self.hardware.host if (width, self.grouped) in _compiled_shapes else NUMPY
+            compiled = width in self._compiled_widths and width <= _WIDEST_COMPILED
+            runner = self.hardware.host if compiled else NUMPY
         batch = (node, columns, aims)
         return runner.map(
             bound.relax, batch, (steps,), (self.grouped,), buffer, math.gcd(buffer, CHUNK)
@@ -127,10 +134,12 @@ class BranchAndBound:
         inside = branches.status[new, :-1] != DROPPED
         rank = inside @ self.tree.widths - branches.aliased[new]
         lower = rss[new] / branches.margin[new]
-        self.best.offer(lower, inside.sum(axis=1), rank, lambda some: self.tree.masks(inside[some]))
+        self.board.offer(
+            lower, inside.sum(axis=1), rank, lambda some: self.tree.masks(inside[some])
+        )
 
     def outcomes(self, branches: Branches) -> tuple[np.ndarray, np.ndarray]:
-        """For each count dropped, the size and rank with the loosest limit that it can leave."""
+        """For each count dropped, return the size and rank it can leave with the loosest limit."""
         kept, is_open = branches.status == KEPT, branches.status == OPEN
         size = kept[:, :-1].sum(axis=1, keepdims=True)
         rank = (kept @ self.widths - branches.aliased)[:, None]
@@ -146,33 +155,34 @@ class BranchAndBound:
         most = np.cumsum(-np.sort(-(is_open * self.widths), axis=1), axis=1)
         least_terms = (most[:, None] < left[..., None]).sum(axis=2) + (left > 0)
         most_terms = (fewest[:, None] <= left[..., None]).sum(axis=2)
-        sizes = np.maximum(size + least_terms, self.best.space.min_size)
+        sizes = np.maximum(size + least_terms, self.tree.space.min_size)
         return np.where(sizes <= size + most_terms, sizes, self.spare + 1), rank + left
 
     def _branch(
         self, rss: np.ndarray, bounds: bound.Bounds, columns: bound.Columns, branches: Branches
     ) -> Branches:
+        """Rule out counts and settle terms by the bounds, then split each node on one term."""
         # No model is worse than the empty one, whose RSS is 1.
-        limits = np.minimum(self.best.limit(*self.outcomes(branches)), 1 + 1e-6)[:, 1:]
-        room = limits * branches.margin[:, None] - rss[:, None]
+        limits = np.minimum(self.board.limit(*self.outcomes(branches)), 1 + 1e-6)[:, 1:]
+        slack = limits * branches.margin[:, None] - rss[:, None]
         costs = np.sort(np.where(columns.counted[:, None], bounds.costs, np.inf), axis=-1)
         by_aim = np.cumsum(costs, axis=-1) - bounds.offset[..., None]
         relaxed = by_aim.max(axis=1)
         alone = np.sort(np.where(columns.counted, bounds.alone, np.inf), axis=-1)
         added = np.maximum(np.maximum(relaxed, alone), branches.lower[:, 1:] - rss[:, None])
-        alive = added <= room
+        alive = added <= slack
         lower = np.full_like(branches.lower, np.inf)
         lower[:, 1:] = np.where(alive, rss[:, None] + added, np.inf)
 
         # A column is settled if swapping it into or out of the k cheapest breaks every live k.
-        spare_room = np.subtract(room, relaxed, out=np.zeros_like(room), where=alive)[:, None]
+        spare_slack = np.subtract(slack, relaxed, out=np.zeros_like(slack), where=alive)[:, None]
         binding = (by_aim == relaxed[:, None]) & alive[:, None]
-        dearest = (costs + spare_room).max(axis=-1, where=binding, initial=-np.inf, keepdims=True)
-        cheapest = (costs[..., 1:] - spare_room[..., :-1]).min(
+        dearest = (costs + spare_slack).max(axis=-1, where=binding, initial=-np.inf, keepdims=True)
+        cheapest = (costs[..., 1:] - spare_slack[..., :-1]).min(
             axis=-1, where=binding[..., :-1], initial=np.inf, keepdims=True
         )
-        most_room = room.max(axis=1, where=alive, initial=-np.inf, keepdims=True)
-        keep = columns.open & ((bounds.costs > dearest).all(axis=1) | (bounds.alone > most_room))
+        most_slack = slack.max(axis=1, where=alive, initial=-np.inf, keepdims=True)
+        keep = columns.open & ((bounds.costs > dearest).all(axis=1) | (bounds.alone > most_slack))
         drop = columns.open & (bounds.costs < cheapest).all(axis=1)
 
         rows = np.flatnonzero(alive.any(axis=1) & ~(keep & drop).any(axis=1))
@@ -216,19 +226,21 @@ class BranchAndBound:
         lower = np.take_along_axis(branches.lower, shifted, axis=1)
         lower[counts > ((status == OPEN) @ self.weights)[:, None]] = np.inf
         possible &= np.isfinite(lower).any(axis=1)
-        if self.best.max_vif is not None:
+        if self.tree.spec.max_vif is not None:
             grown = possible & (was_open & (status == KEPT)).any(axis=1)
-            possible[grown] = self.best.within_vif(self.tree.masks(status[grown, :-1] == KEPT))
+            possible[grown] = self.tree.spec.within_vif(self.tree.masks(status[grown, :-1] == KEPT))
         carried = np.take_along_axis(status, branches.term, axis=1) != KEPT
         term = np.where(carried, branches.term, self.spare)
         return branches._replace(status=status, term=term, lower=lower).pick(possible)
 
-    def _parts(self) -> np.ndarray:
-        statuses = [branches.status for _, branches in self.frontier.chunks]
+    def _regions(self) -> np.ndarray:
+        statuses = [branches.status for _, branches in self.frontier.families]
         none = np.zeros((0, self.spare + 1), dtype=np.int8)
         return self.tree.masks(np.concatenate([none, *statuses]))
 
     def _give_up(self) -> None:
         """Record what the open nodes might still hold."""
-        for _, branches in self.frontier.chunks:
-            self.best.unsettled(branches.lower / branches.margin[:, None], *self.outcomes(branches))
+        for _, branches in self.frontier.families:
+            self.board.note_unseen(
+                branches.lower / branches.margin[:, None], *self.outcomes(branches)
+            )

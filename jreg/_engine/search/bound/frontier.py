@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jreg._engine.runtime.runner import joined
 from jreg._engine.search.regions import DROPPED
 from jreg.kernels.bound import Dual, Node
 
 _BATCH_BYTES = 2**20
+# A CPU relaxes this many nodes at a time, and they all wait for the one that drops most columns.
 CHUNK = 8
 MOST_COLUMNS = 1024
 # Nodes are padded to one of these, so that few shapes are compiled.
@@ -19,7 +21,7 @@ _WIDTHS = np.array([16, 24, 32, 48, 64, 80, 104, *range(128, MOST_COLUMNS + 1, 1
 class Branches(NamedTuple):
     """Nodes that have yet to be relaxed. Terms are numbered by level, with a spare one last."""
 
-    parent: np.ndarray  # a row of the chunk's parents
+    parent: np.ndarray  # a row of the family's parents
     status: np.ndarray
     # Each column's term, or the spare term if the column no longer needs carrying.
     term: np.ndarray
@@ -34,30 +36,29 @@ class Branches(NamedTuple):
 
 
 def capacity(width: Any) -> Any:
-    """How many nodes of this width make a batch: whole chunks, if there is room for one."""
+    """Return how many nodes of this width make a batch, as a multiple of `CHUNK` if possible."""
     nodes = np.clip(_BATCH_BYTES // (8 * width**2), 1, 256)
     return np.where(nodes > CHUNK, nodes - nodes % CHUNK, nodes)
 
 
 class Frontier:
-    """A stack of chunks. Children share their parent's matrix until they are taken off."""
+    """A stack of families. Children share their parent's matrix until they are taken off it."""
 
     def __init__(self, spare_term: int) -> None:
         self.spare_term = spare_term
-        self.chunks: list[tuple[Node, Branches]] = []
+        self.families: list[tuple[Node, Branches]] = []
         self.waiting = 0
         self._lock = threading.Lock()
 
     def push(self, parents: Node, branches: Branches) -> None:
-        """The narrowest go on top, which keeps batches alike and the stack shallow."""
+        """Put the narrowest nodes on top, which keeps batches alike and the stack shallow."""
         if len(branches.parent):
-            # Among equals, those with as many columns to drop, since a chunk waits for its last.
-            dropping = (np.take_along_axis(branches.status, branches.term, axis=1) == DROPPED).sum(
-                axis=1
-            )
+            # Nodes of one width are sorted by how many columns they drop, for the sake of `CHUNK`.
+            status = np.take_along_axis(branches.status, branches.term, axis=1)
+            dropping = (status == DROPPED).sum(axis=1)
             branches = branches.pick(np.lexsort((dropping, -self._widths(branches))))
             with self._lock:
-                self.chunks.append((parents, branches))
+                self.families.append((parents, branches))
                 self.waiting += len(branches.parent)
 
     def _widths(self, branches: Branches) -> np.ndarray:
@@ -70,24 +71,23 @@ class Frontier:
         """
         taken, count, width = [], 0, 0
         with self._lock:
-            while self.chunks:
-                parents, branches = self.chunks[-1]
+            while self.families:
+                parents, branches = self.families[-1]
                 widths = np.maximum(self._widths(branches)[::-1], width)
-                room = np.minimum(batches * capacity(widths), most) - count
-                fitting = int((np.arange(len(widths)) < room).sum())
+                free = np.minimum(batches * capacity(widths), most) - count
+                fitting = int((np.arange(len(widths)) < free).sum())
                 if not fitting:
                     break
                 count, width = count + fitting, int(widths[fitting - 1])
                 taken.append((parents, branches.pick(slice(-fitting, None))))
                 if fitting < len(widths):
-                    self.chunks[-1] = parents, branches.pick(slice(-fitting))
+                    self.families[-1] = parents, branches.pick(slice(-fitting))
                     break
-                self.chunks.pop()
+                self.families.pop()
             self.waiting -= count
         if not taken:
             return None
-        parts = [self._at_width(*chunk, width) for chunk in taken]
-        return parts[0] if len(parts) == 1 else jax.tree.map(lambda *a: np.concatenate(a), *parts)
+        return joined([self._at_width(*family, width) for family in taken])
 
     def _at_width(self, parents: Node, branches: Branches, width: int) -> tuple[Node, Branches]:
         rows, before = branches.parent, branches.term.shape[1]

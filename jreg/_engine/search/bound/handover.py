@@ -2,15 +2,18 @@
 
 import numpy as np
 
-from jreg._engine.runtime.scheduler import Job
+from jreg._engine.runtime.hardware import Hardware
 from jreg._engine.search.bound.branch import BranchAndBound
 from jreg._engine.search.bound.frontier import MOST_COLUMNS, Branches
+from jreg._engine.search.leaderboard import Leaderboard
 from jreg._engine.search.regions import DROPPED, KEPT, OPEN
+from jreg._engine.search.traversal import Outcome
 from jreg._engine.search.tree import Nodes, Tree
 from jreg.kernels import bound, crossproducts
 from jreg.kernels.solve import Solution, fit
 
-# The trace of the inverse correlations past which the bound's margin would be too wide.
+# The bound updates an inverse, so its margin grows with the trace of the inverse correlations. At
+# this trace the margin is 1e-5 of an RSS, and past it the walk goes on instead.
 _WORST_CONDITIONING = 1e8
 
 
@@ -19,42 +22,48 @@ def takes_root(tree: Tree) -> bool:
     return bool(fits and tree.inflation.sum() < _WORST_CONDITIONING)
 
 
-def hand_over(
-    search: BranchAndBound, nodes: Nodes, level: int
-) -> tuple[np.ndarray, list[Job], float]:
-    """Return which nodes were taken, the jobs that follow, and the share that those jobs hold."""
-    tree = search.tree
-    columns = np.arange(tree.starts[level], tree.starts[-1])
-    term = np.repeat(np.arange(level, tree.depth), tree.widths[level:])
-    chosen = ~nodes.barred[:, term]
-    taken = nodes.rank + chosen.sum(axis=1) <= tree.max_rank
-    if len(columns) > MOST_COLUMNS or not taken.any():
-        return np.zeros_like(taken), [], 0.0
+class Handover:
+    """The shortcut by which a traversal reaches branch and bound."""
 
-    nodes, chosen = nodes.pick(taken), chosen[taken]
-    solution, conditioning = _solve(tree, nodes, columns, chosen)
-    usable = (solution.kept == chosen).all(axis=1) & (conditioning < _WORST_CONDITIONING)
-    taken[taken] = usable
-    if not usable.any():
-        return taken, [], 0.0
-    nodes, chosen = nodes.pick(usable), chosen[usable]
-    root = _root(solution.inverse[usable], solution.coef[usable], solution.rss[usable], tree, level)
+    def __init__(self, tree: Tree, board: Leaderboard, hardware: Hardware) -> None:
+        self.tree, self.search = tree, BranchAndBound(tree, board, hardware)
 
-    status = np.full((nodes.number, tree.depth + 1), KEPT, dtype=np.int8)
-    status[:, :level] = np.where(nodes.taken[:, :level], KEPT, DROPPED)
-    status[:, level:-1] = np.where(nodes.barred[:, level:], DROPPED, OPEN)
-    branches = Branches(
-        parent=np.arange(nodes.number),
-        status=status,
-        term=np.where(chosen, term, tree.depth),
-        lower=np.tile(root.rss[:, None], len(columns) + 1),
-        aliased=nodes.taken @ tree.widths - nodes.rank,
-        margin=1 + crossproducts.margin(conditioning[usable], 10.0),
-        share=nodes.share,
-    )
-    forced = np.pad(nodes.forced & ~nodes.taken, ((0, 0), (0, 1)))
-    branches = search.decided(branches, np.where(forced, KEPT, status))
-    return taken, search.start(root, branches), float(branches.share.sum())
+    def __call__(self, nodes: Nodes, level: int, deferrals: int) -> Outcome:
+        tree = self.tree
+        if level < tree.first_optional:
+            return Outcome(nodes)
+        nodes = tree.bar_hopeless(nodes, level)
+        columns = np.arange(tree.starts[level], tree.starts[-1])
+        term = np.repeat(np.arange(level, tree.depth), tree.widths[level:])
+        chosen = ~nodes.barred[:, term]
+        taken = nodes.rank + chosen.sum(axis=1) <= tree.max_rank
+        if len(columns) > MOST_COLUMNS or not taken.any():
+            return Outcome(nodes)
+
+        solution, conditioning = _solve(tree, nodes.pick(taken), columns, chosen[taken])
+        usable = (solution.kept == chosen[taken]).all(axis=1) & (conditioning < _WORST_CONDITIONING)
+        taken[taken] = usable
+        if not usable.any():
+            return Outcome(nodes)
+        left, nodes = nodes.pick(~taken), nodes.pick(taken)
+        root = _root(Solution(*(field[usable] for field in solution)), tree, level)
+
+        status = np.full((nodes.number, tree.depth + 1), KEPT, dtype=np.int8)
+        status[:, :level] = np.where(nodes.taken[:, :level], KEPT, DROPPED)
+        status[:, level:-1] = np.where(nodes.barred[:, level:], DROPPED, OPEN)
+        branches = Branches(
+            parent=np.arange(nodes.number),
+            status=status,
+            term=np.where(chosen[taken], term, tree.depth),
+            lower=np.tile(root.rss[:, None], len(columns) + 1),
+            aliased=nodes.taken @ tree.widths - nodes.rank,
+            # Errors build up over a node's many updates, so this is ten times a screen's margin.
+            margin=1 + crossproducts.margin(conditioning[usable], 10.0),
+            share=nodes.share,
+        )
+        forced = np.pad(nodes.forced & ~nodes.taken, ((0, 0), (0, 1)))
+        branches = self.search.decided(branches, np.where(forced, KEPT, status))
+        return Outcome(left, self.search.start(root, branches), float(branches.share.sum()))
 
 
 def _solve(
@@ -70,13 +79,12 @@ def _solve(
     return solution, (inflation * chosen).sum(axis=1)
 
 
-def _root(
-    factor: np.ndarray, coef: np.ndarray, rss: np.ndarray, tree: Tree, level: int
-) -> bound.Node:
+def _root(solution: Solution, tree: Tree, level: int) -> bound.Node:
     """Recode each wide term so that its block of the inverse is the identity.
 
     The bound's diagonal then loses nothing to the correlation among a factor's own columns.
     """
+    factor, coef, rss = solution.inverse, solution.coef, solution.rss
     for wide in level + np.flatnonzero(tree.widths[level:] > 1):
         own = slice(*(tree.starts[wide : wide + 2] - tree.starts[level]))
         basis, triangle = np.linalg.qr(factor[:, own].mT)

@@ -6,21 +6,20 @@ of tiles. So memory does not grow with the number of terms, and tables of combin
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from jreg._engine.runtime.runner import NUMPY, Runner, padded, round_up
 from jreg._engine.runtime.scheduler import Job, Rest
-from jreg._engine.search.leaderboard import Best
+from jreg._engine.search.leaderboard import Leaderboard
 from jreg._engine.search.regions import DROPPED, KEPT, OPEN, SOME
 from jreg._engine.search.screens.products import cross_products
-from jreg._engine.search.tree import Nodes, Tree
+from jreg._engine.search.traversal import FEW_TERMS, WALK_COST, Outcome, Reducer
+from jreg._engine.search.tree import Nodes
 from jreg.kernels import combinations
 
-MOST_TERMS = 3
-_TILE_COLUMNS = 64
 _LANES = 2**18
 _JOB_LANES = 2**21
 _JOBS_AT_ONCE = 256
@@ -35,7 +34,10 @@ class _Table(NamedTuple):
 
 @functools.lru_cache(maxsize=32)
 def _tables(tiles: tuple[tuple[int, ...], ...], budget: int) -> list[_Table]:
-    """Every combination of at most ``budget`` terms that has a term from each tile of widths."""
+    """List the combinations of at most ``budget`` terms that have a term from each tile.
+
+    Each tile is given by the widths of its terms.
+    """
     widths = np.concatenate(tiles)
     starts = np.cumsum(widths) - widths
     members = np.split(
@@ -64,19 +66,46 @@ def _tables(tiles: tuple[tuple[int, ...], ...], budget: int) -> list[_Table]:
 
 
 class CombinationScreen:
-    def __init__(self, tree: Tree, best: Best, runner: Runner) -> None:
-        self.tree, self.best, self.runner = tree, best, runner
+    def __init__(
+        self, reducer: Reducer, board: Leaderboard, runner: Runner, tile_columns: int, most: int
+    ) -> None:
+        """The screen takes the nodes that may add at ``most`` so many terms."""
+        self.reducer, self.tree, self.board, self.runner = reducer, reducer.tree, board, runner
+        self.tile_columns, self.most = tile_columns, most
+        has_children = [bool(self.tree.space.children[term]) for term in self.tree.terms]
+        self.first_unconstrained = max(np.flatnonzero(has_children) + 1, default=0)
 
-    def jobs(
-        self,
-        nodes: Nodes,
-        level: int,
-        budget: int,
-        give_up: Callable[[], None],
-        before: int | None = None,
-    ) -> list[Job]:
-        """For the models that add 1 to ``budget`` terms, with one ``before`` that level."""
-        tree = self.tree
+    def __call__(self, nodes: Nodes, level: int, deferrals: int) -> Outcome:
+        tree, left = self.tree, self.tree.depth - level
+        if level < tree.first_optional or left <= 8:
+            return Outcome(nodes)
+        budgets = tree.space.max_size - nodes.size
+        few = budgets <= (self.most if level >= self.first_unconstrained else 1)
+        if few.any():
+            # Where constraints leave few of the combinations, walking to them is quicker.
+            listed = tree.subsets_up_to[left, budgets]
+            few &= (budgets == 1) | (listed <= WALK_COST * tree.models_below(nodes, level))
+        if not few.any():
+            return Outcome(nodes)
+        self.reducer.leaves(nodes.pick(few))
+        jobs = []
+        for budget in np.unique(budgets[few]).tolist():
+            jobs += self._jobs(nodes.pick(few & (budgets == budget)), level, budget)
+        return Outcome(nodes.pick(~few), jobs, nodes.share[few].sum())
+
+    def take_up(self, nodes: Nodes, level: int, status: np.ndarray) -> list[Job] | None:
+        """Go on with a region whose models must have a term from one tile."""
+        marked, budgets = np.flatnonzero(status[0] == SOME), self.tree.space.max_size - nodes.size
+        if not (len(marked) and nodes.number and level >= self.tree.first_plain):
+            return None
+        if not 0 < budgets[0] <= FEW_TERMS:
+            return None
+        return self._jobs(nodes, level, int(budgets[0]), marked[-1] + 1)
+
+    def _jobs(self, nodes: Nodes, level: int, budget: int, before: int | None = None) -> list[Job]:
+        """Cover the models that add 1 to ``budget`` terms, one of them ``before`` that level."""
+        tree, nodes = self.tree, self.tree.bar_hopeless(nodes, level)
+        give_up = functools.cache(functools.partial(self.reducer.give_up, nodes, level))
         levels = level + np.flatnonzero(~nodes.barred[:, level:].all(axis=0))
         leading = len(levels) if before is None else int(np.searchsorted(levels, before))
         if not leading:
@@ -97,7 +126,7 @@ class CombinationScreen:
                             functools.partial(self._finish, some, chosen, budget, total), rest
                         )
 
-        def parts(first: int) -> np.ndarray:
+        def regions(first: int) -> np.ndarray:
             tile, status = tiles[first], np.where(nodes.barred, DROPPED, OPEN).astype(np.int8)
             status[:, : tile[0]] = np.where(nodes.taken[:, : tile[0]], KEPT, DROPPED)
             if first + 1 < len(tiles):
@@ -105,14 +134,14 @@ class CombinationScreen:
                 status = status[(status == SOME).any(axis=1)]
             return tree.masks(status)
 
-        rests = [Rest(functools.partial(parts, first), give_up) for first in firsts]
+        rests = [Rest(functools.partial(regions, first), give_up) for first in firsts]
         return [
             Job(functools.partial(_release, starting_in(first, rest), rest), rest)
             for first, rest in reversed(list(enumerate(rests)))
         ]
 
     def _tiles(self, levels: np.ndarray) -> list[np.ndarray]:
-        tile_of = (np.cumsum(self.tree.widths[levels]) - 1) // _TILE_COLUMNS
+        tile_of = (np.cumsum(self.tree.widths[levels]) - 1) // self.tile_columns
         return np.split(levels, np.flatnonzero(np.diff(tile_of)) + 1) if len(levels) else []
 
     def _finish(
@@ -128,9 +157,9 @@ class CombinationScreen:
         for products in cross_products(tree, nodes, columns, folds_at_once, rescale=True):
             state = tuple(m.reshape(-1, *m.shape[2:]) for m in products.state)
             for table, bound in zip(tables, bounds, strict=True):
-                for part, each in self._lower_bounds(state, table.columns):
+                for some, each in self._lower_bounds(state, table.columns):
                     by_fold = each.reshape(len(each), nodes.number, -1)
-                    bound[part] += by_fold[..., 0] if tree.folds == 1 else by_fold.sum(axis=2)
+                    bound[some] += by_fold[..., 0] if tree.folds == 1 else by_fold.sum(axis=2)
         for table, bound in zip(tables, bounds, strict=True):
             self._offer(nodes, levels, table, bound)
         return [], nodes.share.sum() * sum(map(len, bounds)) / total
@@ -142,20 +171,20 @@ class CombinationScreen:
         runner, last = NUMPY, size - 1
         step = max(1, _LANES // (batch * (width + 1) ** 2))
         if self.runner.compiled and width <= combinations.MOST_UNROLLED and count * batch >= 2**13:
-            lanes, room = round_up(batch, 1, 4), round_up(size - 1, 16, 2) + 1
-            runner, state = self.runner, tuple(padded(m, lanes, room, room) for m in state)
+            lanes, order = round_up(batch, 1, 4), round_up(size - 1, 16, 2) + 1
+            runner, state = self.runner, tuple(padded(m, lanes, order, order) for m in state)
             step = min(round_up(count, 256, 4), max(1, _LANES // lanes))
         for start in range(0, count, runner.total(step)):
-            part = slice(start, start + runner.total(step))
+            some = slice(start, start + runner.total(step))
             bounds = runner.map(
-                combinations.lower_bounds, (columns.T[part],), (state, last), (), step, step
+                combinations.lower_bounds, (columns.T[some],), (state, last), (), step, step
             )
-            yield part, bounds[:, :batch]
+            yield some, bounds[:, :batch]
 
     def _offer(self, nodes: Nodes, levels: np.ndarray, table: _Table, bound: np.ndarray) -> None:
         size, width = len(table.terms), len(table.columns)
         # A bound of zero may mean aliased columns, so a rank as low as one per term.
-        limit = np.maximum(self.best.limit(nodes.size + size, nodes.rank + width), 0)
+        limit = np.maximum(self.board.limit(nodes.size + size, nodes.rank + width), 0)
         passes = bound <= limit
         barred = np.ascontiguousarray(nodes.barred[:, levels].T)
         if barred.any():
@@ -170,7 +199,7 @@ class CombinationScreen:
             return self.tree.masks(taken)
 
         rank = nodes.rank[node] + np.where(bound > 0, width, size)
-        self.best.offer(bound, nodes.size[node] + size, rank, masks_of)
+        self.board.offer(bound, nodes.size[node] + size, rank, masks_of)
 
 
 def _release(jobs: Iterator[Job], rest: Rest) -> tuple[list[Job], float]:

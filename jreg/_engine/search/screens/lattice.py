@@ -7,9 +7,10 @@ import numpy as np
 
 from jreg._engine.runtime.hardware import Hardware
 from jreg._engine.runtime.runner import NUMPY, Kernel, Runner, padded, round_down, round_up
-from jreg._engine.search.leaderboard import Best
+from jreg._engine.search.leaderboard import Leaderboard
 from jreg._engine.search.screens.precision import Precision, narrow
 from jreg._engine.search.screens.products import Products, cross_products, diagonal, isolate, poison
+from jreg._engine.search.traversal import WALK_COST, Outcome
 from jreg._engine.search.tree import Nodes, Tree
 from jreg.kernels import crossproducts, lattice
 from jreg.kernels.lattice import Shape
@@ -17,7 +18,7 @@ from jreg.kernels.triangle import compress
 
 # The compiled kernels' buffers on a CPU, which hold tens of milliseconds of work.
 _NODES, _CV_FITS = 1024, 1024
-_LEAST_FOLDS, _MOST_FOLDS = 16, 4096
+_LEAST_FOLDS = 16
 _NUMPY_MODELS = 2**16
 # A call on an accelerator has enough fits to outlast the host's work on it. Its whole buffer is
 # sent and fetched however little of it is used, so nodes and their folds are capped.
@@ -25,7 +26,7 @@ _WIDE_FITS, _WIDE_NODES, _WIDE_FOLDS = 2**33, 512, 2048
 
 
 class _Prepared(NamedTuple):
-    """Some folds of a batch. All but the first have shape (nodes, folds)."""
+    """Some folds of a batch, ready for the kernel. The arrays have shape (nodes, folds)."""
 
     products: Products
     inverse_bound: np.ndarray
@@ -35,10 +36,18 @@ class _Prepared(NamedTuple):
 
 class LatticeScreen:
     def __init__(
-        self, tree: Tree, best: Best, shape: Shape, hardware: Hardware | None, branching: int = 0
+        self,
+        tree: Tree,
+        board: Leaderboard,
+        shape: Shape,
+        hardware: Hardware | None,
+        branching: int = 0,
     ) -> None:
-        """Results are for each choice of the first ``branching`` terms; by default, each lane."""
-        self.tree, self.best, self.shape, self.hardware = tree, best, shape, hardware
+        """Without ``hardware`` the screen runs on NumPy.
+
+        It reports on each choice of its first ``branching`` terms, by default all but the unrolled.
+        """
+        self.tree, self.board, self.shape, self.hardware = tree, board, shape, hardware
         self.terms = len(shape.widths)
         self.level = tree.depth - self.terms
         self.branching = branching or self.terms - len(shape.unrolled)
@@ -50,14 +59,14 @@ class LatticeScreen:
             self._least_rss, self._inverse_norm = self._study_root()
             self.precision = Precision(hardware, self._inverse_norm, self.cross_validated)
             runner = hardware.single if self.precision.single else hardware.double
-            self._folds = min(round_up(tree.folds, _LEAST_FOLDS, 4), _MOST_FOLDS)
+            self._folds = min(round_up(tree.folds, _LEAST_FOLDS, 4), hardware.tuning.most_folds)
             self.capacity = runner.total(self._buffer(runner))
         else:
             self._folds = _NUMPY_MODELS >> self.terms
             self.capacity = max(1, self._folds // tree.folds)
 
     def _study_root(self) -> tuple[np.ndarray, float]:
-        """For each fold an RSS that no model beats, and a bound on the norm of every G⁻¹."""
+        """Return for each fold an RSS that no model beats, and a bound on the norm of every G⁻¹."""
         tree, last = self.tree, len(self.columns) + 1
         vectors = tree.root.vectors[0, int(tree.k_fold) :, :, : tree.fitted]
         if tree.leave_one_out or vectors.shape[1] > tree.fitted:
@@ -69,7 +78,7 @@ class LatticeScreen:
         return least_rss, np.linalg.svd(upper[:, :-1, :-1], compute_uv=False).min() ** -2
 
     def _buffer(self, runner: Runner) -> int:
-        """How many nodes a device takes in a call."""
+        """Return how many nodes a device takes in one call."""
         folds = self._folds if self.cross_validated else 1
         if runner.wide:
             # A fold carries two matrices, and has no shortcut at the last term.
@@ -80,20 +89,46 @@ class LatticeScreen:
             return max(1, (16 * _NUMPY_MODELS >> self.terms) // folds)
         return max(1, _CV_FITS // folds) if self.cross_validated else _NODES
 
+    def __call__(self, nodes: Nodes, level: int, deferrals: int) -> Outcome:
+        """Keep the branches that may hold a model within its limit.
+
+        The most promising few nodes go on first, because what they find rules out most of the
+        others, which are then screened again.
+        """
+        if level != self.level:
+            return Outcome(nodes)
+        nodes = self.tree.bar_hopeless(nodes, level)
+        # Where constraints leave few of the subsets, walking to them is quicker.
+        dense = self.tree.models_below(nodes, level) * 4 * WALK_COST >= 2**self.terms
+        if dense.all():
+            by_branch = self.slack(nodes)
+        else:
+            by_branch = np.full((nodes.number, 2**self.branching), -np.inf)
+            if dense.any():
+                by_branch[dense] = self.slack(nodes.pick(dense))
+        slack, nodes = by_branch.min(axis=1), nodes._replace(branches=~(by_branch > 0))
+        passing, few = np.flatnonzero(~(slack > 0)), 4 ** (deferrals + 1)
+        if len(passing) <= few or not dense[passing].any():
+            return Outcome(nodes.pick(passing))
+        passing = passing[np.lexsort((self.tree.keys(nodes)[passing], slack[passing]))]
+        return Outcome(nodes.pick(passing[:few]), deferred=nodes.pick(passing[few:]))
+
     def slack(self, nodes: Nodes) -> np.ndarray:
-        """By node and branch: positive if no model matters, and otherwise lower if promising."""
-        limits = self.best.limit(*self.shape.reach(nodes.size, nodes.rank)).reshape(
-            nodes.number, -1
-        )
+        """Return a number for each node and branch, which is positive if no model there matters.
+
+        Otherwise, the lower it is, the more promising is the branch.
+        """
+        limits = self.board.limit(*self.shape.reach(nodes.size, nodes.rank))
+        limits = limits.reshape(nodes.number, -1)
         if np.isposinf(limits).any(axis=1).all():
             return np.full((nodes.number, 2**self.branching), -np.inf)
         barred = np.repeat(nodes.barred[:, self.level :], self.shape.widths, axis=1)
-        chunks = self._prepared(nodes, barred)
+        fold_batches = self._prepared(nodes, barred)
         # The last pivot must stay positive, so that column is left as one that changes nothing.
         poisoned = barred & (self.columns < self.columns[-1])
         if self.cross_validated and (not self.hardware or self.tree.folds > self._folds):
-            return self._summed_on_host(chunks, limits, poisoned)
-        [prepared] = chunks
+            return self._summed_on_host(fold_batches, limits, poisoned)
+        [prepared] = fold_batches
         slack = self._in_one_call(prepared, limits + prepared.margin.sum(axis=1)[:, None], poisoned)
         if not self.cross_validated and prepared.unusable.any():
             slack = np.where(prepared.unusable, -np.inf, slack)
@@ -159,11 +194,11 @@ class LatticeScreen:
         return runner.map(kernel, batch, shared, static, self._buffer(runner), 1, item_bytes)
 
     def _summed_on_host(
-        self, chunks: Iterator[_Prepared], limits: np.ndarray, poisoned: np.ndarray
+        self, fold_batches: Iterator[_Prepared], limits: np.ndarray, poisoned: np.ndarray
     ) -> np.ndarray:
-        """For NumPy, and for more folds than a call takes."""
+        """Sum the errors here, as NumPy needs, and as more folds than one call takes do."""
         errors, margins = 0.0, 0.0
-        for products, _, margin, _ in chunks:
+        for products, _, margin, _ in fold_batches:
             poison(products.gram, poisoned)
             errors, margins = errors + self._errors(products), margins + margin.sum(axis=1)
         limits = limits + np.reshape(margins, (-1, 1))

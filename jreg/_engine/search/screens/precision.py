@@ -10,16 +10,19 @@ from jreg.kernels import crossproducts
 
 # Past this bound on G's inverse, float32's margin is a tenth of all that the terms explain.
 _UNUSABLE = 0.1 / crossproducts.margin(1.0, 1.0, dtype=np.float32)
-# Unasked, it is tried only where it is likely to last, without and with cross-validation.
+# Unless the caller asks for float32, it is tried only under these bounds, where it is likely to
+# last. They are for a search without cross-validation and with it.
 _PROMISING = (1000.0, 50.0)
-# A branch that only the margin let through costs about this many nodes' saving.
+# A branch that only the margin let through costs what float32 saves on about this many nodes. The
+# first few such branches are forgiven.
 _DOUBT_COST, _FREE_DOUBTS = 2, 2048
+# Limits are clipped here, so that their products with pivots stay finite in float32.
 _VAST = 1e30
 
 
 class Narrowed(NamedTuple):
     state: tuple[np.ndarray, ...]
-    limits: np.ndarray  # with the margin
+    limits: np.ndarray  # these include the margin
     margin: np.ndarray
     unit: np.ndarray  # each node's errors are in multiples of this
 

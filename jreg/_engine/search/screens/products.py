@@ -26,12 +26,12 @@ class Products(NamedTuple):
 
 
 def diagonal(matrices: np.ndarray) -> np.ndarray:
-    """A view that can be written to."""
+    """Return a view of the diagonals that can be written to."""
     return np.einsum("...ii->...i", matrices)
 
 
 def isolate(matrices: np.ndarray, marked: np.ndarray) -> None:
-    """Make the marked (node, column)s of (nodes, folds, m, m) into columns that change nothing."""
+    """Make each node's marked columns change nothing, in matrices of shape (nodes, folds, m, m)."""
     node, column = np.nonzero(marked)
     matrices[node, :, column] = matrices[node, :, :, column] = 0
     matrices[node, :, column, column] = 1
