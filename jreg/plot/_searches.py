@@ -14,7 +14,7 @@ from jreg._api.polynomial.result import Polynomial
 from jreg._api.selection.average import Average
 from jreg._api.selection.bootstrap import Bootstrap
 from jreg._api.selection.stepwise import Stepwise
-from jreg._api.selection.subsets_result import Subsets
+from jreg._api.selection.subsets_result import Subsets, design_of
 from jreg.errors import InputError
 from jreg.kernels.criteria import Criterion
 from jreg.plot._arguments import one_of, require
@@ -30,7 +30,7 @@ def subsets(found: Subsets, top: int = 30, *, ax: Axes | None = None) -> Axes:
     require("subsets", found, Subsets)
     top = min(whole_number("top", top, 1), _MOST_MODELS)
     models = found.table.sort_values("delta", kind="stable").head(top)
-    names = [term.name for term in found._design.formula.terms]
+    names = [term.name for term in design_of(found).formula.terms]
     if not names:
         raise InputError("The search has no terms to plot.")
     members = pd.DataFrame([np.isin(names, terms) for terms in models.terms], columns=names).T

@@ -31,7 +31,7 @@ class Constraints:
         self.options, exclusive = options, options.exclusive
         count, parents = len(formula.terms), list[list[int]]([] for _ in formula.terms)
         if options.hierarchy:
-            parents = formula.parents(options.lower_powers)
+            parents = formula.parents(options.lower_powers, options.interrupt)
         included = _find(formula, "include", options.include)
         excluded = _find(formula, "exclude", options.exclude)
         included = included.union(*(parents[term] for term in included))

@@ -12,7 +12,6 @@ from jreg._api.fit.estimates import raw_sample, read_reducible
 from jreg._api.selection import limits
 from jreg._api.selection.constraints import Constraints
 from jreg._api.selection.options import Options
-from jreg._design import interruption
 from jreg._design.binding import bind
 from jreg._design.checks.size_limits import check_searched_folds
 from jreg._design.design import Design
@@ -51,9 +50,8 @@ class Search:
     ) -> tuple["Search", Table]:
         """Read a verb's formula and data, which may come in chunks."""
         others = options.intercept, options.weights, options.folds, options.seed
-        with interruption.checking(options.interrupt):
-            parsed, table = read_reducible(formula, data, *others)
-            return cls.of(Constraints(parsed, options), table, scope), table
+        parsed, table = read_reducible(formula, data, *others)
+        return cls.of(Constraints(parsed, options), table, scope), table
 
     @classmethod
     def of(
@@ -65,7 +63,9 @@ class Search:
     ) -> "Search":
         options, assured = constraints.options, constraints.assured()
         limits.check_max_vif(options.max_vif)
-        design = bind(constraints.formula, table, options.weights, scope, assured, among)
+        design = bind(
+            constraints.formula, table, options.weights, scope, assured, among, options.interrupt
+        )
         return cls._on(design, constraints)
 
     @classmethod

@@ -109,6 +109,10 @@ class Subsets(Printable):
         return parts
 
 
+def design_of(found: Subsets) -> Design:
+    return found._design
+
+
 def from_shortlist(found: Subsets, models: int) -> Subsets:
     """Nothing is known of the models with other terms, and Cp needs the largest of those."""
     without_cp = found.table.assign(cp=np.nan)
