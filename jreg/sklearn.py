@@ -1,4 +1,4 @@
-"""scikit-learn estimators, built on `jreg.subsets` and `jreg.polynomial`."""
+"""Offer scikit-learn estimators, built on `jreg.subsets` and `jreg.polynomial`."""
 
 import itertools
 import math
@@ -16,6 +16,7 @@ from jreg._api.polynomial.degrees import MOST_COLUMNS
 from jreg._design.tables.conversion import unmasked
 from jreg._design.wording import listing
 from jreg._extras import needs_extra
+from jreg._stored import ESTIMATORS, register
 from jreg.errors import DataError, InputError
 
 with needs_extra("sklearn"):
@@ -32,13 +33,13 @@ _USUAL_DEGREE = 10
 
 
 def _with_nan(values: Any) -> Any:
-    """scikit-learn would read the numbers under a mask."""
+    """Turn masked entries into NaN, since scikit-learn would read the numbers under the mask."""
     masked = isinstance(values, np.ma.MaskedArray)
     return unmasked(values.astype(np.float64)) if masked else values
 
 
 class _Estimator(BaseEstimator):
-    """Reads scikit-learn's arguments into the verbs'. Rows are always matched by position."""
+    """Turn scikit-learn's arguments into those of the verbs. Rows are matched by position."""
 
     cv: Any
 
@@ -52,7 +53,7 @@ class _Estimator(BaseEstimator):
         return pd.DataFrame(values, columns=self._names(), copy=False)
 
     def _keeps_columns(self, X: Any) -> bool:
-        """Whether X goes to the verb as it is, rather than as a matrix of numbers."""
+        """Return whether X goes to the verb as it is, rather than as a matrix of numbers."""
         return False
 
     def _names(self) -> list[str]:
@@ -61,15 +62,15 @@ class _Estimator(BaseEstimator):
         return [f"x{j}" for j in range(self.n_features_in_)]
 
     def _training(self, X: Any, y: Any, sample_weight: Any) -> tuple[pd.DataFrame, Any, Any]:
-        # First, because validating y alone forgets the feature names.
+        # y comes first, because validating it alone forgets the feature names.
         y = validate_data(self, y=_with_nan(y), y_numeric=True)
         X = self._features(X, reset=True)
         if len(y) == 1:
             raise DataError("X has 1 sample, which leaves nothing to compare models on.")
         if sample_weight is not None:
-            sample_weight = column_or_1d(
-                check_array(_with_nan(sample_weight), ensure_2d=False, input_name="sample_weight")
-            )
+            weights = _with_nan(sample_weight)
+            weights = check_array(weights, ensure_2d=False, input_name="sample_weight")
+            sample_weight = column_or_1d(weights)
         check_consistent_length(X, y, sample_weight)
         return X, y, sample_weight
 
@@ -166,7 +167,7 @@ class _BestSubset(_Estimator):
         return [feature if isinstance(feature, str) else names[feature] for feature in features]
 
     def _size_limit(self, X: pd.DataFrame, y: np.ndarray, weights: Any) -> int | None:
-        """Half the distinct samples, if the features are enough to fit them all exactly.
+        """Limit the size to half the distinct samples, if the features could fit them all exactly.
 
         Larger models than that are not identified even without noise, yet they would win.
         """
@@ -205,7 +206,7 @@ class BestSubsetRegressor(RegressorMixin, _BestSubset):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        """The chosen model's prediction for each row."""
+        """Predict each row from the chosen model."""
         check_is_fitted(self)
         return self.model_.predict(self._features(X, reset=False)).to_numpy(copy=True)
 
@@ -221,7 +222,7 @@ class BestSubsetRegressor(RegressorMixin, _BestSubset):
 
     @property
     def intercept_(self) -> float:
-        """0 without ``fit_intercept``."""
+        """The intercept, which is 0 without ``fit_intercept``."""
         return float(self.model_.coef.get("Intercept", 0))
 
 
@@ -261,9 +262,6 @@ class PolynomialRegressor(RegressorMixin, _Estimator):
     3
     """
 
-    # If features were passed over, the fit that tells which new rows the data cannot estimate.
-    _linear: jreg.Fit | None = None
-
     def __init__(
         self,
         max_degree: Any = None,
@@ -288,7 +286,9 @@ class PolynomialRegressor(RegressorMixin, _Estimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit every degree and keep the best. ``sample_weight`` is the verb's ``weights``."""
         X, y, weights = self._training(X, y, sample_weight)
-        self.support_, self._linear = np.ones(X.shape[1], dtype=bool), None
+        self.support_ = np.ones(X.shape[1], dtype=bool)
+        # If features are passed over, this fit tells which new rows the data cannot estimate.
+        self._linear: jreg.Fit | None = None
         if X.shape[1] > 1 and self.degrees == "total":
             # One aliased feature would leave no surface but the constant.
             linear = jreg.lm(X, y, weights)
@@ -314,7 +314,7 @@ class PolynomialRegressor(RegressorMixin, _Estimator):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        """The chosen polynomial's value at each row."""
+        """Predict each row from the chosen polynomial."""
         check_is_fitted(self)
         X = self._features(X, reset=False)
         values = self.model_.predict(X).to_numpy(copy=True)
@@ -334,3 +334,6 @@ class PolynomialRegressor(RegressorMixin, _Estimator):
             lambda degree: math.comb(features + degree, degree) <= columns, range(1, top + 1)
         )
         return min(top, max(1, whole_number("min_degree", self.min_degree, 0), *fitting))
+
+
+register(ESTIMATORS)

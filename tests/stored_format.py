@@ -23,11 +23,7 @@ def _lm(terms):
 
 
 CALLS = {
-    **{
-        name: call
-        for name, call in stored.CALLS.items()
-        if "ressor" not in name and name != "selector"
-    },
+    **stored.CALLS,
     **{f"rest {name}": call for name, call in stored_rest.CALLS.items()},
     "mixed powers": _lm("g + g:I(year^2) + g:I(year^3)"),
     "code": _lm("as.numeric(day) + I(flag * x) + I(g == 'a') + I(w / w.std())"),

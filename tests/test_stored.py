@@ -16,7 +16,7 @@ import pytest
 
 import jreg
 from jreg._stored import VERSION, restore
-from jreg._stored.kinds import KINDS, OWN_NUMBERS
+from jreg._stored.kinds import ESTIMATORS, KINDS, OWN_NUMBERS
 from jreg._stored.migration import OLD_MODULES
 from tests import stored, stored_format, stored_rest
 from tests.data import ROOT
@@ -164,7 +164,7 @@ def test_a_pickle_names_nothing_of_jreg_but_the_restoring_function(name):
 
 def test_the_fixtures_hold_every_kind_and_every_old_module():
     kinds = {kind for kind, *_ in layouts(new_pickles().values())}
-    assert kinds == {*KINDS} - {"compensated"}
+    assert kinds == {*KINDS, *ESTIMATORS} - {"compensated"}
     named = {name for packed in old_pickles() for name in modules_in(packed)}
     ours = {module.removeprefix("jreg.") for module in named if module.startswith("jreg.")}
     assert ours == {*OLD_MODULES, "sklearn"}

@@ -1,4 +1,4 @@
-"""Polynomial curves, and their conditioning."""
+"""Draw polynomial curves, and their conditioning."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from jreg._api.arguments import whole_number
 from jreg._api.fit.lm import lm
-from jreg._api.polynomial.result import Polynomial
+from jreg._api.polynomial.result import Polynomial, chosen_degree
 from jreg.errors import InputError
 from jreg.plot._arguments import as_list, require
 from jreg.plot._canvas import MOST_POINTS, cloud, label, legend, panel, room_for, shortened
@@ -26,7 +26,7 @@ def polynomial(
     group: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The data, and the curve of the chosen degree, of a given one or of each in a list.
+    """Draw the data, and the curve of the chosen degree, of a given one or of each in a list.
 
     ``interval`` is "confidence", "prediction" or None. With by=, ``group`` is one group or a list,
     by default the first ten.
@@ -49,7 +49,7 @@ def polynomial(
     samples = [sample.set_axis(["y", "x", "w"], axis=1) for sample in samples]
     bands = []
     for each, sample in zip(groups, samples, strict=True):
-        own = _chosen_degree(curve, each) if degree is None else degree
+        own = chosen_degree(curve, each) if degree is None else degree
         for power in as_list(own):
             name = f"{each}: degree {power}" if grouped else f"Degree {power}"
             bands.append((name, sample, _band(sample, power, interval, level)))
@@ -80,7 +80,7 @@ def polynomial(
 
 
 def _band(sample: pd.DataFrame, degree: Any, interval: str | None, level: float) -> pd.DataFrame:
-    """Refitted on the predictor's own values, so that the grid is even for log(x) too."""
+    """Refit the curve on the predictor's own values, so that the grid is even for log(x) too."""
     degree = whole_number("degree", degree, 0)
     if degree >= (distinct := sample.x.nunique()):
         raise InputError(
@@ -92,7 +92,7 @@ def _band(sample: pd.DataFrame, degree: Any, interval: str | None, level: float)
 
 
 def conditioning(curve: Polynomial, *, group: Any = None, ax: Axes | None = None) -> Axes:
-    """The condition number against degree, for powers of x and of (x - mean) / sd."""
+    """Draw the condition number against degree, for powers of x and of (x - mean) / sd."""
     require("conditioning", curve, Polynomial)
     table, _, axis = by_degree(curve, group)
     worst = table.groupby("size")[["cond_raw", "cond_standardized"]].max()
@@ -105,18 +105,10 @@ def conditioning(curve: Polynomial, *, group: Any = None, ax: Axes | None = None
 
 
 def by_degree(curve: Polynomial, group: Any) -> tuple[pd.DataFrame, int, str]:
-    """One group's table with its degrees as ``size``, the chosen row, and the axis' name."""
-    table, chosen = curve.table, _chosen_degree(curve, group)
+    """Return one group's table with its degrees as ``size``, the chosen row, and an axis label."""
+    table, chosen = curve.table, chosen_degree(curve, group)
     if group is not None:
         table = table.loc[group]
     size = table.index.to_frame().sum(axis=1)
     axis = "Degree" if table.index.nlevels == 1 else "Sum of the degrees"
     return table.assign(size=size).reset_index(drop=True), table.index.get_loc(chosen), axis
-
-
-def _chosen_degree(curve: Polynomial, group: Any) -> Any:
-    curve._member(group)
-    degree = curve.degree if group is None else curve.degree.loc[group]
-    if degree is None or degree is pd.NA:
-        raise InputError(f"Group {group!r} has too few rows for any degree. Choose another.")
-    return degree

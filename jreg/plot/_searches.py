@@ -1,4 +1,4 @@
-"""What a search found."""
+"""Draw what a search found."""
 
 import math
 from typing import Any
@@ -26,7 +26,7 @@ _MOST_MODELS = 1000
 
 
 def subsets(found: Subsets, top: int = 30, *, ax: Axes | None = None) -> Axes:
-    """Which terms are in the ``top`` models: a row per term and a column per model, best first."""
+    """Draw which terms are in the ``top`` models, with a column for each model, best first."""
     require("subsets", found, Subsets)
     top = min(whole_number("top", top, 1), _MOST_MODELS)
     models = found.table.sort_values("delta", kind="stable").head(top)
@@ -63,7 +63,7 @@ def criterion(
     group: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """A criterion against size or degree, with a star on the chosen model.
+    """Draw a criterion against size or degree, with a star on the chosen model.
 
     ``criterion`` is a numeric column of the table, by default the one that chose. The line joins
     the best of each size, or the steps of a stepwise path. ``group`` is for polynomials with by=.
@@ -99,7 +99,7 @@ def criterion(
 
 
 def inclusion(result: Average | Bootstrap, *, ax: Axes | None = None) -> Axes:
-    """Each term's weight in an average, or its share of a bootstrap's winners."""
+    """Draw each term's weight in an average, or its share of a bootstrap's winners."""
     require("inclusion", result, Average, Bootstrap)
     shares, title = largest(result.inclusion)
     ax = term_panel(ax, shares.index)

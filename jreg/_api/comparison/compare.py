@@ -1,4 +1,4 @@
-"""Several fits: nested tests, criteria and a side-by-side table."""
+"""Compare several fits: by nested tests, by criteria, or side by side in a table."""
 
 import itertools
 from collections.abc import Sequence
@@ -12,8 +12,7 @@ from jreg._api.arguments import whole_number
 from jreg._api.comparison.cross_validation import held_out_summary
 from jreg._api.comparison.same_rows import in_one_order
 from jreg._api.fit.estimates import Estimates
-from jreg._api.fit.result import Fit
-from jreg._api.fit.sums_of_squares import f_test
+from jreg._api.fit.result import Fit, covariance_of, estimates_of
 from jreg._api.statistics import distances, read_criterion
 from jreg._design.chunks.source import needs_rows
 from jreg._design.design import Design
@@ -25,6 +24,8 @@ from jreg.errors import InputError
 from jreg.kernels import criteria
 
 _STARS = (0.05, 0.01, 0.001)
+_LABELS = {"r2": "R²", "adj_r2": "Adjusted R²", "sigma": "Residual std. error"}
+_LABELS |= {"f_statistic": "F statistic", "aic": "AIC", "bic": "BIC"}
 
 
 def anova(*fits: Fit) -> pd.DataFrame:
@@ -37,23 +38,19 @@ def anova(*fits: Fit) -> pd.DataFrame:
     if len(models) == 1:
         return models[0].anova()
     models.sort(key=lambda fit: fit.rank)
-    for small, big in itertools.pairwise(in_one_order([fit._estimates for fit in models])):
+    for small, big in itertools.pairwise(in_one_order(list(map(estimates_of, models)))):
         if not _is_nested(small, big):
             raise InputError(
                 f"{str(small.design.formula)!r} is not nested in {str(big.design.formula)!r}, so "
                 "neither test applies. Use jreg.compare for models that are not nested."
             )
-    df_resid, rss, loglik = (
-        np.array([getattr(fit, name) for fit in models]) for name in ("df_resid", "rss", "loglik")
-    )
+    df_resid, rss, loglik = _figures(models, "df_resid", "rss", "loglik").values()
     df, sum_sq = -np.diff(df_resid, prepend=np.nan), -np.diff(rss, prepend=np.nan)
-    f, p = f_test(sum_sq, df, models[-1].sigma ** 2, df_resid[-1])
+    f, p = covariance_of(models[-1]).f_test(sum_sq, df, None)
     with np.errstate(invalid="ignore"):
         lr = np.where(df > 0, np.maximum(2 * np.diff(loglik, prepend=np.nan), 0), np.nan)
     columns = {"df_resid": df_resid, "rss": rss, "df": df, "sum_sq": sum_sq, "f": f, "p": p}
-    return PrintedFrame(
-        {**columns, "lr": lr, "lr_p": special.chdtrc(df, lr)}, index=_formulas(models)
-    )
+    return _by_model(models, columns | {"lr": lr, "lr_p": special.chdtrc(df, lr)})
 
 
 def compare(
@@ -68,21 +65,18 @@ def compare(
     """
     ranked_by = read_criterion(criterion)
     models = _read_fits(fits)
-    estimates = in_one_order([fit._estimates for fit in models], paired=ranked_by.cross_validated)
-    names = ("rank", "rss", "r2", "adj_r2", "loglik", "aic", "aicc", "bic")
-    columns = {name: np.array([getattr(fit, name) for fit in models]) for name in names}
+    estimates = in_one_order(list(map(estimates_of, models)), paired=ranked_by.cross_validated)
+    columns = _figures(models, "rank", "rss", "r2", "adj_r2", "loglik", "aic", "aicc", "bic")
     columns |= _on_one_baseline(models)
     n, largest = models[0].nobs, max(models, key=lambda fit: fit.rank)
-    columns["cp"] = criteria.mallows_cp(
-        columns["rss"], columns["rank"], n, largest.sigma**2 or np.nan
-    )
+    variance = largest.sigma**2 or np.nan
+    columns["cp"] = criteria.mallows_cp(columns["rss"], columns["rank"], n, variance)
     if ranked_by.cross_validated:
         design = estimates[0].design
         design.require_rows("compare by 'cv'", "Pass the formulas to cross_validate.")
         row_folds = read_folds(folds, seed, design, Table(pd.DataFrame(index=design.table_index)))
-        columns["cv"] = np.array(
-            [held_out_summary(each.design, row_folds)["cv"] for each in estimates]
-        )
+        summaries = [held_out_summary(each.design, row_folds) for each in estimates]
+        columns["cv"] = np.array([summary["cv"] for summary in summaries])
     elif ranked_by.column not in columns:
         columns[ranked_by.column] = ranked_by.information(columns["loglik"], columns["rank"], n)
 
@@ -91,9 +85,7 @@ def compare(
     likelihood = np.exp(-delta / 2) * (1 if ranked_by.penalty else np.nan)
     with np.errstate(divide="ignore", over="ignore"):
         weights = {"weight": likelihood / likelihood.sum(), "evidence_ratio": 1 / likelihood}
-    return PrintedFrame(
-        {**columns, "delta": delta, "likelihood": likelihood, **weights}, index=_formulas(models)
-    )
+    return _by_model(models, columns | {"delta": delta, "likelihood": likelihood, **weights})
 
 
 def regression_table(
@@ -126,20 +118,13 @@ def regression_table(
         labels += [name, ""]
         rows += zip(*(cells(table, name) for table in tables), strict=True)
     statistics = {
-        "Response": [fit._estimates.design.formula.response.name for fit in models],
+        "Response": [estimates_of(fit).design.formula.response.name for fit in models],
         "Observations": [f"{fit.nobs:,}" for fit in models],
-        **{
-            label: [f"{getattr(fit, name):.{digits}f}" for fit in models]
-            for label, name in zip(
-                ("R²", "Adjusted R²", "Residual std. error", "F statistic", "AIC", "BIC"),
-                ("r2", "adj_r2", "sigma", "f_statistic", "aic", "bic"),
-                strict=True,
-            )
-        },
     }
-    table = pd.DataFrame(
-        [*rows, *statistics.values()], [*labels, *statistics], list(map(str, names))
-    )
+    for name, values in _figures(models, *_LABELS).items():
+        statistics[_LABELS[name]] = [f"{value:.{digits}f}" for value in values]
+    headings = list(map(str, names))
+    table = pd.DataFrame([*rows, *statistics.values()], [*labels, *statistics], headings)
     note = "; ".join(f"{'*' * count} p < {level}" for count, level in enumerate(_STARS, 1))
     return RegressionTable(table, len(statistics), f"Standard errors in parentheses. {note}")
 
@@ -152,24 +137,24 @@ def _read_fits(fits: Sequence[Any]) -> list[Fit]:
     return models
 
 
-def _formulas(models: list[Fit]) -> pd.Index:
-    return pd.Index([fit.formula for fit in models], name="model")
+def _figures(models: list[Fit], *names: str) -> dict[str, np.ndarray]:
+    return {name: np.array([getattr(fit, name) for fit in models]) for name in names}
+
+
+def _by_model(models: list[Fit], columns: dict[str, Any]) -> PrintedFrame:
+    return PrintedFrame(columns, index=pd.Index([fit.formula for fit in models], name="model"))
 
 
 def _on_one_baseline(models: list[Fit]) -> dict[str, np.ndarray]:
-    """R² and its adjusted form against one total, if the fits' own are against different ones."""
-    formulas = [fit._estimates.design.formula for fit in models]
+    """Return R² and adjusted R² against one total, if the fits' own have different totals."""
+    formulas = [estimates_of(fit).design.formula for fit in models]
     if len({(formula.intercept, formula.offsets) for formula in formulas}) == 1:
         return {}
     usual = [(not formula.intercept, len(formula.offsets)) for formula in formulas]
-    sample = models[usual.index(min(usual))]._estimates.sample
+    sample = estimates_of(models[usual.index(min(usual))]).sample
     total = sample.total or np.nan
-    return {
-        "r2": np.array([1 - fit.rss / total for fit in models]),
-        "adj_r2": np.array(
-            [1 - fit.sigma**2 * (sample.n - sample.intercept) / total for fit in models]
-        ),
-    }
+    rss, sigma = _figures(models, "rss", "sigma").values()
+    return {"r2": 1 - rss / total, "adj_r2": 1 - sigma**2 * (sample.n - sample.intercept) / total}
 
 
 def _has_terms_of(small: Estimates, big: Estimates) -> bool:
@@ -179,6 +164,7 @@ def _has_terms_of(small: Estimates, big: Estimates) -> bool:
     shared = [places.get(frozenset(term.variables), -1) for term in inner.terms]
     if -1 not in shared and (inner.intercept, inner.offsets) == (outer.intercept, outer.offsets):
         same = Estimates.of(big.design.keeping(sorted(shared)))
+        # Two fits of one model differ by rounding alone, which is far below this share.
         return same.rank == small.rank and abs(same.rss - small.rss) <= 1e-9 * small.sample.total
     raise needs_rows(
         f"Telling whether {str(inner)!r} is nested in {str(outer)!r}",
@@ -200,7 +186,7 @@ def _has_columns_of(small: Design, big: Design) -> bool:
 
 
 def _is_nested(small: Estimates, big: Estimates) -> bool:
-    """Whether the big model can reproduce a random member of the small one, and its offset."""
+    """Test that the big model can reproduce a random member of the small one, and its offset."""
     design = big.design
     if not design.has_rows:
         return _has_terms_of(small, big)
@@ -212,15 +198,19 @@ def _is_nested(small: Estimates, big: Estimates) -> bool:
     probes = np.stack([member, np.zeros_like(member) + offsets[0] - offsets[1]])
     coordinates, start = np.zeros((big.rank, 2)), 0
     for rows in big.whitened(design):
-        part = slice(start, start := start + len(rows))
-        coordinates += rows.T @ (probes[:, part] * weights[part]).T
+        block = slice(start, start := start + len(rows))
+        coordinates += rows.T @ (probes[:, block] * weights[block]).T
     left = probes - big.combination(coordinates).T
     rounding = max(1e-9, *map(_rounding, (small, big)))
     return bool((left**2 @ weights <= rounding**2 * (probes**2 @ weights)).all())
 
 
 def _rounding(model: Estimates) -> float:
-    """How far the model's orthonormal basis may be off, by rounding and by its rule for rank."""
+    """Return how far the model's orthonormal basis may be off, by rounding and by aliasing.
+
+    The factors are by judgement: smaller ones refuse some nested models, and larger ones accept
+    some that are only nearly nested.
+    """
     sample = model.sample
 
     def carried(errors: np.ndarray) -> float:

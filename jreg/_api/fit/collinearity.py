@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jreg._api.fit.estimates import Estimates, open_stream, read_reducible
+from jreg._api.fit.estimates import Estimates
 from jreg._api.fit.result import Fit, estimates_of
+from jreg._api.reduction import open_stream, read_reducible
 from jreg._design.binding import bind, caller_scope, placeholder_response
 from jreg._design.chunks.source import is_chunked
 from jreg._design.formula.expression import quote

@@ -4,8 +4,8 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any
 
-from jreg._api.fit.estimates import read_reducible
 from jreg._api.fit.result import Fit
+from jreg._api.reduction import read_reducible
 from jreg._design.binding import bind, caller_scope
 from jreg.errors import InputError
 

@@ -1,4 +1,4 @@
-"""Ridge regression."""
+"""Fit ridge regression along a path of penalties."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from jreg._api.arguments import read_numbers
-from jreg._api.fit.estimates import Estimates, raw_sample, read_reducible, reduce
+from jreg._api.fit.estimates import Estimates
 from jreg._api.fit.prediction import predict_labelled
+from jreg._api.reduction import raw_sample, read_reducible, reduce
 from jreg._design.binding import bind, caller_scope
 from jreg._design.design import Design
 from jreg._design.folds import DEFAULT_FOLDS, read_folds
@@ -57,13 +58,8 @@ def ridge(
     figures = {"penalty": penalties, "df": path.df, "rss": rss, "gcv": gcv}
     figures |= {"cv": path.cv * sample.total / sample.held_out, "max_vif": path.max_vif}
     without_folds = replace(sample, rows=None, parts=(), pairs=())
-    return Ridge(
-        float(penalties[first + path.cv[first:].argmin()]),
-        pd.DataFrame(figures),
-        design,
-        without_folds,
-        spectrum,
-    )
+    best = float(penalties[first + path.cv[first:].argmin()])
+    return Ridge(best, pd.DataFrame(figures), design, without_folds, spectrum)
 
 
 def _read(penalties: Any) -> np.ndarray:
@@ -85,7 +81,7 @@ class Ridge(Printable):
 
     @property
     def table(self) -> pd.DataFrame:
-        """A row per penalty: df without the intercept, rss, gcv, cv and max_vif."""
+        """A row for each penalty, with df (without the intercept), rss, gcv, cv and max_vif."""
         return self._table.copy()
 
     def _standardized(self, penalties: Any) -> np.ndarray:
@@ -98,17 +94,14 @@ class Ridge(Printable):
     @property
     def coef(self) -> pd.Series:
         """The coefficients at `penalty`, in the data's units."""
-        return pd.Series(
-            self._coefficients(self.penalty)[0], self._design.coefficient_names, name="estimate"
-        )
+        coef = self._coefficients(self.penalty)[0]
+        return pd.Series(coef, self._design.coefficient_names, name="estimate")
 
     @property
     def path(self) -> pd.DataFrame:
         """The coefficients at every penalty."""
-        penalties = pd.Index(self._table.penalty)
-        return pd.DataFrame(
-            self._coefficients(penalties), penalties, self._design.coefficient_names
-        )
+        penalties, names = pd.Index(self._table.penalty), self._design.coefficient_names
+        return pd.DataFrame(self._coefficients(penalties), penalties, names)
 
     @property
     def standardized_path(self) -> pd.DataFrame:

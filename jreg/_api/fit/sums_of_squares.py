@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jreg._api.fit.covariance import Covariance, f_test  # noqa: F401
+from jreg._api.fit.covariance import Covariance
 from jreg._api.fit.estimates import Estimates
 from jreg.errors import InputError
 

@@ -1,4 +1,4 @@
-"""The candidates of a polynomial search, and the table that ranks them."""
+"""List the candidates of a polynomial search, rank them, and choose one."""
 
 import itertools
 import math
@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from jreg._api.fit.sums_of_squares import f_test
+from jreg._api.fit.covariance import f_test
 from jreg._api.statistics import every_criterion
 from jreg._engine.polynomial.curves import Figures
 from jreg.errors import TooLargeError
@@ -19,7 +19,7 @@ MOST_DEGREE, MOST_COLUMNS, MOST_CANDIDATES = 100, 2000, 200_000
 
 @dataclass(frozen=True)
 class Candidates:
-    exponents: np.ndarray  # (columns, predictors), each after all that divide it
+    exponents: np.ndarray  # (columns, predictors). A column comes after all that divide it.
     masks: np.ndarray  # (candidates, columns)
     lower: np.ndarray  # (candidates, ways): the candidate with one degree less, or -1
     index: pd.Index
@@ -58,16 +58,12 @@ class Candidates:
             exponents = exponents[(exponents <= supported).all(axis=1)]
             top = min(top, sum(supported))
         totals = np.arange(top + 1)[:, None]
-        return cls(
-            exponents,
-            exponents.sum(axis=1) <= totals,
-            totals - 1,
-            pd.RangeIndex(top + 1, name="degree"),
-        )
+        masks = exponents.sum(axis=1) <= totals
+        return cls(exponents, masks, totals - 1, pd.RangeIndex(top + 1, name="degree"))
 
 
 class Groups(NamedTuple):
-    """What `fit_statistics` needs to know of each group, as columns."""
+    """What `fit_statistics` needs to know, with a row for each group."""
 
     n: np.ndarray
     log_weights: np.ndarray
@@ -76,7 +72,7 @@ class Groups(NamedTuple):
 
 
 class Ranked(NamedTuple):
-    """Each of shape (groups, candidates)."""
+    """The figures of a search. Each array has the shape (groups, candidates)."""
 
     columns: dict[str, np.ndarray]
     ranked: np.ndarray
@@ -88,19 +84,19 @@ def rank_degrees(
     candidates: Candidates, figures: Figures, groups: Groups, criterion: Criterion
 ) -> Ranked:
     n, rank = groups.n, np.broadcast_to(candidates.masks.sum(axis=1), figures.rss.shape)
-    ranked, spare = figures.supported & (rank < n), n - rank
+    ranked, df_resid = figures.supported & (rank < n), n - rank
     with np.errstate(all="ignore"):
         rss = np.where(ranked, figures.rss, np.nan)
-        shares, variance = np.where(rss == 0, 0, rss / groups.total), rss / spare
+        shares, variance = np.where(rss == 0, 0, rss / groups.total), rss / df_resid
         largest = np.where(ranked, rank, 0).argmax(axis=1)[:, None]
-        full_variance = np.take_along_axis(shares / spare, largest, axis=1)
+        full_variance = np.take_along_axis(shares / df_resid, largest, axis=1)
         columns = every_criterion(groups, shares, rank, full_variance, criterion)
         columns["cv"] = figures.held_out
-        columns["f_pvalue"] = f_test(groups.total - rss, rank - 1, variance, spare)[1]
+        columns["f_pvalue"] = f_test(groups.total - rss, rank - 1, variance, df_resid)[1]
 
         lower = candidates.lower
         gained, df = rss[:, lower] - rss[..., None], rank[..., None] - rank[:, lower]
-        p = f_test(gained, df, variance[..., None], spare[..., None])[1]
+        p = f_test(gained, df, variance[..., None], df_resid[..., None])[1]
         # A power that adds nothing to an exact fit is as insignificant as can be.
         p = np.where(lower >= 0, np.where(gained == 0, 1, p), -1)
         columns["p_last"] = np.where((lower >= 0).any(axis=1), p.max(axis=-1), np.nan)
@@ -115,7 +111,7 @@ def rank_degrees(
 
 
 def choose(found: Ranked, allowed: np.ndarray, criterion: Criterion, level: float) -> np.ndarray:
-    """Each group's best candidate, or -1 if it has none. Ties go to the fewer coefficients."""
+    """Return each group's best candidate, or -1 if it has none. The smaller model wins a tie."""
     groups = np.arange(len(allowed))
     if criterion is BACKWARD:
         choice = np.where(allowed, found.rank, 0).argmax(axis=1)

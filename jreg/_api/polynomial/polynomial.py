@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jreg._api.arguments import whole_number
-from jreg._api.fit.estimates import reduce
-from jreg._api.fit.inference import read_level
+from jreg._api.arguments import read_level, whole_number
 from jreg._api.polynomial.degrees import Candidates, Groups, choose, rank_degrees
-from jreg._api.polynomial.result import Polynomial
+from jreg._api.polynomial.result import Polynomial, tabulate
+from jreg._api.reduction import reduce
 from jreg._api.statistics import read_criterion
 from jreg._design.binding import bind, caller_scope, read
 from jreg._design.design import Design
@@ -67,13 +66,8 @@ def polynomial(
     if degrees not in ("total", "each"):
         raise InputError(f"degrees must be 'total' or 'each'; found {degrees!r}.")
     alpha = read_level("alpha", alpha)
-    several = (
-        isinstance(by, list)
-        and by
-        and all(isinstance(key, str) for key in by)
-        and len(set(by)) == len(by)
-    )
-    keys = by if several else [by]
+    names_columns = isinstance(by, list) and by and all(isinstance(key, str) for key in by)
+    keys = by if names_columns and len(set(by)) == len(by) else [by]
     parsed, table = read(formula, data, True, weights, folds, *keys)
     labels = None if by is None else pd.concat([table.per_row("by", key) for key in keys], axis=1)
     labelled = None if labels is None else labels.notna().all(axis=1).to_numpy()
@@ -89,16 +83,15 @@ def polynomial(
     lowest = candidates.index.to_frame().min(axis=1).to_numpy() if min_degree else 0
     high_enough = lowest >= whole_number("min_degree", min_degree, 0)
 
-    group, group_index = _groups(labels, design)
+    group, groups = _groups(labels, design)
     row_folds = _folds(folds, seed, design, table, group if by is not None else None)
     y = design.response - (0 if design.offset is None else design.offset)
     with blas.single_threaded():
         tol = reduce(design).tols[:-1] if len(X) > 1 else np.array([EXACT_TOL])
         figures = _fit(X, y, w, group, row_folds, candidates, tol, progress)
     n, log_weights = np.bincount(group, w > 0), np.bincount(group, np.log(np.where(w > 0, w, 1)))
-    found = rank_degrees(
-        candidates, figures, Groups(n[:, None], log_weights[:, None], figures.rss[:, :1]), ranked_by
-    )
+    totals = Groups(n[:, None], log_weights[:, None], figures.rss[:, :1])
+    found = rank_degrees(candidates, figures, totals, ranked_by)
     if len(names) > 1 and not each and not figures.supported[:, 1:].any() and any(supported):
         _refuse_aliased(design, names, supported)
 
@@ -109,25 +102,16 @@ def polynomial(
             f"No degree from {min_degree} to {max_degree} can be ranked on {design.nobs:,} "
             f"complete rows. A degree needs more distinct values than itself, and a row to spare."
         )
-    return Polynomial.of(
-        criterion,
-        Source.of(design, table, scope),
-        design.nobs,
-        candidates,
-        found,
-        figures.supported,
-        wanted,
-        choice,
-        group,
-        group_index,
+    tables = tabulate(found, figures.supported, wanted, candidates.index, groups)
+    source, nobs = Source.of(design, table, scope), design.nobs
+    return Polynomial(
+        criterion, *tables, source, nobs, candidates, figures.supported, choice, group, groups
     )
 
 
 def _refuse_aliased(design: Design, names: list[str], supported: list[int]) -> None:
     kept = reduce(design).kept
-    aliased = [
-        name for name, own, top in zip(names, kept, supported, strict=True) if top and not own
-    ]
+    aliased = [name for j, name in enumerate(names) if supported[j] and not kept[j]]
     if aliased and design.nobs > len(names):
         raise DataError(
             f"{listing(aliased)} is a combination of the other predictors, so no surface has "
@@ -143,12 +127,8 @@ def _predictors(design: Design) -> np.ndarray:
         )
     variables = [design.variables[term.variables[0]] for term in formula.terms]
     for term, variable in zip(formula.terms, variables, strict=True):
-        if (
-            len(term.variables) > 1
-            or variable.levels is not None
-            or len(variable.values) > 1
-            or variable.expression.power_of
-        ):
+        is_one_column = variable.levels is None and len(variable.values) == 1
+        if len(term.variables) > 1 or not is_one_column or variable.expression.power_of:
             raise FormulaError(
                 f"polynomial builds the powers and products itself, so each term must be one "
                 f"numeric predictor; {term.name!r} is not. For a curve per level of a factor, use "
@@ -190,9 +170,8 @@ def _folds(folds: Any, seed: int, design: Design, table: Table, group: np.ndarra
     if isinstance(folds, int | np.integer):
         # Deal each group's rows round the folds, so that small groups are split evenly too.
         shuffled = np.random.default_rng(seed).permutation(len(group))
-        row_folds.labels[shuffled[np.argsort(group[shuffled], kind="stable")]] = (
-            np.arange(len(group)) % folds
-        )
+        by_group = shuffled[np.argsort(group[shuffled], kind="stable")]
+        row_folds.labels[by_group] = np.arange(len(group)) % folds
     return row_folds
 
 
@@ -209,26 +188,15 @@ def _fit(
     if len(X) == 1 and not folds.pairs and folds.count(0) <= MOST_FOLDS:
         degree = len(candidates.masks) - 1
         return fit_curves(X[0], y, weights, group, folds.labels, degree, progress)
-    members = rows_by_label(group)
-    parts = []
-    for rows in members:
+    members, columns = rows_by_label(group), (candidates.exponents, candidates.masks)
+    progress = progress if len(members) == 1 else False
+
+    def fit_group(rows: np.ndarray) -> Figures:
+        if np.count_nonzero(weights[rows]) < 2:
+            return Figures.empty(1, len(candidates.masks))
         own = folds
         if folds.labels is not None:
             own = Folds(np.unique(folds.labels[rows], return_inverse=True)[1])
-        if np.count_nonzero(weights[rows]) < 2:
-            parts.append(Figures.empty(1, len(candidates.masks)))
-            continue
-        shown = progress if len(members) == 1 else False
-        parts.append(
-            fit_surfaces(
-                X[:, rows],
-                y[rows],
-                weights[rows],
-                own,
-                candidates.exponents,
-                candidates.masks,
-                tol,
-                shown,
-            )
-        )
-    return Figures(*map(np.concatenate, zip(*parts, strict=True)))
+        return fit_surfaces(X[:, rows], y[rows], weights[rows], own, *columns, tol, progress)
+
+    return Figures(*map(np.concatenate, zip(*map(fit_group, members), strict=True)))

@@ -1,4 +1,4 @@
-"""The result of a search over polynomial degrees."""
+"""Hold the result of a search over polynomial degrees, and fit any of them on demand."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -35,39 +35,6 @@ class Polynomial(Printable):
     _group: np.ndarray
     _groups: pd.Index | None
 
-    @classmethod
-    def of(
-        cls,
-        criterion: str | float,
-        source: Source,
-        nobs: int,
-        candidates: Candidates,
-        found: Ranked,
-        supported: np.ndarray,
-        wanted: np.ndarray,
-        choice: np.ndarray,
-        group: np.ndarray,
-        groups: pd.Index | None,
-    ) -> "Polynomial":
-        def index(shown: np.ndarray) -> pd.Index:
-            places = np.nonzero(shown)
-            if groups is None:
-                return candidates.index[places[1]]
-            parts = (
-                each[place].to_frame(index=False)
-                for each, place in zip((groups, candidates.index), places, strict=True)
-            )
-            return pd.MultiIndex.from_frame(pd.concat(parts, axis=1))
-
-        shown, hidden = found.ranked & wanted, ~found.ranked & wanted
-        values = np.stack([column[shown] for column in found.columns.values()], axis=1)
-        table = pd.DataFrame(values, index(shown), list(found.columns))
-        reasons = pd.Categorical.from_codes(supported[hidden].astype(int), _REASONS)
-        unranked = pd.Series(reasons, index(hidden), name="reason")
-        return cls(
-            criterion, table, unranked, source, nobs, candidates, supported, choice, group, groups
-        )
-
     @property
     def table(self) -> pd.DataFrame:
         """A row per ranked degree, or per group and degree."""
@@ -86,15 +53,12 @@ class Polynomial(Printable):
     def degree(self) -> Any:
         """The chosen degree: a tuple with degrees="each", and a Series by group with ``by``."""
         index = self._candidates.index
-        labels = [
-            label if place >= 0 else None
-            for label, place in zip(index[self._choice].tolist(), self._choice, strict=True)
-        ]
+        chosen = zip(index[self._choice].tolist(), self._choice, strict=True)
+        labels = [label if place >= 0 else None for label, place in chosen]
         if self._groups is None:
             return labels[0]
-        return pd.Series(
-            labels, self._groups.copy(), object if index.nlevels > 1 else "Int64", "degree"
-        )
+        dtype = object if index.nlevels > 1 else "Int64"
+        return pd.Series(labels, self._groups.copy(), dtype, "degree")
 
     @property
     def best(self) -> Any:
@@ -110,7 +74,7 @@ class Polynomial(Printable):
             raise InputError(
                 f"basis must be 'standardized', 'raw' or 'orthogonal'; found {basis!r}."
             )
-        member = self._member(group)
+        member = _group_position(self._groups, group)
         index, supported = self._candidates.index, self._supported[member]
         place = self._choice[member]
         if degree is not None:
@@ -127,34 +91,25 @@ class Polynomial(Printable):
         return Fit.of(replace(design, tol=EXACT_TOL))
 
     def observations(self, group: Any = None) -> pd.DataFrame:
-        """The rows of positive weight: the response less any offset, each predictor, the weight."""
+        """Return the response less any offset, the predictors and the weight, where it is > 0."""
         formula = self._source.formula
         linear = np.eye(len(formula.terms), dtype=int)
-        design = surface(self._source, self._group == self._member(group), linear, "raw")
+        design = surface(
+            self._source, self._group == _group_position(self._groups, group), linear, "raw"
+        )
         *predictors, response = replace(design, basis=None).block(slice(None))
         offsets = (offset.name for offset in formula.offsets)
         names = [" - ".join([formula.response.name, *offsets]), *design.columns, "weight"]
         values = np.column_stack([response, *predictors, design.row_weights])
         return pd.DataFrame(values, design.index, names)[design.row_weights > 0]
 
-    def _member(self, group: Any) -> int:
-        if self._groups is None:
-            if group is not None:
-                raise InputError(f"group is {group!r}, but there are no groups without by=.")
-            return 0
-        member = -1 if group is None else self._groups.get_indexer([group])[0]
-        if member < 0:
-            raise InputError(f"group is {group!r}, but the groups are {listing(self._groups)}.")
-        return member
-
     def _parts(self) -> Sequence[Part]:
         formula, criterion = self._source.formula, Criterion.of(self.criterion)
         rows = rows_used(self._nobs, len(self.dropped_rows))
         column = criterion.column
         if self._groups is None:
-            shown = self._table[
-                list(dict.fromkeys([column, "cv", "r2", "p_last", "cond_raw", "cond_standardized"]))
-            ]
+            columns = [column, "cv", "r2", "p_last", "cond_raw", "cond_standardized"]
+            shown = self._table[list(dict.fromkeys(columns))]
             parts: list[Part] = [
                 f"Degree {self.degree} by {criterion}: {formula}, on {rows}",
                 shown,
@@ -183,8 +138,46 @@ class Polynomial(Printable):
         return f"{listing(degrees, 10)} in {counted(groups, 'group')}"
 
 
+def tabulate(
+    found: Ranked, supported: np.ndarray, wanted: np.ndarray, degrees: pd.Index, groups: Any
+) -> tuple[pd.DataFrame, pd.Series]:
+    """Return the table of the wanted degrees that are ranked, and why each other one is not."""
+
+    def index(shown: np.ndarray) -> pd.Index:
+        group, degree = np.nonzero(shown)
+        if groups is None:
+            return degrees[degree]
+        levels = [groups[group].to_frame(index=False), degrees[degree].to_frame(index=False)]
+        return pd.MultiIndex.from_frame(pd.concat(levels, axis=1))
+
+    shown, hidden = found.ranked & wanted, ~found.ranked & wanted
+    values = np.stack([column[shown] for column in found.columns.values()], axis=1)
+    table = pd.DataFrame(values, index(shown), list(found.columns))
+    reasons = pd.Categorical.from_codes(supported[hidden].astype(int), _REASONS)
+    return table, pd.Series(reasons, index(hidden), name="reason")
+
+
+def chosen_degree(curve: Polynomial, group: Any) -> Any:
+    _group_position(curve._groups, group)
+    degree = curve.degree if group is None else curve.degree.loc[group]
+    if degree is None or degree is pd.NA:
+        raise InputError(f"Group {group!r} has too few rows for any degree. Choose another.")
+    return degree
+
+
+def _group_position(groups: pd.Index | None, group: Any) -> int:
+    if groups is None:
+        if group is not None:
+            raise InputError(f"group is {group!r}, but there are no groups without by=.")
+        return 0
+    position = -1 if group is None else groups.get_indexer([group])[0]
+    if position < 0:
+        raise InputError(f"group is {group!r}, but the groups are {listing(groups)}.")
+    return position
+
+
 class _GroupFits(Mapping):
-    """Fits a group when it is asked for, since there may be thousands."""
+    """A mapping that fits a group only when it is asked for, since there may be thousands."""
 
     def __init__(self, result: Polynomial) -> None:
         self._result, self._groups = result, result.degree.dropna().index
