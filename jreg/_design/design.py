@@ -1,4 +1,4 @@
-"""A formula bound to the rows of a table."""
+"""Hold a formula that is bound to the rows of a table, and build its columns."""
 
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -12,7 +12,7 @@ from formulaic.transforms.contrasts import SumContrasts
 from jreg._compensated import Compensated
 from jreg._design.chunks.source import is_chunked, needs_rows
 from jreg._design.chunks.stream import Reduced
-from jreg._design.columns.basis import Basis, Recurrence, choose_basis
+from jreg._design.columns.basis import Basis, Known, choose_basis
 from jreg._design.columns.coding import CodedTerm, code_for_search, code_in_order
 from jreg._design.columns.mixed_basis import MixedBasis, mix_powers
 from jreg._design.columns.powers import Powers, find_powers
@@ -29,9 +29,9 @@ from jreg.errors import InputError
 
 @dataclass(frozen=True)
 class Design:
-    """The model's variables on its rows. Columns are built on demand, a block of rows at a time.
+    """A design holds a model's variables on its rows, and builds columns a block at a time.
 
-    From data in chunks, the variables have no values and ``source`` has triangles in their place.
+    For data in chunks, the variables have no values, and ``source`` has triangles in their place.
     """
 
     formula: Formula
@@ -40,8 +40,8 @@ class Design:
     # If set, `block` gives well-conditioned columns in place of raw powers.
     basis: Basis | MixedBasis | None
     source: Rows | Reduced
-    # The alias tolerance. With None, only exact dependencies alias a column, and no powers are
-    # mixed: that is the rule by which results of release 0.2.0 and earlier were fitted.
+    # This is the alias tolerance. With None, only exact dependencies alias a column, and no powers
+    # are mixed: that is the rule by which results of release 0.2.0 and earlier were fitted.
     tol: float | None
 
     @classmethod
@@ -73,7 +73,7 @@ class Design:
         return replace(design, basis=mixed or basis)
 
     @property
-    def _known(self) -> Mapping[Expression, Recurrence] | None:
+    def _known(self) -> Known:
         return self.source.span.known if isinstance(self.source, Reduced) else None
 
     def _mixed(self, powers: Powers, served: Sequence[Expression] = ()) -> MixedBasis | None:
@@ -83,14 +83,14 @@ class Design:
         return mix_powers(self.coded, self.variables, intercept, powers, self._known, most, served)
 
     def with_raw_powers(self) -> "Design":
-        """The same model, with columns that are the raw powers or are mixed from them."""
+        """Return the same model, with columns that are the raw powers or are mixed from them."""
         if not isinstance(self.basis, Basis):
             return self
         return replace(self, basis=self._mixed(self.basis.powers))
 
     @property
     def mixed_columns(self) -> np.ndarray | None:
-        """If `block` mixes terms, each raw predictor as a combination of its columns."""
+        """If `block` mixes terms, return each raw predictor as a combination of its columns."""
         if not isinstance(self.basis, MixedBasis):
             return None
         first = int(self.formula.intercept)
@@ -119,7 +119,7 @@ class Design:
 
     @property
     def complete(self) -> np.ndarray:
-        """For each row of the user's table, whether it is used."""
+        """Mark the rows of the user's table that are used."""
         return self.require_rows().complete
 
     @property
@@ -136,7 +136,7 @@ class Design:
 
     @property
     def nobs(self) -> int:
-        """The number of rows with positive weight."""
+        """Count the rows of positive weight."""
         return self.source.nobs
 
     @property
@@ -156,7 +156,7 @@ class Design:
         return [INTERCEPT] * self.formula.intercept + self.columns
 
     def tolerances(self, uncentred: Callable[[], np.ndarray]) -> np.ndarray | float:
-        """The share of each column of `block` that may be error, or one share for all.
+        """Return the alias tolerance of each column of `block`, or one tolerance for all.
 
         ``uncentred`` gives each predictor's uncentred length over its centred one.
         """
@@ -164,10 +164,8 @@ class Design:
             return EXACT_TOL
         if not self._most_widening:
             return self.tol
-        powers, recurrences = (
-            (self.basis.powers, self.basis.recurrences) if self.basis else ({}, {})
-        )
-        factors = widening(self.coded, powers, recurrences, self._most_widening, uncentred())
+        basis = self.basis.polynomials if isinstance(self.basis, MixedBasis) else self.basis
+        factors = widening(self.coded, basis, self._most_widening, uncentred())
         return self.tol * np.append(factors, 1)
 
     @functools.cached_property
@@ -177,31 +175,27 @@ class Design:
         return most_widening(self.variables)
 
     def block(self, rows: slice | np.ndarray) -> np.ndarray:
-        """The predictors, then the response less any offset, with shape (columns, rows)."""
+        """Build the predictors and then the response less any offset, of shape (columns, rows)."""
         response = self.response[rows] - (0.0 if self.offset is None else self.offset[rows])
         values = {name: variable.at(rows) for name, variable in self.variables.items()}
         if isinstance(self.basis, Basis):
-            values |= {
-                name: np.array(own) for name, own in self.basis.values(values, False).items()
-            }
+            values = self.basis.substituted(values)
         block = np.concatenate([*(term.values(values) for term in self.coded), response[None]])
         if isinstance(self.basis, MixedBasis):
             block[self.basis.columns] = self.basis.values(values)
         return block
 
     def precise_block(self, rows: slice) -> Compensated:
-        """The intercept's column, if any, then `block` with its polynomials unrounded."""
-        plain = self.block(rows)
-        block = Compensated.of(
-            np.vstack([np.ones((int(self.formula.intercept), plain.shape[1])), plain])
-        )
+        """Build any intercept's column and then `block`, with its polynomials unrounded."""
+        plain, first = self.block(rows), int(self.formula.intercept)
+        block = Compensated.of(np.vstack([np.ones((first, plain.shape[1])), plain]))
         if isinstance(self.basis, Basis):
-            bases = {base: self.variables[base].values[:, rows] for base in self.basis.recurrences}
-            precise = self.basis.values(bases, True)
+            bases = {base: self.variables[base].at(rows) for base in self.basis.recurrences}
+            precise = self.basis.values(bases, Compensated.of)
             for term, start in zip(self.coded, np.cumsum(self.widths) - self.widths, strict=True):
                 if len(term.term.variables) == 1:
                     for place, column in enumerate(precise.get(term.term.variables[0], ()), start):
-                        block[place + self.formula.intercept] = column
+                        block[first + place] = column
         return block
 
     def labelled(self, values: np.ndarray, name: str, every_row: bool = False) -> pd.Series:
@@ -213,7 +207,7 @@ class Design:
         return pd.Series(padded, index=self.table_index.copy(), name=name)
 
     def keeping(self, positions: Iterable[int]) -> "Design":
-        """The model with only these terms, on the same rows."""
+        """Return the model with only these terms, on the same rows."""
         return Design.of(self.formula.keeping(positions), self.variables, self.source, tol=self.tol)
 
     def with_sum_contrasts(self) -> "Design":
@@ -225,13 +219,25 @@ class Design:
     def read_new(self, data: Any) -> Table:
         if is_chunked(data):
             raise InputError("predict takes one table at a time. Call it on each chunk.")
+        if not isinstance(data, pd.Series | np.ndarray | list):
+            return Table(data)
+        used = {name for variable in self.variables for name in variable.columns}
         if isinstance(data, pd.Series):
-            columns = {name for variable in self.variables for name in variable.columns}
-            data = data.to_frame() if str(data.name) in columns else data.to_frame().T
-        return Table(self._named(data) if isinstance(data, np.ndarray | list) else data)
+            return Table(data.to_frame() if str(data.name) in used else data.to_frame().T)
+        names = [name for name in self.formula.columns if name in self.formula.implied]
+        if len(used) == 1 and used.isdisjoint(names):
+            names = list(used)
+        if np.ndim(data) == 1 and len(names) == 1:
+            data = np.reshape(data, (-1, 1))
+        if np.ndim(data) != 2 or np.shape(data)[1] != len(names):
+            raise InputError(
+                f"The new data is an array of shape {np.shape(data)}, which does not match the "
+                "model's predictors. Pass a DataFrame with their names."
+            )
+        return Table(pd.DataFrame(data, columns=names))
 
     def on_new(self, table: Table) -> "Design":
-        """The same columns on new rows, with a zero response."""
+        """Return the same columns on new rows, with a response of zeros."""
         variables = evaluate_on_new(self.variables, table)
         complete, _ = complete_rows(variables, table)
         if not complete.all():
@@ -243,19 +249,5 @@ class Design:
         return replace(self, variables=variables, source=rows)
 
     def narrowed(self, model: "Design") -> "Design":
-        """The columns of a model with some of these variables, on these rows."""
+        """Put a model that has some of these variables on these rows."""
         return replace(model, variables=self.variables, source=self.source)
-
-    def _named(self, data: Any) -> pd.DataFrame:
-        names = [name for name in self.formula.columns if name in self.formula.implied]
-        used = {name for variable in self.variables for name in variable.columns}
-        if len(used) == 1 and used.isdisjoint(names):
-            names = list(used)
-        if np.ndim(data) == 1 and len(names) == 1:
-            data = np.reshape(data, (-1, 1))
-        if np.ndim(data) != 2 or np.shape(data)[1] != len(names):
-            raise InputError(
-                f"The new data is an array of shape {np.shape(data)}, which does not match the "
-                "model's predictors. Pass a DataFrame with their names."
-            )
-        return pd.DataFrame(data, columns=names)

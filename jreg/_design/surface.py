@@ -9,7 +9,7 @@ import pandas as pd
 from jreg._design.binding import bind
 from jreg._design.design import Design
 from jreg._design.formula.expression import Expression
-from jreg._design.formula.formula import Formula, parse
+from jreg._design.formula.formula import Formula, parse, variables_of
 from jreg._design.tables.table import Table
 from jreg._design.variables.outside import borrow
 from jreg._design.variables.variable import Variable, evaluate
@@ -17,18 +17,17 @@ from jreg.errors import JregError
 
 
 class Source(NamedTuple):
-    """A copy of all that a formula read, from which formulas in the same variables can be built."""
+    """A source copies all that a formula read, so that other formulas can be built from it."""
 
     formula: Formula
     frame: pd.DataFrame
     scope: Mapping[str, Any]
     weights: np.ndarray | None
-    rows: np.ndarray  # the positions of the complete rows
+    rows: np.ndarray  # These are the positions of the complete rows.
 
     @classmethod
     def of(cls, design: Design, table: Table, scope: Mapping[str, Any]) -> "Source":
-        formula = design.formula
-        expressions = [formula.response, *design.variables]
+        expressions = variables_of(design.formula)
         names = dict.fromkeys(name for expression in expressions for name in expression.columns)
         frame = pd.DataFrame({name: table.column(name).array.copy() for name in names}, table.index)
         borrowed = {
@@ -40,17 +39,15 @@ class Source(NamedTuple):
         if design.weights is not None:
             weights = np.zeros(len(frame))
             weights[design.complete] = design.weights
-        return cls(formula, frame, borrowed, weights, np.flatnonzero(design.complete))
+        return cls(design.formula, frame, borrowed, weights, np.flatnonzero(design.complete))
 
     def computed(self) -> list[Expression]:
         """Return the formula's variables that are computed by code, and are not plain columns."""
-        formula = self.formula
-        every = [formula.response, *(term.variables[0] for term in formula.terms), *formula.offsets]
-        return [each for each in every if each.code is not None]
+        return [each for each in variables_of(self.formula) if each.code is not None]
 
 
 def surface(source: Source, rows: np.ndarray, exponents: np.ndarray, basis: str) -> Design:
-    """The model with a column for each row of ``exponents``, on some of the complete rows."""
+    """Bind the model with a column for each row of ``exponents``, on some of the complete rows."""
     formula = source.formula
     predictors = [term.variables[0].text for term in formula.terms]
     if basis == "standardized":
@@ -67,7 +64,7 @@ def surface(source: Source, rows: np.ndarray, exponents: np.ndarray, basis: str)
         terms = [f"poly({text}, {top})" for text, top in zip(predictors, tops, strict=True) if top]
     else:
         terms = [
-            ":".join(power(*part) for part in zip(predictors, each, tops, strict=True) if part[1])
+            ":".join(power(*own) for own in zip(predictors, each, tops, strict=True) if own[1])
             for each in exponents
         ]
     right = " + ".join(["1", *terms, *(offset.text for offset in formula.offsets)])

@@ -9,14 +9,14 @@ from formulaic.transforms.contrasts import Contrasts, TreatmentContrasts
 
 from jreg._design.language.factors import MovedFirst
 from jreg._design.tables.table import Table, as_numbers
-from jreg._design.variables.evaluation import Memory
+from jreg._design.variables.python_code import Memory
 from jreg._design.variables.variable import Variable
 from jreg._design.wording import listing
 from jreg.errors import DataError
 
 
 class Kinds:
-    """Refuses what is numbers in one chunk and text in another, as a reader's guesses can be."""
+    """Refuse a column that holds numbers in one chunk and text in another, as readers can guess."""
 
     def __init__(self) -> None:
         self._kinds: dict[tuple[str, bool], bool] = {}
@@ -39,7 +39,7 @@ class Kinds:
             self._agree(expression.name, True, variable.values[0])
 
     def _agree_on_meaning(self, name: str, memory: Memory) -> None:
-        """Code may read a unit of time, or the numbering of levels, from the rows that it sees."""
+        """Refuse code that read another unit of time, or other levels, from an earlier chunk."""
         first = self._memories.setdefault(name, memory)
         if _numbered_levels(memory) != _numbered_levels(first):
             raise DataError(
@@ -74,10 +74,11 @@ def _numbered_levels(memory: Memory) -> list[list[Any]]:
 
 
 class Levels:
-    """A factor's levels, numbered as they are met.
+    """Number a factor's levels as they are met.
 
-    They end in the order that joining the chunks would give: that of the chunks' categories if all
-    have the same, and otherwise sorted or, for Arrow's dictionaries, ``as_declared``.
+    They end in the order that joining the chunks would give. That is the order of the chunks'
+    categories if all have the same. Otherwise it is sorted or, for Arrow's dictionaries,
+    ``as_declared``.
     """
 
     def __init__(self, as_declared: bool = False) -> None:
@@ -104,7 +105,7 @@ class Levels:
         return np.array([self._codes.setdefault(level, len(self._codes)) for level in levels])
 
     def in_order(self) -> tuple[pd.Index, np.ndarray]:
-        """The levels met, and the place among them of each code."""
+        """Return the levels met, and the place among them of each code."""
         ordered = pd.Index([level for level in self._declared if level in self._codes])
         if not (self._alike or self._as_declared):
             ordered = pd.Categorical(ordered).categories

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jreg._design.formula.expression import Expression, tree_of
+from jreg._design.formula.expression import Expression, position, tree_of
 from jreg._design.language.arguments import match, parameters_of
 from jreg._design.language.functions import ELEMENTWISE, FUNCTIONS, ROW_METHODS, TEXT_METHODS
 from jreg._design.language.syntax import WITHIN
@@ -26,11 +26,7 @@ _ELEMENTWISE = (
     *(np.where, np.round, np.clip, np.nan_to_num, pd.isna, pd.notna, builtins.abs, builtins.round),
 )
 # These take the rows first, and then settings that name no column.
-_WITH_SETTINGS = {
-    id(FUNCTIONS[name]): name
-    for name in [WITHIN, *"factor as.factor ordered C relevel cut poly bs ns".split()]
-}
-_METHODS_WITH_SETTINGS = frozenset({"astype", "isin"})
+_WITH_SETTINGS = [WITHIN, *"factor as.factor ordered C relevel cut poly bs ns".split()]
 
 _FIXED_SCALE = "Write the figures out, as in I((x - 50) / 10)"
 _FIXED_KNOTS = "Fix the knots, as in bs(x, knots=[2, 5], lower_bound=0, upper_bound=10)"
@@ -49,27 +45,13 @@ _COLUMN = object()
 
 
 def require_rowwise(expression: Expression, borrowed: Mapping[int, Any]) -> None:
-    if expression.code is None:
+    judge = _Judge(expression, borrowed)
+    if expression.code is None or judge.rowwise(tree_of(expression.code)):
         return
-    values = {
-        f"_{position}": _COLUMN
-        if role in ("column", "labels")
-        else outside_value(name, position, borrowed)
-        for position, (role, name) in enumerate(expression.references)
-    }
-    judge = _Judge(values)
-    if judge.rowwise(tree_of(expression.code)):
-        return
-    called = [name for role, name in expression.references if role == "function"]
-    called = [
-        name
-        for name in called
-        if name in judge.refused or id(FUNCTIONS.get(name)) not in _WITH_SETTINGS
-    ]
-    way_out = next(
-        (_WAYS_OUT[name] for name in called if name in _WAYS_OUT),
-        "Compute it as a column of each chunk",
-    )
+    called = (name for role, name in expression.references if role == "function")
+    blamed = (name for name in called if name in judge.refused or name not in _WITH_SETTINGS)
+    ways_out = (_WAYS_OUT[name] for name in blamed if name in _WAYS_OUT)
+    way_out = next(ways_out, "Compute it as a column of each chunk")
     raise FormulaError(
         f"{expression.name} may need all the rows at once, so it cannot be computed chunk by "
         f"chunk. {way_out}, or load the data as one frame."
@@ -77,8 +59,11 @@ def require_rowwise(expression: Expression, borrowed: Mapping[int, Any]) -> None
 
 
 class _Judge:
-    def __init__(self, values: Mapping[str, Any]) -> None:
-        self._values = values
+    def __init__(self, expression: Expression, borrowed: Mapping[int, Any]) -> None:
+        self._values = [
+            _COLUMN if role in ("column", "labels") else outside_value(name, place, borrowed)
+            for place, (role, name) in enumerate(expression.references)
+        ]
         self.refused: set[str] = set()
 
     def rowwise(self, node: ast.expr) -> bool:
@@ -87,30 +72,26 @@ class _Judge:
                 return True
             case ast.BinOp(left, operator, right):
                 return not isinstance(operator, ast.MatMult) and self._all(left, right)
-            case ast.UnaryOp(_, operand):
+            case ast.UnaryOp(_, operand) | ast.Attribute(ast.Attribute(operand, "dt")):
                 return self.rowwise(operand)
             case ast.Compare(left, _, others):
                 return self._all(left, *others)
             case ast.BoolOp(_, operands):
                 return self._all(*operands)
-            case ast.Attribute(ast.Attribute(column, "dt"), _):
-                return self.rowwise(column)
             case ast.Name() | ast.Attribute():
                 value = self._value(node)
                 return value is _COLUMN or isinstance(value, Number | str | np.generic | Logical)
             case ast.Call(ast.Attribute(ast.Attribute(column, "str"), name)):
                 return name in TEXT_METHODS and self.rowwise(column) and self._fixed(node, 0)
+            case ast.Call(ast.Attribute(owner, "astype" | "isin")) if self._has_column(owner):
+                return self.rowwise(owner) and self._fixed(node, 0)
             case ast.Call(ast.Attribute(owner, name)) if self._has_column(owner):
-                return self.rowwise(owner) and self._method(name, node)
+                across = any(keyword.arg in ("method", "limit") for keyword in node.keywords)
+                by_row = self.rowwise(owner) and name in ROW_METHODS and not across
+                return by_row and self._all(*_arguments(node))
             case ast.Call(function):
                 return self._call(self._value(function), node)
         return False
-
-    def _method(self, name: str, call: ast.Call) -> bool:
-        if name in _METHODS_WITH_SETTINGS:
-            return self._fixed(call, 0)
-        across = any(keyword.arg in ("method", "limit") for keyword in call.keywords)
-        return name in ROW_METHODS and not across and self._all(*_arguments(call))
 
     def _call(self, function: Any, call: ast.Call) -> bool:
         ufunc = isinstance(function, np.ufunc) and function.signature is None
@@ -119,9 +100,8 @@ class _Judge:
             return not indices and self._all(*_arguments(call))
         if not (call.args and self.rowwise(call.args[0]) and self._fixed(call, 1)):
             return False
-        if id(function) not in _WITH_SETTINGS:
+        if not (name := next((own for own in _WITH_SETTINGS if function is FUNCTIONS[own]), "")):
             return function is np.isin
-        name = _WITH_SETTINGS[id(function)]
         # Only relevel's own contrasts can say which level comes first in a chunk that lacks it.
         inner = (part.func for part in ast.walk(call.args[0]) if isinstance(part, ast.Call))
         if any(self._value(each) is FUNCTIONS["relevel"] for each in inner):
@@ -137,7 +117,7 @@ class _Judge:
         return fixed
 
     def _is_settled(self, name: str, given: Mapping[str, ast.expr]) -> bool:
-        """Whether these arguments leave a function nothing to learn from the rows."""
+        """Tell whether these arguments leave a function nothing to learn from the rows."""
         match name:
             case "poly":
                 return "raw" in given and self._value(given["raw"]) in (True, 1)
@@ -163,14 +143,14 @@ class _Judge:
         return not any(map(self._has_column, _arguments(call)[start:]))
 
     def _has_column(self, node: ast.expr) -> bool:
-        names = (part.id for part in ast.walk(node) if isinstance(part, ast.Name))
-        return any(self._values.get(name) is _COLUMN for name in names)
+        places = (place for place in map(position, ast.walk(node)) if place is not None)
+        return any(self._values[place] is _COLUMN for place in places)
 
     def _value(self, node: ast.expr) -> Any:
-        """What a name, an attribute or a literal stands for; None for anything else."""
+        """Return what a name, an attribute or a literal stands for, or None for other code."""
         match node:
-            case ast.Name(name):
-                return self._values.get(name)
+            case ast.Name() if (place := position(node)) is not None:
+                return self._values[place]
             case ast.Attribute(owner, name):
                 return getattr(self._value(owner), name, None)
             case ast.Constant(value) | ast.UnaryOp(ast.USub(), ast.Constant(value)):

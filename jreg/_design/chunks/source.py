@@ -58,7 +58,13 @@ class Chunks:
             chunks = iter(data.to_batches() if _is_arrow_source(data) else data)
             if isinstance(data, Iterator):
                 _unfinished.append(data)
-            first = _first(chunks)
+            try:
+                first = next(chunks)
+            except StopIteration:
+                raise DataError(
+                    "The data has no chunks. A reader or generator can be read only once: open it "
+                    "again."
+                ) from None
             self._rest = itertools.chain([first], chunks)
         self.from_arrow = hasattr(first, "num_rows")
         self.header = _table(first, 1).frame[:0].copy()
@@ -81,14 +87,6 @@ class Chunks:
             yield number, _table(chunk, number)
         if isinstance(data, Iterator) and data in _unfinished:
             _unfinished.remove(data)
-
-
-def _first(chunks: Iterator[Any]) -> Any:
-    for chunk in chunks:
-        return chunk
-    raise DataError(
-        "The data has no chunks. A reader or generator can be read only once: open it again."
-    )
 
 
 def _table(chunk: Any, number: int) -> Table:

@@ -1,4 +1,4 @@
-"""Columns that span every coding of some formulas, and can be built before all rows are seen.
+"""Build columns that span every coding of some formulas, before all the rows have been seen.
 
 A factor has an indicator for each level met so far, so a late level only adds columns, which were
 zero until then. Powers of a variable are polynomials near to orthogonal on the rows met so far.
@@ -8,11 +8,12 @@ Contrasts, raw powers and the terms of a submodel are all combinations of these 
 import functools
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from jreg._design.columns.basis import Basis, Recurrence
-from jreg._design.columns.coding import CodedTerm, Coding
+from jreg._design.columns.coding import CodedTerm, Coding, on_constant_and_levels
 from jreg._design.columns.mixed_basis import MixedBasis
 from jreg._design.columns.powers import base_values, find_powers, highest_powers
 from jreg._design.columns.storage import most_widening
@@ -21,12 +22,12 @@ from jreg._design.formula.formula import Formula
 from jreg._design.variables.rows import single_column, total_offset
 from jreg._design.variables.variable import Variables
 
-# A column is a product of parts. A part is a variable's number, and its level, column or degree.
+# A key names a column by its pieces. A piece is a variable's number with a level, column or degree.
 _Key = tuple[tuple[int, int], ...]
 
 
 class _Abscissae:
-    """A few weighted points with the moments of all the values met: Gauss's quadrature."""
+    """Keep a few weighted points with the moments of all the values met, by Gauss's quadrature."""
 
     def __init__(self, degree: int) -> None:
         self.degree = degree
@@ -44,7 +45,8 @@ class _Abscissae:
             points, shares = Recurrence.of(points, self.degree + 1, counts).quadrature()
             counts = shares * total
         self._points, self._counts = points, counts
-        # Each change of basis rounds, so it is made only a few dozen times.
+        # Each change of basis rounds, so it waits until the range has grown by a tenth, the rows
+        # have doubled or there are more points. That happens only a few dozen times.
         now = (self._high - self._low, counts.sum(), len(points))
         if not np.greater(now, np.multiply(self._served, (1.1, 2, 1))).any():
             return None
@@ -53,7 +55,7 @@ class _Abscissae:
 
 
 class Span:
-    """The first column is the intercept's, which `block` leaves out."""
+    """A span numbers the columns. The first is the intercept's, which `block` leaves out."""
 
     def __init__(self, formulas: Sequence[Formula], variables: Variables) -> None:
         self._formulas = {formula.offsets: formula for formula in formulas}
@@ -81,7 +83,7 @@ class Span:
 
     @property
     def known(self) -> dict[Expression, Recurrence]:
-        """For each variable that holds powers, the polynomials of their base."""
+        """Return the polynomials of the base of each variable that holds powers."""
         return {name: self.recurrences[base] for name, (base, _) in self._powers.items()}
 
     def extend(self, levels: Mapping[Expression, int], variables: Variables) -> np.ndarray | None:
@@ -105,8 +107,8 @@ class Span:
         change = np.eye(self.width)
         for product in self._products:
             if any(name in self._powers for name in product):
-                parts = [self._rebased(name, old) for name in product]
-                change[:, self._rows(product)] = self._combine(product, parts)
+                matrices = [self._rebased(name, old) for name in product]
+                change[:, self._rows(product)] = self._combine(product, matrices)
         return change
 
     def _rebased(self, name: Expression, old: Mapping[Expression, Recurrence]) -> np.ndarray:
@@ -117,21 +119,21 @@ class Span:
         return old[base].express(self.recurrences[base])[:size, :size]
 
     def _keys(self, product: Sequence[Expression]) -> list[_Key]:
-        """The first variable varies fastest."""
+        """Return the keys of a product's columns. The first variable varies fastest."""
         choices: list[list[_Key]] = []
         for name in reversed(product):
             number = self._numbers[self._powers[name][0] if name in self._powers else name]
             choices.append([((number, own),) for own in range(self._sizes[name])])
             if name in self._powers or name in self._logicals:
                 choices[-1][0] = ()
-        return [tuple(sorted(sum(parts, ()))) for parts in itertools.product(*choices)]
+        return [tuple(sorted(sum(pieces, ()))) for pieces in itertools.product(*choices)]
 
     def _rows(self, product: Sequence[Expression]) -> list[int]:
         return [self._places[key] for key in self._keys(product)]
 
-    def _combine(self, product: Sequence[Expression], parts: list[np.ndarray]) -> np.ndarray:
-        """A product's columns in terms of the span's, given each variable's in terms of its own."""
-        own = functools.reduce(np.kron, reversed(parts))
+    def _combine(self, product: Sequence[Expression], matrices: list[np.ndarray]) -> np.ndarray:
+        """Write a product's columns in the span's, given each variable's in its own pieces."""
+        own = functools.reduce(np.kron, reversed(matrices))
         matrix = np.zeros((self.width, own.shape[1]))
         np.add.at(matrix, self._rows(product), own)
         return matrix
@@ -144,25 +146,23 @@ class Span:
             responses.append(response if offset is None else response - offset)
         return np.array(responses)
 
-    def block(
-        self, variables: Variables, responses: np.ndarray, rows: slice | np.ndarray
-    ) -> np.ndarray:
-        """The columns on some rows, with shape (columns, rows). Codes follow the levels met."""
-        parts: dict[int, Sequence[np.ndarray] | np.ndarray] = {-1: responses[:, rows]}
+    def block(self, variables: Variables, responses: np.ndarray, rows: Any) -> np.ndarray:
+        """Build the columns on some rows, of shape (columns, rows). Codes follow the levels met."""
+        pieces: dict[int, Sequence[np.ndarray] | np.ndarray] = {-1: responses[:, rows]}
         for name, number in self._numbers.items():
+            if name in self._powers and name not in self.recurrences:
+                continue
+            values = variables[name].at(rows)
             if name in self.recurrences:
-                parts[number] = self.recurrences[name].values(
-                    base_values(name, variables[name].at(rows)[0])
-                )
+                pieces[number] = self.recurrences[name].values(base_values(name, values[0]))
             elif name in self._factors:
-                parts[number] = variables[name].at(rows) == np.c_[: self._sizes[name]]
-            elif name in self._logicals:
-                parts[number] = [variables[name].at(rows)[0]] * 2  # the first is never asked for
-            elif name not in self._powers:
-                parts[number] = variables[name].at(rows)
-        block = np.empty((self.width - 1, len(parts[-1][0])))
+                pieces[number] = values == np.c_[: self._sizes[name]]
+            else:
+                # A logical is its own second piece. No key asks for its first, the constant.
+                pieces[number] = [values[0]] * 2 if name in self._logicals else values
+        block = np.empty((self.width - 1, len(pieces[-1][0])))
         for column, key in zip(block, itertools.islice(self._places, 1, None), strict=True):
-            column[:] = functools.reduce(np.multiply, (parts[number][own] for number, own in key))
+            column[:] = functools.reduce(np.multiply, (pieces[number][own] for number, own in key))
         return block
 
     def express(
@@ -172,7 +172,7 @@ class Span:
         basis: Basis | MixedBasis | None,
         codes: Mapping[Expression, np.ndarray],
     ) -> np.ndarray:
-        """A design's columns, the response last, as combinations of the span's.
+        """Write a design's columns, with the response last, as combinations of the span's.
 
         ``codes`` gives each level's place among the design's, in the order met.
         """
@@ -183,33 +183,26 @@ class Span:
             return columns
         matrices = []
         for term in coded:
-            parts = [
-                self._coded(name, coding, basis, codes)
+            own = [
+                self._in_pieces(name, coding, basis, codes.get(name))
                 for name, coding in zip(term.term.variables, term.codings, strict=True)
             ]
-            matrices.append(self._combine(term.term.variables, parts))
+            matrices.append(self._combine(term.term.variables, own))
         response = 1 + list(self._formulas).index(formula.offsets)
         return np.hstack([*matrices, np.eye(self.width, 1, -response)])
 
-    def _coded(
-        self,
-        name: Expression,
-        coding: Coding | None,
-        basis: Basis | None,
-        codes: Mapping[Expression, np.ndarray],
+    def _in_pieces(
+        self, name: Expression, coding: Coding | None, basis: Basis | None, codes: Any
     ) -> np.ndarray:
-        """A variable's columns in terms of its parts."""
+        """Write a variable's columns as combinations of its pieces."""
         if name in self._logicals:
-            ends = np.array([[0.0, 1.0]])
-            return np.diff(ends if coding is None else coding.columns(ends), prepend=0).T
-        return self._numeric(name, basis) if coding is None else coding.columns(codes[name]).T
-
-    def _numeric(self, name: Expression, basis: Basis | None) -> np.ndarray:
+            return on_constant_and_levels(coding, None)
+        if coding is not None:
+            return coding.columns(codes).T
         if name not in self._powers:
             return np.eye(self._sizes[name])
         base, own = self._powers[name]
-        if basis and name in basis.powers:
-            wanted, own = basis.recurrences[basis.powers[name][0]], basis.powers[name][1]
-        else:
-            wanted = Recurrence.raw(max(own))
+        if not (basis and name in basis.powers):
+            return self.recurrences[base].raw_powers(own)
+        wanted, own = basis.recurrences[basis.powers[name][0]], basis.powers[name][1]
         return self.recurrences[base].express(wanted)[: self._sizes[name], list(own)]

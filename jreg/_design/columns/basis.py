@@ -15,18 +15,21 @@ import pandas as pd
 from scipy.linalg import eigh_tridiagonal, solve_triangular
 
 from jreg._compensated import Compensated
-from jreg._design.columns.coding import CodedTerm
+from jreg._design.columns.coding import Block, CodedTerm
 from jreg._design.columns.powers import Powers, base_values, highest_powers
 from jreg._design.formula.expression import Expression
-from jreg._design.variables.variable import Variables
+from jreg._design.variables.variable import Variable, Variables
 
-# A column, as its (base, power) and (variable, label) parts.
+# A key names a column by its pairs of base and power, and of other variable and label.
 _Key = frozenset[tuple[Expression, int | str]]
 
 
 @dataclass(frozen=True)
 class Recurrence:
-    """P[k+1] = (u - shifts[k]) P[k] - carries[k] P[k-1], where u = (x - centre) * unit."""
+    """A recurrence defines polynomials in u = (x - centre) * unit.
+
+    They follow P[k+1] = (u - shifts[k]) P[k] - carries[k] P[k-1].
+    """
 
     centre: float
     unit: float
@@ -35,39 +38,38 @@ class Recurrence:
 
     @classmethod
     def of(cls, x: np.ndarray, degree: int, counts: np.ndarray | None = None) -> "Recurrence":
-        """The polynomials that are orthogonal on x, where each value may occur ``counts`` times."""
+        """Find the polynomials orthogonal on x, where each value may occur ``counts`` times."""
         centre = float(np.average(x, weights=counts))
         unit = 2.0 ** -int(np.frexp(np.average(np.abs(x - centre), weights=counts))[1])
         u = (x - centre) * unit
         shifts, carries = np.zeros((2, degree))
         before, last, norm = 0.0, np.ones_like(u) if counts is None else np.sqrt(counts), np.inf
+        # The first few values nearly always show that there are enough distinct ones.
+        enough = len(np.unique(x[: 8 * (degree + 1)])) > degree
         # Past what the distinct values support, multiplying by u leaves a column plainly aliased.
-        for k in range(_count_distinct(x, degree + 1) - 1):
+        for k in range(degree if enough else min(degree, len(pd.unique(x)) - 1)):
             earlier, norm = norm, last @ last
             shifts[k], carries[k] = (u * last) @ last / norm, norm / earlier
             before, last = last, (u - shifts[k]) * last - carries[k] * before
         return cls(centre, unit, shifts, carries)
 
-    @classmethod
-    def raw(cls, degree: int) -> "Recurrence":
-        """The powers of x."""
-        return cls(0.0, 1.0, np.zeros(degree), np.zeros(degree))
-
-    def up_to(self, degree: int) -> "Recurrence":
-        return replace(self, shifts=self.shifts[:degree], carries=self.carries[:degree])
-
     def quadrature(self) -> tuple[np.ndarray, np.ndarray]:
-        """As many points as the degree, with shares that give the moments of x below twice it."""
+        """Return ``degree`` points and shares that give the moments of x below twice that."""
         roots, vectors = eigh_tridiagonal(self.shifts, np.sqrt(self.carries[1:]))
         return self.centre + roots / self.unit, vectors[0] ** 2
 
     def express(self, other: "Recurrence") -> np.ndarray:
-        """The other's polynomials, a column for each degree, as combinations of these."""
+        """Write the other's polynomials as combinations of these, in a column for each degree."""
         count = len(self.shifts) + 1
         times_u = np.eye(count, k=-1) + np.diag(np.append(self.shifts, 0))
         times_u += np.diag(np.append(self.carries[1:], 0), 1)
         times_u = (times_u / self.unit + (self.centre - other.centre) * np.eye(count)) * other.unit
         return np.transpose(other._run(np.eye(count)[0], times_u.__matmul__))
+
+    def raw_powers(self, powers: Sequence[int]) -> np.ndarray:
+        """Write these powers of x as combinations of the polynomials up to the highest."""
+        zeros = np.zeros(max(powers))
+        return self.express(Recurrence(0.0, 1.0, zeros, zeros))[: max(powers) + 1, list(powers)]
 
     def _run(self, one: Any, times_u: Callable[[Any], Any]) -> list[Any]:
         polynomials = [0 * one, one]
@@ -77,40 +79,51 @@ class Recurrence:
         return polynomials[1:]
 
     def values(self, x: Any) -> list[Any]:
-        """Each degree's values, from 0, in the precision of x."""
+        """Evaluate the polynomial of each degree from 0, in the precision of x."""
         u = (x - self.centre) * self.unit
         return self._run(0 * u + 1, lambda polynomial: polynomial * u)
 
     @functools.cached_property
     def monomials(self) -> list[Compensated]:
-        """Each degree's coefficients on the powers of x."""
+        """Return each polynomial's coefficients on the powers of x."""
         count = len(self.shifts) + 1
         raised = np.arange(count) - 1
         one = Compensated.of(np.arange(count) == 0)
         return self._run(one, lambda p: (p[raised] - p * self.centre) * self.unit)
 
 
-def _count_distinct(x: np.ndarray, most: int) -> int:
-    return most if len(np.unique(x[: 8 * most])) >= most else min(most, len(pd.unique(x)))
+# For data in chunks, whose values are gone, this has the polynomials that were found on the way.
+Known = Mapping[Expression, Recurrence] | None
+
+
+def recurrence_of(base: Variable, degree: int, known: Known, step: int = 1) -> Recurrence:
+    """Return a base's orthogonal polynomials, judged by every ``step``-th row."""
+    if not known:
+        return Recurrence.of(base_values(base.expression, base.values[0, ::step]), degree)
+    own = known[base.expression]
+    return replace(own, shifts=own.shifts[:degree], carries=own.carries[:degree])
 
 
 @dataclass(frozen=True)
 class Basis:
     powers: Powers
     recurrences: Mapping[Expression, Recurrence]
-    keys: Sequence[_Key]  # the intercept's, if any, then each column's
+    keys: Sequence[_Key]  # Any intercept's key comes first, and then each column's.
 
-    def values(self, raw: Mapping[Expression, np.ndarray], precise: bool) -> dict[Expression, list]:
-        """The columns that replace each variable's, given a block of the variables' values."""
-        every = {}
-        for base, recurrence in self.recurrences.items():
-            x = base_values(base, raw[base][0], recurrence.centre)
-            every[base] = recurrence.values(Compensated.of(x) if precise else x)
+    def values(self, raw: Block, held_as: Callable = np.asarray) -> dict[Expression, list]:
+        """Return the columns that replace each power's, in the precision of ``held_as``."""
+        every = {
+            base: recurrence.values(held_as(base_values(base, raw[base][0], recurrence.centre)))
+            for base, recurrence in self.recurrences.items()
+        }
         return {name: [every[base][k] for k in own] for name, (base, own) in self.powers.items()}
+
+    def substituted(self, raw: Block) -> Block:
+        return raw | {name: np.array(own) for name, own in self.values(raw).items()}
 
     @functools.cached_property
     def to_raw(self) -> Compensated:
-        """The matrix that turns coefficients in this basis into those of the raw columns."""
+        """Return the matrix that turns coefficients in this basis into the raw columns'."""
         place = {key: position for position, key in enumerate(self.keys)}
         matrix = Compensated.of(np.eye(len(self.keys)))
         for column, key in enumerate(self.keys):
@@ -123,16 +136,16 @@ class Basis:
                 place[others | {(base, k) for (base, _), k in zip(raised, each, strict=True) if k}]
                 for each in lower.tolist()
             ]
-            parts = (
+            factors = (
                 self.recurrences[base].monomials[top][each]
                 for (base, top), each in zip(raised, lower.T, strict=True)
             )
-            matrix[rows, column] = functools.reduce(Compensated.__mul__, parts)
+            matrix[rows, column] = functools.reduce(Compensated.__mul__, factors)
         return matrix
 
     @functools.cached_property
     def raw_columns(self) -> np.ndarray:
-        """Each raw column as a combination of this basis's: the inverse of `to_raw`."""
+        """Write each raw column as a combination of this basis's, by inverting `to_raw`."""
         order = np.argsort([sum(k for _, k in key if isinstance(k, int)) for key in self.keys])
         square, inverse = np.ix_(order, order), np.empty_like(self.to_raw.high)
         inverse[square] = solve_triangular(self.to_raw.high[square], np.eye(len(order)))
@@ -144,13 +157,10 @@ def choose_basis(
     variables: Variables,
     intercept: bool,
     powers: Powers,
-    assured: Sequence[Iterable[int]] | None = None,
-    known: Mapping[Expression, Recurrence] | None = None,
+    assured: Sequence[Iterable[int]] | None,
+    known: Known,
 ) -> Basis | None:
-    """Replace the powers of each base whose lower powers always come with its higher ones.
-
-    ``known`` has the polynomials of variables whose values were not kept.
-    """
+    """Replace the powers of each base whose lower powers always come with its higher ones."""
     while powers:
         keys, terms = [frozenset[Any]()] * intercept, [-1] * intercept
         for position, term in enumerate(coded):
@@ -162,16 +172,12 @@ def choose_basis(
             raised = [(base, power) for base, power in key if isinstance(power, int)]
             repeated = len(term_of) < len(keys) or len(dict(raised)) < len(raised)
             for base, power in raised:
-                lower = term_of.get(
-                    key - {(base, power)} | ({(base, power - 1)} if power > 1 else set())
-                )
+                lower = term_of.get((key | {(base, power - 1)}) - {(base, power), (base, 0)})
                 if repeated or lower is None or (assured and lower not in (-1, own, *assured[own])):
                     failing.add(base)
         if not failing:
             recurrences = {
-                base: known[base].up_to(degree)
-                if known
-                else Recurrence.of(variables[base].values[0], degree)
+                base: recurrence_of(variables[base], degree, known)
                 for base, degree in highest_powers(powers).items()
             }
             return Basis(powers, recurrences, keys)
@@ -180,10 +186,10 @@ def choose_basis(
 
 
 def _keys(term: CodedTerm, powers: Powers) -> list[_Key]:
-    parts: list[list[tuple[Expression, int | str]]] = [
+    choices: list[list[tuple[Expression, int | str]]] = [
         [(powers[name][0], power) for power in powers[name][1]]
         if name in powers
         else [(name, label) for label in labels]
         for name, labels in zip(term.term.variables, term.labels, strict=True)
     ]
-    return [frozenset(key) for key in itertools.product(*reversed(parts))]
+    return [frozenset(key) for key in itertools.product(*reversed(choices))]

@@ -2,10 +2,11 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from formulaic.transforms.contrasts import TreatmentContrasts
 
 from jreg._design.formula.expression import Expression
@@ -47,6 +48,19 @@ class TwoValued:
 
 
 Coding = Indicators | ContrastMatrix | TwoValued
+# A block has each variable's values on some rows.
+Block = dict[Expression, np.ndarray]
+
+
+def on_constant_and_levels(coding: Coding | None, levels: pd.Index | None) -> np.ndarray:
+    """Write a factor's columns as combinations of ones, and of the later levels' indicators.
+
+    A logical has no ``levels``, and has no ``coding`` where it is its own column.
+    """
+    codes = np.array([[0.0, 1.0]]) if levels is None else np.arange(len(levels))
+    matrix = np.array(codes if coding is None else coding.columns(codes)).T
+    matrix[1:] -= matrix[0]
+    return matrix
 
 
 @dataclass(frozen=True)
@@ -61,7 +75,7 @@ class CodedTerm:
         """Return the columns' names. The first variable varies fastest."""
         return [":".join(reversed(parts)) for parts in itertools.product(*reversed(self.labels))]
 
-    def values(self, block: Mapping[Expression, np.ndarray]) -> np.ndarray:
+    def values(self, block: Block) -> np.ndarray:
         """Build the term's columns, of shape (columns, rows), from a block of its variables."""
         product, *others = [
             block[name] if coding is None else coding.columns(block[name])

@@ -9,8 +9,8 @@ import numpy as np
 from jreg._design.formula.expression import Expression
 from jreg._design.variables.variable import Variable, Variables
 
-# For a variable that holds powers: the variable whose first column gives their base, and which they
-# are.
+# Each variable that holds powers maps to a pair. The first item is the variable whose first column
+# gives their base, and the second lists the powers.
 Powers = dict[Expression, tuple[Expression, Sequence[int]]]
 
 
@@ -34,8 +34,7 @@ def find_powers(variables: Variables) -> Powers:
 
 
 def _is_number(variable: Variable) -> bool:
-    plain = variable.levels is None and not (variable.logical or variable.raw_powers)
-    return plain and len(variable.values) == 1
+    return not (variable.is_factor or variable.raw_powers) and len(variable.values) == 1
 
 
 def highest_powers(powers: Powers) -> dict[Expression, int]:
@@ -46,7 +45,7 @@ def highest_powers(powers: Powers) -> dict[Expression, int]:
 
 
 def base_values(base: Expression, values: np.ndarray, side: float = 1.0) -> np.ndarray:
-    """The x that a base's values are a power of. An even root takes the sign of ``side``."""
+    """Return the x that a base's values are a power of. An even root has the sign of ``side``."""
     _, power = _as_power(base) or ("", 1)
     if power == 1:
         return values
@@ -54,7 +53,7 @@ def base_values(base: Expression, values: np.ndarray, side: float = 1.0) -> np.n
 
 
 def _as_power(name: Expression) -> tuple[str, int] | None:
-    """The name of x, and k, for ``I(x^k)``, ``I(x * x)`` or ``np.power(x, k)``."""
+    """Return the name of x and the power k, for ``I(x^k)``, ``I(x * x)`` or ``np.power(x, k)``."""
     return name.power_of or (None if name.code is None else _written_power(name.name))
 
 
@@ -74,12 +73,12 @@ def _first_argument(name: Expression) -> str:
 
 
 def _named(code: str) -> str:
-    """The name of the variable that holds this code's value."""
+    """Return the name of the variable that holds this code's value."""
     return code if isinstance(_parsed(code), ast.Name | ast.Call) else f"I({code})"
 
 
 def _parsed(code: str) -> ast.expr | None:
-    """None for what only R can read, such as a name in backticks."""
+    """Parse the code, or return None for what only R can read, such as a name in backticks."""
     try:
         return ast.parse(code, mode="eval").body
     except SyntaxError:
@@ -87,7 +86,7 @@ def _parsed(code: str) -> ast.expr | None:
 
 
 def _monomial(tree: ast.expr) -> tuple[str, int]:
-    """The code of x, and the highest k, such that the tree is x to the power k."""
+    """Return the code of x and the highest k such that the tree is x to the power k."""
     match tree:
         case ast.Call(ast.Name("I"), [inner], []):
             return _monomial(inner)

@@ -9,20 +9,22 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from jreg._design.columns.basis import Recurrence
+from jreg._design.columns.basis import Basis, Recurrence
 from jreg._design.columns.coding import CodedTerm
-from jreg._design.columns.powers import Powers
 from jreg._design.formula.expression import Expression
 from jreg._design.variables.variable import Variables
 
+# Only about this many rows are looked at. Doubles hardly ever all pass for float32 values by
+# chance.
 _PROBED_ROWS = 64
-# Decimals with the digits of a float32 may also be exact numbers that are far from zero, so their
-# tolerance is widened no more than this.
+# Decimals with the digits of a float32 may also be exact numbers far from zero, so their tolerance
+# widens by no more than this, which is a judgement. With more, such exact columns would be aliased.
+# With less, the rounding of a printed float32 could be fitted.
 _MOST_FOR_DECIMALS = 1e3
 
 
 def most_widening(variables: Variables) -> dict[Expression, float]:
-    """For each variable that looks stored in single precision, how far its tolerance may widen."""
+    """Find the variables that look stored as float32, and how far each tolerance may widen."""
     numeric = {name: v.values for name, v in variables.items() if v.levels is None}
     if not numeric:
         return {}
@@ -39,36 +41,26 @@ def most_widening(variables: Variables) -> dict[Expression, float]:
         whole = np.rint(digits)
         decimal = ~(np.abs(digits - whole) > 1e-5).any(axis=1)
         decimal &= ((whole % 1000 > 0) & (sizes != np.rint(sizes))).any(axis=1)
-    return {
-        name: np.inf if is_binary else _MOST_FOR_DECIMALS
-        for name, is_binary, is_decimal in zip(
-            numeric, binary.tolist(), decimal.tolist(), strict=True
-        )
-        if is_binary or is_decimal
-    }
+    most = np.where(binary, np.inf, decimal * _MOST_FOR_DECIMALS).tolist()
+    return {name: own for name, own in zip(numeric, most, strict=True) if own}
 
 
 def base_widening(recurrence: Recurrence, most: float) -> float:
-    """An orthogonal polynomial is centred already, but it has the error of its base."""
+    """Return the widening of orthogonal polynomials, which have the rounding of their base."""
     return max(1, min(abs(recurrence.centre) * recurrence.unit, most))
 
 
 def widening(
-    coded: Sequence[CodedTerm],
-    powers: Powers,
-    recurrences: Mapping[Expression, Recurrence],
-    most: Mapping[Expression, float],
-    uncentred: np.ndarray,
+    coded: Sequence[CodedTerm], basis: Basis | None, most: Mapping, uncentred: np.ndarray
 ) -> np.ndarray:
-    """The factor on each column's tolerance, given its uncentred length over its centred one."""
+    """Return the factor on each column's tolerance, given its uncentred over its centred length."""
     lower, upper = np.ones((2, len(coded)))
     for place, term in enumerate(coded):
         for name in term.term.variables:
-            if name in powers:
-                base = powers[name][0]
-                lower[place] = max(
-                    lower[place], base_widening(recurrences[base], most.get(base, 1))
-                )
+            if basis and name in basis.powers:
+                base = basis.powers[name][0]
+                own = base_widening(basis.recurrences[base], most.get(base, 1))
+                lower[place] = max(lower[place], own)
             elif name in most:
                 upper[place] = max(upper[place], most[name])
     widths = [len(term.columns) for term in coded]

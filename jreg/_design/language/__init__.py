@@ -1,1 +1,1 @@
-"""R's syntax, values, operators and functions, as far as formulas use them."""
+"""Implement R's syntax, values, operators and functions, as far as formulas use them."""

@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 class Parameters(NamedTuple):
     positional: list[str]
-    named: list[str]  # as after R's `...`, these cannot be filled by position
+    named: list[str]  # These cannot be filled by position, like those after R's `...`.
     required: list[str]
     takes_more: bool
     keeps_state: bool
@@ -63,5 +63,5 @@ def match(
 
 
 def _shown(names: Sequence[str]) -> str:
-    """R has dots where Python has underscores, and a formula takes either."""
+    """List names as R spells them, with dots where Python has underscores."""
     return listing((name.rstrip("_").replace("_", ".") for name in names), 12)

@@ -1,4 +1,4 @@
-"""Scalings, polynomials and splines, which keep what they learn from the training rows."""
+"""Compute scalings, polynomials and splines, and keep what they learn from the training rows."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +12,7 @@ Basis = dict[int, np.ndarray]
 
 
 def _learnt(name: str, given: Any, state: dict, statistic: Callable[[], Any], off: float) -> Any:
-    """An argument that is a number, or TRUE for a figure of the training rows."""
+    """Read an argument that is a number, or TRUE for a statistic of the training rows."""
     if isinstance(given, bool | np.bool_):
         if given and name not in state:
             state[name] = statistic()
@@ -66,7 +66,7 @@ def _bounds(x: np.ndarray, given: Any) -> np.ndarray:
 
 
 def _inner_knots(x: np.ndarray, bounds: np.ndarray, df: Any, knots: Any, spent: int) -> np.ndarray:
-    """``spent`` is the number of columns that the spline has without inner knots."""
+    """Place or check the inner knots. Without any, the spline has ``spent`` columns."""
     count = None if df is None else whole("df", df, spent) - spent
     if knots is None:
         inside = x[(bounds[0] <= x) & (x <= bounds[1])]
@@ -95,7 +95,7 @@ def bs(
     extrapolation: Any = "extend",
     _state: dict,
 ) -> Basis:
-    """R's B-splines. The arguments that need their names are patsy's and formulaic's."""
+    """Compute R's B-splines. The arguments that need their names are patsy's and formulaic's."""
     x, degree = numbers(x), whole("degree", degree, 0)
     intercept = switch("intercept", intercept) or switch("include_intercept", include_intercept)
     if "knots" not in _state:
@@ -125,7 +125,7 @@ def ns(
     *,
     _state: dict,
 ) -> Basis:
-    """R's natural cubic splines, which go on as straight lines beyond the boundary knots."""
+    """Compute R's natural cubic splines, which go on as straight lines beyond the boundary."""
     x, intercept = numbers(x), switch("intercept", intercept)
     if "knots" not in _state:
         bounds = _bounds(x, Boundary_knots)
@@ -133,11 +133,11 @@ def ns(
         if np.isin(inner, bounds).any():
             raise ValueError("a knot lies on the boundary. Lower df, or give other knots=")
         _state["knots"] = np.pad([bounds[0], *inner, bounds[1]], 3, "edge")
-    from scipy.interpolate import BSpline  # here, because it is slow to import
+    from scipy.interpolate import BSpline  # It is slow to import, so it waits until now.
 
     every = _state["knots"]
     weights = np.eye(len(every) - 4)[:, 1 - intercept :]
-    # The combinations of B-splines that have no curvature at either end.
+    # Keep the combinations of B-splines that have no curvature at either end.
     curvature = BSpline(every, weights, 3)(every[[0, -1]], 2)
     natural = BSpline(every, weights @ np.linalg.qr(curvature.T, "complete")[0][:, 2:], 3)
     inside = np.clip(x, every[0], every[-1])

@@ -1,4 +1,4 @@
-"""Dates and times as R has them: a date counts days, and a time seconds.
+"""Handle dates and times as R does: a date counts days, and a time counts seconds.
 
 pandas has one type for both, so a column without a time zone holds dates if it has only midnights.
 """
@@ -20,7 +20,7 @@ SCALARS = (datetime.date, datetime.timedelta, np.datetime64, np.timedelta64)
 
 
 def as_times(values: Any) -> pd.Index | None:
-    """A vector of dates, times or spans in pandas' own type, or None if it holds none of these."""
+    """Return a vector of dates, times or spans in pandas' own type, or None for any other."""
     kind = values.dtype.kind
     inferred = types.infer_dtype(values) if kind == "O" else ""
     if kind == "m" or inferred in _SPANS:
@@ -31,7 +31,7 @@ def as_times(values: Any) -> pd.Index | None:
 
 
 def clock_of(times: pd.Index, unit: float | None = None) -> Clock:
-    """Without a ``unit``, it is days if every value is a whole number of them, and else seconds."""
+    """Count times in ``unit``. By default that is days if all are whole days, and else seconds."""
     is_span, zone = times.dtype.kind == "m", getattr(times, "tz", None)
     # Whole seconds come first, so that a time is the same float in any of pandas' units.
     seconds, ticks = np.divmod(times.asi8, per_second := _PER_SECOND[times.unit])
@@ -50,7 +50,7 @@ def times_of(clock: Clock) -> pd.Index:
 
 
 def like_training(column: pd.Series, dtype: Any, unit: float) -> pd.Index:
-    """New rows' dates or times, in the type and the time zone that the training column had."""
+    """Give new rows' dates or times the type and the time zone that the training column had."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         column = column.astype(object)
     times = as_times(column)
@@ -153,7 +153,7 @@ def difftime(time1: Any, time2: Any, *, units: Any = "auto", _state: dict) -> Cl
 
 
 def in_one_unit(left: Any, right: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Two values to compare, of which at least one is a clock."""
+    """Return two values as comparable numbers. At least one of them is a clock."""
     zone = next(each.zone for each in (left, right) if isinstance(each, Clock))
     left, right = (parsed(each, zone) if is_text(each) else each for each in (left, right))
     if not (isinstance(left, Clock) and isinstance(right, Clock)):

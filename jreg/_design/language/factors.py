@@ -1,6 +1,7 @@
-"""R's functions that make factors, and those that convert between kinds of value."""
+"""Implement R's functions that make factors, and those that convert between kinds of value."""
 
 import itertools
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -32,12 +33,13 @@ CONTRASTS = {
     "poly": PolyContrasts,
     "SAS": formulaic.SASContrasts,
 }
+# An interaction labels every combination of levels, used or not, so their number is capped.
 _MOST_CELLS = 10**6
 
 
 @dataclass
 class MovedFirst(TreatmentContrasts):
-    """Treatment contrasts whose base is the first level, wherever other chunks would sort it."""
+    """These treatment contrasts put their base first, wherever other chunks would sort it."""
 
 
 def as_factor(x: Any) -> Categories:
@@ -60,19 +62,19 @@ def as_factor(x: Any) -> Categories:
 
 
 def _places(labels: Any, among: Any) -> np.ndarray:
-    """Where each label is among others, or -1. The number 4 and the text "4" are one label."""
+    """Find each label among the others, or give -1. The number 4 and the text "4" are one label."""
     places = {label: place for place, label in enumerate(map(spelling, among))}
     if len(places) < len(among):
         raise ValueError("a level is listed twice")
     return np.array([places.get(spelling(label), -1) for label in labels], dtype=np.intp)
 
 
-def _listed(values: Any) -> list[Any]:
+def listed(values: Any) -> list[Any]:
     return list(values) if pd.api.types.is_list_like(values) else [values]
 
 
 def _with_levels(values: pd.Categorical, levels: Any) -> pd.Categorical:
-    levels = [level for level in _listed(levels) if not pd.isna(level)]
+    levels = [level for level in listed(levels) if not pd.isna(level)]
     places = _places(values.categories, levels)
     codes = np.append(places, -1)[values.codes]
     if (unlisted := (codes < 0) & (values.codes >= 0)).any():
@@ -92,7 +94,7 @@ def factor(
         if "levels" not in _state:
             _state["levels"] = made.numbered_levels if levels is None else values.categories
         known = _state["levels"]
-        labels = list(map(spelling, _listed(labels)))
+        labels = list(map(spelling, listed(labels)))
         if len(labels) == 1 < len(known):
             labels = [f"{labels[0]}{number}" for number in range(1, len(known) + 1)]
         if len(labels) != len(known):
@@ -107,7 +109,7 @@ def factor(
 
 
 def _as_in_training(values: pd.Categorical, known: pd.Index) -> pd.Categorical:
-    """For code that gives a level a meaning by its position."""
+    """Give values the training levels, for code that takes a level by its position."""
     present = values.remove_unused_categories().categories
     if len(unseen := present[_places(present, known) < 0]):
         raise ValueError(f"the model was not fitted on the level {listing(unseen)}")
@@ -121,7 +123,7 @@ def ordered(x: Any, levels: Any = None, labels: Any = None, *, _state: dict) -> 
 def with_contrasts(
     data: Any, contrasts: Any = None, *, contr: Any = None, levels: Any = None, base: Any = None
 ) -> Categories:
-    """``C``, of R and of patsy."""
+    """Implement ``C``, as both R and patsy have it."""
     made = as_factor(data)
     if levels is not None:
         made = Categories(_with_levels(made.values, levels))
@@ -170,7 +172,7 @@ def relevel(x: Any, ref: Any, *, _state: dict) -> Categories:
 
 
 def _numbered_level(levels: pd.Index, ref: Any) -> Any:
-    """A number is a position in R, but it may be a label too."""
+    """Return the level that a number means. In R it is a position, but it may be a label too."""
     place = _places([ref], levels)[0]
     if place < 0:
         return _at_position(levels, ref)
@@ -186,22 +188,21 @@ def _numbered_level(levels: pd.Index, ref: Any) -> Any:
 def interaction(
     *factors: Any, drop: Any = False, sep: Any = ".", lex_order: Any = False
 ) -> Categories:
-    """The first factor varies fastest, unless ``lex_order``."""
+    """Cross the factors. The first varies fastest, unless ``lex_order`` is true."""
     if not factors:
         raise ValueError("it needs at least one factor")
     made = [as_factor(each) for each in factors]
-    parts = [each.values.set_categories(each.levels) for each in made]
-    sizes = [len(part.categories) for part in parts]
-    if np.prod(sizes, dtype=float) > _MOST_CELLS:
+    crossed = [each.values.set_categories(each.levels) for each in made]
+    if math.prod(len(each.categories) for each in crossed) > _MOST_CELLS:
         raise ValueError(f"it has more than {_MOST_CELLS:,} combinations of levels")
     step = 1 if switch("lex.order", lex_order) else -1
-    names = [list(map(spelling, part.categories)) for part in parts[::step]]
+    names = [list(map(spelling, each.categories)) for each in crossed[::step]]
     labels = [str(sep).join(cell[::step]) for cell in itertools.product(*names)]
     if len(set(labels)) < len(labels):
         raise ValueError(f"two combinations get the same label with sep={sep!r}. Use another sep=")
     codes, gaps = np.zeros(1, dtype=np.intp), np.zeros(1, dtype=bool)
-    for part in parts[::step]:
-        codes, gaps = codes * len(part.categories) + part.codes, gaps | (part.codes < 0)
+    for each in crossed[::step]:
+        codes, gaps = codes * len(each.categories) + each.codes, gaps | (each.codes < 0)
     values = pd.Categorical.from_codes(np.where(gaps, -1, codes), labels)
     return Categories(values, trimmed=switch("drop", drop))
 
@@ -231,7 +232,7 @@ def cut(
         return np.where(codes < 0, np.nan, codes + 1)
     if labels is None:
         labels = _intervals(edges, right, closed, whole("dig.lab", dig_lab, 1))
-    if len(labels := _listed(labels)) != len(edges) - 1:
+    if len(labels := listed(labels)) != len(edges) - 1:
         raise ValueError(f"it has {len(labels)} labels for {len(edges) - 1} intervals")
     values = relabelled(pd.Categorical.from_codes(codes, range(len(labels))), labels)
     if switch("ordered_result", ordered_result):
@@ -245,7 +246,7 @@ def _breaks(x: np.ndarray, given: np.ndarray) -> np.ndarray:
         if len(edges) < len(given):
             raise ValueError(f"the breaks {listing(given, 10)} are not all different numbers")
         return edges
-    # Equal intervals, with a thousandth of the range added at each end.
+    # R makes equal intervals, and adds a thousandth of the range at each end.
     count, low, high = whole("the number of intervals", given[0], 2), np.nanmin(x), np.nanmax(x)
     if not np.isfinite(high - low):
         raise ValueError("equal intervals need finite values")
@@ -287,13 +288,6 @@ def as_character(x: Any) -> Any:
     return Categories(relabelled(values, labels, sort=True), is_text=True, trimmed=True)
 
 
-def _spelt_numbers(x: Any) -> np.ndarray:
-    """For each level, the number that its label spells, or NaN."""
-    labels = pd.Series(as_factor(x).values.categories, dtype=object)
-    spelt = pd.to_numeric(labels.map(spelling), errors="coerce").notna()
-    return labels.where(spelt).to_numpy(np.float64)
-
-
 def _codes(x: Categories, state: dict) -> np.ndarray:
     if "levels" not in state:
         state["levels"] = x.numbered_levels
@@ -306,9 +300,11 @@ def as_numeric(x: Any, *, units: Any = None, _state: dict) -> np.ndarray:
         return dates.in_units(x, units)
     if not is_text(x):
         return numbers(x)
-    made, spelt = as_factor(x), _spelt_numbers(x)
+    made = as_factor(x)
+    labels = pd.Series(made.values.categories, dtype=object)
+    spelt = labels.where(pd.to_numeric(labels.map(spelling), errors="coerce").notna())
+    values = made.by_level(spelt.to_numpy(np.float64))
     made.require_labels()
-    values = made.by_level(spelt)
     unread = np.isnan(values) & (made.values.codes >= 0)
     if isinstance(x, str) or x.is_text:
         if unread.any():

@@ -1,4 +1,4 @@
-"""The names that a formula knows: R's functions and constants, and formulaic's transforms."""
+"""List the names that a formula knows: R's functions and constants, and formulaic's transforms."""
 
 import functools
 from collections.abc import Callable
@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from formulaic import transforms
 
 from jreg._design.language import curves, dates, factors, operators
@@ -14,6 +13,7 @@ from jreg._design.language.summaries import SUMMARIES
 from jreg._design.language.syntax import RANGE, WITHIN
 from jreg._design.language.values import Clock, Logical, is_missing, numbers, switch, whole
 
+# A sequence is a Python list, and one of this length takes about 300 MB.
 _LONGEST_SEQUENCE = 10**7
 
 
@@ -38,7 +38,7 @@ def log(x: Any, base: Any = np.e) -> Any:
 
 
 def round_(x: Any, digits: Any = 0, *, decimals: Any = None) -> Any:
-    """The nearer of the two candidates as floats have them, or on a tie the even one."""
+    """Round to the nearer of the two candidates as floats have them, or on a tie the even one."""
     if isinstance(x, Clock):
         return replace(x, counts=round_(x.counts, digits, decimals=decimals))
     if decimals is not None and digits:
@@ -84,10 +84,9 @@ def is_na(x: Any) -> Logical:
     return Logical.of(is_missing(x))
 
 
-def combine(*parts: Any) -> list[Any]:
-    """R's ``c``, which gives a list so that Python's code can take it too."""
-    lists = (part if pd.api.types.is_list_like(part) else [part] for part in parts)
-    return [item for items in lists for item in items]
+def combine(*values: Any) -> list[Any]:
+    """Implement R's ``c``. It gives a list, so that Python's code can take it too."""
+    return [item for value in values for item in factors.listed(value)]
 
 
 def seq(from_: Any = 1, to: Any = None, by: Any = None, length_out: Any = None) -> list[Any]:
@@ -119,13 +118,11 @@ def colon(from_: Any, to: Any) -> list[Any]:
     return seq(from_, to)
 
 
+_AS_IN_NUMPY = "abs sign sqrt exp exp2 expm1 log2 log10 log1p floor trunc".split()
+_TRIGONOMETRIC = "sin cos tan sinh cosh tanh".split()
 _UFUNCS: dict[str, Any] = {
-    **{
-        name: getattr(np, name)
-        for name in "abs sign sqrt exp exp2 expm1 log2 log10 log1p floor trunc".split()
-    },
-    **{name: getattr(np, name) for name in "sin cos tan sinh cosh tanh".split()},
-    **{f"a{name}": getattr(np, f"arc{name}") for name in "sin cos tan sinh cosh tanh".split()},
+    **{name: getattr(np, name) for name in _AS_IN_NUMPY + _TRIGONOMETRIC},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in _TRIGONOMETRIC},
     "ceiling": np.ceil,
     "exp10": lambda x: 10.0**x,
 }
@@ -186,7 +183,7 @@ OVERRIDABLE = frozenset(
     "ns cut ordered interaction quantile range length seq trunc signif xor difftime".split()
     + "asinh acosh atanh treatment helmert SAS".split()
 )
-# What to write for functions of R's that jreg lacks.
+# An error suggests these in place of the functions of R's that jreg lacks.
 IN_PLACE_OF = {
     "cbind": "Write its columns as terms of their own: a + b.",
     "s": "For a smooth curve, use a spline: ns(x, df=4).",
@@ -197,13 +194,13 @@ IN_PLACE_OF = {
     "Error": "jreg has no random effects; for fixed ones, add factor(group).",
 }
 
-# What jreg knows of Python's functions and methods, by name. Any other gives a missing value
+# jreg knows the Python functions and methods below by name. Any other gives a missing value
 # wherever an argument has one, and is tried on a few rows to see whether it draws on the others.
 # These find gaps, fill them and make them:
 GAP_TESTS = frozenset("is.na isna isnull notna notnull isnan isfinite".split())
 GAP_FILLERS = frozenset("fillna nan_to_num combine_first fmin fmax".split())
 GAP_MAKERS = frozenset("map replace where mask cut qcut to_numeric to_datetime".split())
-# These are meant to draw on other rows, and look values up in their argument:
+# The first are meant to draw on other rows, and the second look values up in their argument:
 NEIGHBOURS = frozenset("lag shift diff rolling pct_change ffill bfill interpolate".split())
 LOOKUPS = frozenset("isin map replace".split())
 # These methods of a column, and of its .str, work row by row:

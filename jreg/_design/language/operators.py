@@ -1,4 +1,4 @@
-"""R's operators, on R's kinds of value."""
+"""Apply R's operators to R's kinds of value."""
 
 import functools
 from dataclasses import replace
@@ -24,7 +24,7 @@ from jreg._design.language.values import (
 
 
 def require_alike(*values: Any) -> None:
-    """R would repeat the shorter of two vectors, which is hardly ever meant."""
+    """Refuse vectors of different lengths. R would repeat the shorter, which is seldom meant."""
     lengths = {shape[0] for shape in map(shape_of, values) if len(shape) == 1} - {1}
     if len(lengths) > 1:
         raise ValueError(
@@ -62,19 +62,27 @@ def compare(operation: np.ufunc, left: Any, right: Any) -> Logical:
     return Logical.of(operation(first, second), np.isnan(first) | np.isnan(second))
 
 
-def _labels(text: Any) -> list[str]:
-    return [text] if isinstance(text, str) else text.values.categories.tolist()
+def _labels(*texts: Any) -> set[str]:
+    each = ([text] if isinstance(text, str) else text.values.categories.tolist() for text in texts)
+    return set().union(*each)
+
+
+def _positions(text: Any, order: list[str]) -> np.ndarray:
+    """Return the position of each row's label in this order, or NaN where it is missing."""
+    place = {label: float(number) for number, label in enumerate(order)}
+    if isinstance(text, str):
+        return np.array(place[text])
+    return text.by_level([place[label] for label in text.values.categories.tolist()])
 
 
 def _ranks(left: Any, right: Any, ordering: bool) -> list[np.ndarray]:
-    """Numbers that compare as two values do, of which at least one is text or a factor."""
+    """Return numbers that compare as two values do. At least one value is text or a factor."""
     sides = [left, right]
     for text, other in (sides, sides[::-1]):
         if isinstance(text, str) and not is_text(other) and not is_missing(other).all():
             _require_spelt_as(text, other, ordering)
     texts = [as_character(side) for side in sides]
-    labels = list(map(_labels, texts))
-    order = sorted({*labels[0], *labels[1]})
+    order = sorted(labels := _labels(*texts))
     factors = [side for side in sides if isinstance(side, Categories) and not side.is_text]
     if ordering and (not factors or factors[0].trimmed):
         require_one_order(factors[0].values.categories if factors else order)
@@ -82,22 +90,18 @@ def _ranks(left: Any, right: Any, ordering: bool) -> list[np.ndarray]:
         order = list(map(spelling, factors[0].values.categories))
         if not all(each.values.ordered for each in factors):
             raise ValueError("the levels of this factor have no order. Wrap it in ordered()")
-        if unknown := {*labels[0], *labels[1]}.difference(order):
+        if unknown := labels.difference(order):
             raise ValueError(
                 f"{min(unknown)!r} is not among the ordered levels. List it in levels="
             )
     elif ordering and not all(is_text(side) or is_missing(side).all() for side in sides):
         raise ValueError("text and numbers have no common order. Use as.numeric() on the text")
-    place = {label: float(number) for number, label in enumerate(order)}
-    places = [np.array([place[label] for label in own]) for own in labels]
-    return [
-        own[0] if isinstance(text, str) else text.by_level(own).reshape(shape_of(side))
-        for own, text, side in zip(places, texts, sides, strict=True)
-    ]
+    pairs = zip(texts, sides, strict=True)
+    return [_positions(text, order).reshape(shape_of(side)) for text, side in pairs]
 
 
 def _require_spelt_as(text: str, other: Any, ordering: bool) -> None:
-    """R compares a number with text as text, so "4.0" would never equal 4, and "10" < "9"."""
+    """Refuse text that R would compare as text, so that "4.0" is not 4 and "10" is below "9"."""
     if isinstance(other, Logical):
         if ordering or text not in ("TRUE", "FALSE"):
             raise ValueError(f"it compares a logical with the text {text!r}. Write TRUE or FALSE")
@@ -106,7 +110,7 @@ def _require_spelt_as(text: str, other: Any, ordering: bool) -> None:
 
 
 def within(x: Any, y: Any) -> Logical:
-    """R's ``x %in% y``, which is never missing."""
+    """Implement R's ``x %in% y``, which is never missing."""
     if isinstance(x, Clock) or isinstance(y, Clock):
         x, y = dates.in_one_unit(x, y)
     if not (is_text(x) or is_text(y)):
@@ -121,7 +125,7 @@ def within(x: Any, y: Any) -> Logical:
 
 
 def logic(deciding: int, *operands: Any) -> Logical:
-    """``&`` if ``deciding`` is 0 and ``|`` if it is 1. That value prevails over a missing one."""
+    """Apply ``&`` if ``deciding`` is 0 and ``|`` if it is 1. That value prevails over a gap."""
     require_alike(*operands)
     values = [truth(operand) for operand in operands]
     result = functools.reduce(np.maximum if deciding else np.minimum, values)
@@ -141,7 +145,7 @@ def xor(x: Any, y: Any) -> Logical:
 
 
 def ifelse(test: Any, yes: Any, no: Any, *, _state: dict) -> Any:
-    """As in R, a branch that no training row takes has no say in the kind of the result."""
+    """Choose by row. As in R, a branch that no training row takes does not affect the kind."""
     if shape_of(test) == () and max(shape_of(yes), shape_of(no)) > (1,):
         raise ValueError(
             "with one test, R's ifelse gives one value. To choose a whole column, use np.where()"
@@ -163,7 +167,7 @@ def ifelse(test: Any, yes: Any, no: Any, *, _state: dict) -> Any:
 
 
 def choose(test: Any, yes: Any, no: Any) -> Any:
-    """A row is missing if its test is, or the value that it takes."""
+    """Choose by row. A row is missing if its test is, or if the value that it takes is."""
     require_alike(test, yes, no)
     condition = truth(test)
     if not (is_text(yes) or is_text(no)):
@@ -172,14 +176,10 @@ def choose(test: Any, yes: Any, no: Any) -> Any:
     factors = [each for each in (yes, no) if isinstance(each, Categories) and not each.is_text]
     # Choose between the branches' places among all the labels.
     texts = [as_character(yes), as_character(no)]
-    labels = list(map(_labels, texts))
-    order = pd.Index(sorted({*labels[0], *labels[1]}))
-    places = [
-        order.get_loc(text) if isinstance(text, str) else text.by_level(order.get_indexer(own))
-        for text, own in zip(texts, labels, strict=True)
-    ]
+    order = sorted(_labels(*texts))
+    places = [_positions(text, order) for text in texts]
     codes = np.nan_to_num(np.atleast_1d(_select(condition, *places)), nan=-1).astype(np.intp)
-    values = pd.Categorical.from_codes(codes, order)
+    values = pd.Categorical.from_codes(codes, pd.Index(order))
     result = Categories(values, is_text=True, trimmed=True, for_codes=bool(factors))
     if factors and not _codes_group_alike(factors[0], no if factors[0] is yes else yes):
         result.require_labels()
@@ -192,7 +192,7 @@ def _select(condition: np.ndarray, yes: Any, no: Any) -> np.ndarray:
 
 
 def _codes_group_alike(factor: Categories, other: Any) -> bool:
-    """Whether the factor's codes would group the rows as its labels do, beside the other branch."""
+    """Tell whether, beside the other branch, the codes would group the rows as the labels do."""
     taken = {*map(spelling, factor.levels), *map(str, range(1, len(factor.levels) + 1))}
     if isinstance(other, Categories):
         return other.is_text and taken.isdisjoint(map(spelling, other.levels))

@@ -1,4 +1,4 @@
-"""R's functions that sum up many rows. Prediction keeps their training values."""
+"""Implement R's functions that sum up many rows. Prediction keeps their training values."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,12 +9,12 @@ import numpy as np
 from jreg._design.language.values import Clock, numbers, shape_of, switch
 
 
-def _summary(statistic: Callable[[np.ndarray], Any], parts: tuple, na_rm: Any, least: int) -> Any:
-    """A statistic of all the parts' values, which is missing if there are under ``least``."""
-    clock = next((part for part in parts if isinstance(part, Clock)), None)
+def _summary(statistic: Callable[[np.ndarray], Any], given: tuple, na_rm: Any, least: int) -> Any:
+    """Compute a statistic of all the given values. It is missing if there are under ``least``."""
+    clock = next((value for value in given if isinstance(value, Clock)), None)
     each = [
-        np.ravel(part.counted_in(clock.unit) if clock and type(part) is Clock else numbers(part))
-        for part in parts
+        np.ravel(value.counted_in(clock.unit) if clock and type(value) is Clock else numbers(value))
+        for value in given
     ]
     values = np.concatenate(each) if len(each) > 1 else each[0]
     if (gaps := np.isnan(values)).any():
@@ -64,8 +64,8 @@ def sum_(x: Any, *more: Any, na_rm: Any = False) -> Any:
 
 
 def range_(x: Any, *more: Any, na_rm: Any = False) -> Any:
-    """R's least and greatest of a vector, or Python's range of whole numbers."""
-    if all(isinstance(part, int) for part in (x, *more)):
+    """Return R's least and greatest value of a vector, or Python's range of whole numbers."""
+    if all(isinstance(value, int) for value in (x, *more)):
         return np.arange(x, *more)
     return _summary(lambda values: np.array([values.min(), values.max()]), (x, *more), na_rm, 1)
 

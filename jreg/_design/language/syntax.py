@@ -67,7 +67,7 @@ _HINTS = {
 
 
 class Quoted(ast.Name):
-    """A name in backticks or ``Q()``, which is a column whatever it looks like."""
+    """This is a name in backticks or ``Q()``, which is a column whatever it looks like."""
 
 
 class _Token(NamedTuple):
@@ -119,7 +119,7 @@ class _Parser:
     def __init__(self, source: str, tokens: list[_Token], columns: Container[str]) -> None:
         self._source, self._columns = source, columns
         self._tokens = [_END, _END, _END, *reversed(tokens)]
-        # The brackets that are open. In a subscript or a dict, `:` is Python's and not R's.
+        # These brackets are open. In a subscript or a dict, `:` is Python's and not R's.
         self._open: list[str] = []
 
     def whole(self) -> ast.expr:
@@ -129,7 +129,7 @@ class _Parser:
         return tree
 
     def _ahead(self, steps: int = 0) -> str:
-        """The text of a coming token, if it can be an operator or a keyword."""
+        """Return the text of a coming token, if it can be an operator or a keyword."""
         token = self._tokens[-1 - steps]
         return token.text if token.kind in ("symbol", "name") else ""
 
@@ -192,8 +192,8 @@ class _Parser:
             if self._take("("):
                 node = self._arguments(node)
             elif self._take("["):
-                parts, comma = self._items("subscript", "]", self._subscript)
-                node = ast.Subscript(node, ast.Tuple(parts) if comma or not parts else parts[0])
+                keys, comma = self._items("subscript", "]", self._subscript)
+                node = ast.Subscript(node, ast.Tuple(keys) if comma or not keys else keys[0])
             elif self._ahead().startswith(".") and self._ahead() != ".":
                 for attribute in self._tokens.pop().text[1:].split("."):
                     node = ast.Attribute(node, attribute)
@@ -259,10 +259,10 @@ class _Parser:
             raise self._error(
                 "R's [, j] is not supported", "Take one column of a basis as in poly(x, 2)[1]."
             )
-        parts: list[ast.expr | None] = []
-        while not parts or (len(parts) < 3 and self._take(":")):
-            parts.append(None if self._ahead() in (":", ",", "]") else self._expression())
-        return parts[0] if len(parts) == 1 and parts[0] else ast.Slice(*parts)
+        bounds: list[ast.expr | None] = []
+        while not bounds or (len(bounds) < 3 and self._take(":")):
+            bounds.append(None if self._ahead() in (":", ",", "]") else self._expression())
+        return bounds[0] if len(bounds) == 1 and bounds[0] else ast.Slice(*bounds)
 
     def _arguments(self, function: ast.expr) -> ast.expr:
         given, _ = self._items("call", ")", self._argument)

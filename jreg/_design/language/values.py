@@ -1,4 +1,4 @@
-"""R's kinds of value, which a formula's operators and functions take and give.
+"""Define R's kinds of value, which a formula's operators and functions take and give.
 
 Numbers are plain floats or arrays, with NaN for a missing value. The other kinds are below.
 """
@@ -17,7 +17,7 @@ DAY = 86_400.0
 
 @dataclass(frozen=True)
 class Logical:
-    values: np.ndarray  # 0 for false, 1 for true and NaN for missing
+    values: np.ndarray  # These are 0 for false, 1 for true and NaN for missing.
 
     @classmethod
     def of(cls, truth: Any, unknown: Any = False) -> "Logical":
@@ -28,15 +28,15 @@ class Logical:
 
 @dataclass(frozen=True)
 class Categories:
-    """A factor or, with ``is_text``, text that nobody has declared to be one."""
+    """This is a factor or, with ``is_text``, text that nobody has declared to be one."""
 
     values: pd.Categorical
     contrasts: Contrasts = field(default_factory=TreatmentContrasts)
     is_text: bool = False
-    # Whether levels without rows no longer count, as after R's factor(). They are kept all the
+    # If true, levels without rows no longer count, as after R's factor(). They are kept all the
     # same, because they tell the order of the levels that other chunks have.
     trimmed: bool = False
-    # Whether R would have a factor's codes where these are its labels, as its ifelse does.
+    # If true, R would have a factor's codes where these are its labels, as after its ifelse.
     for_codes: bool = False
 
     @property
@@ -45,7 +45,7 @@ class Categories:
 
     @property
     def numbered_levels(self) -> pd.Index:
-        """The levels, for code that takes them by position."""
+        """Return the levels, for code that takes them by position."""
         if self.trimmed:
             require_one_order(self.levels)
         return self.levels
@@ -64,10 +64,10 @@ class Categories:
 
 @dataclass(frozen=True)
 class Clock:
-    """Dates or times, counted from 1970, or else spans of time."""
+    """A clock holds dates or times, counted from 1970, or else spans of time."""
 
     counts: np.ndarray
-    unit: float  # in seconds
+    unit: float  # This is the number of seconds in one count.
     is_span: bool = False
     zone: Any = None
 
@@ -76,7 +76,7 @@ class Clock:
 
 
 class RawPowers(dict):
-    """The columns x, x², ... by power. Any other dict is a basis, with a column for each key."""
+    """This holds the columns x, x², ... by power. Any other dict of columns is a basis."""
 
 
 def is_text(value: Any) -> bool:
@@ -84,7 +84,7 @@ def is_text(value: Any) -> bool:
 
 
 def numbers(value: Any) -> np.ndarray:
-    """The value as arithmetic takes it."""
+    """Return the value as arithmetic takes it."""
     if isinstance(value, Logical):
         return value.values
     if isinstance(value, Clock):
@@ -106,7 +106,7 @@ def numbers(value: Any) -> np.ndarray:
 
 
 def truth(value: Any) -> np.ndarray:
-    """The value as a condition: 1, 0 or NaN."""
+    """Return the value as a condition, which is 1, 0 or NaN."""
     if isinstance(value, Logical):
         return value.values
     return np.abs(np.sign(numbers(value)))
@@ -125,12 +125,12 @@ def shape_of(value: Any) -> tuple[int, ...]:
 
 
 def level_name(level: Any) -> str:
-    """A level as it appears in the name of a coefficient."""
+    """Write a level as it appears in the name of a coefficient."""
     return str(int(level)) if isinstance(level, float) and level.is_integer() else str(level)
 
 
 def spelling(label: Any) -> str:
-    """A label as R's as.character writes it, by which labels of different types are matched."""
+    """Write a label as R's as.character does. Labels of different types are matched by this."""
     if isinstance(label, bool | np.bool_):
         return str(label).upper()
     if isinstance(label, float | np.floating):
@@ -141,7 +141,7 @@ def spelling(label: Any) -> str:
 
 
 def require_one_order(labels: Any) -> None:
-    """For code whose values turn on the order of sorted text, which in R is the locale's."""
+    """Refuse text whose sorted order depends on the locale, as it does in R."""
     text = [label for label in labels if isinstance(label, str)]
     by_alphabet = sorted(text, key=lambda label: (label.casefold(), label.swapcase()))
     if text == sorted(text) != by_alphabet:

@@ -7,14 +7,13 @@ code, which `python_code.py` runs.
 import ast
 import functools
 import operator
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jreg._design.formula.expression import Expression, position, tree_of
+from jreg._design.formula.expression import position, tree_of
 from jreg._design.language import operators
 from jreg._design.language.arguments import match, parameters_of
 from jreg._design.language.factors import CONTRASTS, as_character, cut
@@ -22,20 +21,13 @@ from jreg._design.language.functions import ELEMENTWISE, R_FUNCTIONS, SEQUENCES,
 from jreg._design.language.summaries import SUMMARIES
 from jreg._design.language.values import Categories, Clock, Logical, is_missing, is_text, shape_of
 from jreg._design.tables.table import Table
-from jreg._design.variables.foreign import (
-    Foreign,
-    as_python,
-    as_r,
-    gaps_in,
-    has_exact_labels,
-    is_summary,
-)
+from jreg._design.variables.foreign import Foreign, as_python, as_r, has_exact_labels, is_summary
 from jreg._design.variables.outside import outside_value
 from jreg._design.variables.python_code import Doubt, PythonCode, Step, key_of
 from jreg._design.variables.reading import read_column
 from jreg._design.wording import listing
 
-# For each operator: R's, and Python's for values that R has no kind for.
+# Each operator has R's function, and Python's for the values that R has no kind for.
 _OPERATORS: dict[type, tuple[Any, Any]] = {
     ast.Add: (np.add, operator.add),
     ast.Sub: (np.subtract, operator.sub),
@@ -54,39 +46,11 @@ _OPERATORS: dict[type, tuple[Any, Any]] = {
 }
 # Besides a function's first parameter, these take a value per row. The others are settings.
 _ROW_PARAMETERS = frozenset({"y", "yes", "no", "time2"})
-_NO_ROWS = Table({})
 _R_FUNCTIONS = {id(function) for function in R_FUNCTIONS.values()}
 
 
-@dataclass
-class Memory:
-    """What evaluation learns from the training rows. A key stands for a part of the code."""
-
-    kinds: dict[Any, Any] = field(default_factory=dict)  # what each column held
-    summaries: dict[Any, Any] = field(default_factory=dict)
-    states: dict[Any, dict] = field(default_factory=dict)  # of functions such as poly
-    units: list[float] = field(default_factory=list)  # in which dates and times became numbers
-    makes_gaps: bool = False  # whether a row can be missing though no column is, as under a lag
-
-
 class Evaluation(PythonCode):
-    """One run of an expression on a table. Without a ``memory``, the table is for training."""
-
-    def __init__(
-        self,
-        expression: Expression,
-        table: Table,
-        borrowed: Mapping[int, Any],
-        memory: Memory | None = None,
-        skips_gaps: bool = True,
-    ) -> None:
-        super().__init__(expression, table)
-        self.borrowed, self._training = borrowed, memory is None
-        self.memory = memory or Memory()
-        self._makes_gaps = self.memory.makes_gaps
-        # Whether a summary passes over missing values when na.rm is not given, and whether one did.
-        self._skips_gaps, self.skipped_gaps = skips_gaps, False
-        self._columns: dict[tuple[str, str], Any] = {}
+    """An evaluation is one run of an expression on a table. This half has R's meaning."""
 
     def run(self) -> Any:
         with np.errstate(all="ignore"):
@@ -97,13 +61,9 @@ class Evaluation(PythonCode):
         return value
 
     def may_lack(self) -> np.ndarray:
-        """The rows that can be missing. A NaN in any other is undefined, as log(-1) is."""
-        gaps = (gaps_in(each, self._count) for each in [*self._columns.values(), *self._vectors])
-        start = np.full(self._count, self._makes_gaps)
-        return functools.reduce(np.logical_or, (each for each in gaps if each is not None), start)
-
-    def _state(self, node: ast.expr) -> dict:
-        return self.memory.states.setdefault(key_of(node), {})
+        """Mark the rows that can be missing. A NaN in any other is undefined, as log(-1) is."""
+        gaps = self._gaps_of([*self._columns.values(), *self._vectors])
+        return np.full(self._count, self._makes_gaps) | (False if gaps is None else gaps)
 
     def _step(self, node: ast.expr) -> Step:
         if isinstance(node, ast.Constant):
@@ -112,7 +72,10 @@ class Evaluation(PythonCode):
             role, name = self.expression.references[place]
             if role in ("column", "labels"):
                 self._reads += 1
-                return Step(node, self._column(role, name), True)
+                if (role, name) not in self._columns:
+                    series, kinds = self.table.column(name), self.memory.kinds
+                    self._columns[role, name] = read_column(name, series, role == "labels", kinds)
+                return Step(node, self._columns[role, name], True)
             value = outside_value(name, place, self.borrowed)
             self._makes_gaps |= isinstance(value, Logical) or value is np.nan
             return Step(node, value if isinstance(value, Logical) else Foreign(value), False)
@@ -129,14 +92,6 @@ class Evaluation(PythonCode):
                 summaries.popitem()
             summaries[key] = value
         return Step(node, value, self._reads > reads)
-
-    def _column(self, role: str, name: str) -> Any:
-        if (role, name) not in self._columns:
-            series = self.table.column(name)
-            self._columns[role, name] = read_column(
-                name, series, role == "labels", self.memory.kinds
-            )
-        return self._columns[role, name]
 
     def _compute(self, node: ast.expr) -> Any:
         match node:
@@ -170,9 +125,7 @@ class Evaluation(PythonCode):
         exactly = isinstance(node, ast.Compare) and any(has_exact_labels(s.value) for s in sides)
         return self._by_row(apply, sides, exactly)
 
-    def _by_row(
-        self, function: Callable[..., Any], steps: list[Step], exactly: bool = False
-    ) -> Any:
+    def _by_row(self, function: Callable, steps: list[Step], exactly: bool = False) -> Any:
         """Apply one of R's operations to operands that may have a value per row."""
         if (index := self._other_index(steps)) is None:
             return function(*(self._rows(step, exactly) for step in steps))
@@ -192,7 +145,7 @@ class Evaluation(PythonCode):
             self.memory.units += [each.unit for each in values if isinstance(each, Clock)]
 
     def _call(self, node: ast.Call, callee: Step) -> Any:
-        function = as_python(callee.value, self._index)
+        function = self._python(callee.value)
         unnamed, named = self._arguments(node)
         if id(function) in _R_FUNCTIONS:
             return self._r_call(node, function, unnamed, named)
@@ -208,7 +161,7 @@ class Evaluation(PythonCode):
         return self._python_call(node, callee.value, unnamed, named)
 
     def _where(self, node: ast.Call, steps: list[Step], *values: Any) -> Any:
-        """``np.where`` is ``ifelse``, except that it keeps labels and dates."""
+        """Treat ``np.where`` as ``ifelse``, except that it keeps labels and dates."""
         if any(isinstance(each, Clock | Foreign) or len(shape_of(each)) > 1 for each in values):
             return self._python_call(node, Foreign(np.where), steps, {})
         labelled = (as_character(v) if isinstance(v, Categories) else v for v in values)
@@ -233,11 +186,10 @@ class Evaluation(PythonCode):
         def apply(*values: Any) -> Any:
             if function is not ELEMENTWISE["I"]:
                 values = tuple(map(_known_to_r, values))
-            first = values[: len(by_row)]
             if more:
                 result = function(*values, **settings)
             else:
-                result = function(**dict(zip(by_row, first, strict=True)), **settings)
+                result = function(**dict(zip(by_row, values, strict=True)), **settings)
             if isinstance(result, np.ndarray | float | dict) and "units" not in settings:
                 self._note_units(values)
             return result
@@ -263,7 +215,7 @@ class Evaluation(PythonCode):
         return apply(*(self._rows(step) for step in steps))
 
     def _require_defined(self, steps: list[Step]) -> None:
-        """R would make a level of the NaN that log(-1) gives."""
+        """Refuse the NaN that log(-1) gives, of which R would make a level."""
         for step in steps:
             if isinstance(step.value, np.ndarray) and step.value.shape == (self._count,):
                 undefined = np.isnan(step.value)
@@ -274,11 +226,10 @@ class Evaluation(PythonCode):
                     )
 
     def _setting(self, step: Step) -> Any:
-        value = as_python(step.value, self._index)
         if step.from_data:
             # A whole column as a setting, as in cut(x, breaks=z), makes each row depend on all.
             self.doubts.append(Doubt(key_of(step.node), None))
-        return value
+        return self._python(step.value)
 
     def _for_lambda(self, value: Any, node: ast.expr) -> Any:
         if id(value) not in _R_FUNCTIONS:
@@ -286,7 +237,7 @@ class Evaluation(PythonCode):
 
         def called(*unnamed: Any, **named: Any) -> Any:
             held = [each for each in unnamed if isinstance(each, pd.Series)]
-            rows = Table(held[0].to_frame()) if held else _NO_ROWS
+            rows = Table(held[0].to_frame()) if held else Table({})
             steps = [Step(node, Foreign(each), True) for each in unnamed]
             settings = {name: Step(node, Foreign(each), True) for name, each in named.items()}
             own = Evaluation(self.expression, rows, {})
@@ -296,11 +247,8 @@ class Evaluation(PythonCode):
 
 
 def _known_to_r(value: Any) -> Any:
-    if isinstance(value, Foreign):
-        held = value.value
-        if isinstance(held, pd.Series):
-            return Categories(pd.Categorical(held), is_text=True)
-        if held is not None:
-            return np.asarray(held, dtype=np.float64)
-        return None
-    return value
+    if not isinstance(value, Foreign):
+        return value
+    if isinstance(value.value, pd.Series):
+        return Categories(pd.Categorical(value.value), is_text=True)
+    return None if value.value is None else np.asarray(value.value, dtype=np.float64)

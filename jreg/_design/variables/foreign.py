@@ -22,22 +22,23 @@ from jreg._design.tables.conversion import as_column, unmasked
 from jreg._design.tables.table import as_floats
 
 VECTORS = (np.ndarray, pd.Series, pd.Index, pd.api.extensions.ExtensionArray, list, tuple, range)
+# A float holds every integer up to this one exactly.
 _LONGEST_EXACT = 2**53
 
 
 @dataclass(frozen=True)
 class Foreign:
-    """A value of Python's. It stays as it is until one of R's operators or functions takes it."""
+    """This wraps a Python value, which stays as it is until R's operators or functions take it."""
 
     value: Any
-    # Rows that are missing though the value may not show it: NaN > 0 is False in pandas.
+    # These rows are missing, though the value may not show it: NaN > 0 is False in pandas.
     gaps: np.ndarray | None = None
-    unit: float | None = None  # of the dates or times that it came from
+    unit: float | None = None  # This is the unit of the dates or times that it came from.
 
 
 @dataclass(frozen=True)
 class Column:
-    """A column of the data, as the table has it and as R would."""
+    """This holds a column of the data both as the table has it and as R would."""
 
     series: pd.Series
     value: Any
@@ -49,7 +50,7 @@ def is_logical(column: Any) -> bool:
 
 
 def has_exact_labels(value: Any) -> bool:
-    """Whether this is text, or integers that floats cannot tell apart."""
+    """Tell whether this is text, or integers that floats cannot tell apart."""
     own = value.series if isinstance(value, Column) else getattr(value, "value", value)
     if isinstance(value, Column) and own.dtype.kind not in "iu":
         own = value.value
@@ -61,7 +62,7 @@ def has_exact_labels(value: Any) -> bool:
 
 
 def as_r(value: Any, exactly: bool = False) -> Any:
-    """The value as R would hold it; one that R has no kind for stays `Foreign`.
+    """Return the value as R would hold it. One that R has no kind for stays `Foreign`.
 
     With ``exactly``, text and integers become labels, even where they could be floats.
     """
@@ -97,10 +98,8 @@ def as_r(value: Any, exactly: bool = False) -> Any:
     if value.gaps is None or len(value.gaps) != len(own) or not value.gaps.any():
         return converted
     if isinstance(converted, Categories):
-        codes = np.where(value.gaps, -1, converted.values.codes)
-        return replace(
-            converted, values=pd.Categorical.from_codes(codes, dtype=converted.values.dtype)
-        )
+        codes, dtype = np.where(value.gaps, -1, converted.values.codes), converted.values.dtype
+        return replace(converted, values=pd.Categorical.from_codes(codes, dtype=dtype))
     return _mapped(converted, lambda values: np.where(value.gaps, np.nan, values))
 
 
@@ -135,7 +134,7 @@ def _vector(series: pd.Series, unit: float | None, exactly: bool) -> Any:
 
 
 def as_python(value: Any, index: pd.Index, nullable: bool = False) -> Any:
-    """The value for Python's code, in which a value per row is a Series.
+    """Return the value for Python's code, in which a value per row is a Series.
 
     A missing logical is False, as pandas' comparisons make it, unless it may be ``nullable``.
     """
@@ -165,14 +164,14 @@ def as_python(value: Any, index: pd.Index, nullable: bool = False) -> Any:
 
 
 def has_rows(value: Any, count: int) -> bool:
-    """Whether one of Python's values is a vector or a table of this length."""
+    """Tell whether one of Python's values is a vector or a table of this length."""
     if isinstance(value, list | tuple | range):
         return len(value) == count
     return tuple(getattr(value, "shape", ()))[:1] == (count,)
 
 
 def gaps_in(value: Any, count: int) -> np.ndarray | None:
-    """The missing rows of any value that has ``count`` rows."""
+    """Mark the missing rows of any value that has ``count`` rows."""
     if isinstance(value, Column):
         value = value.value
     if isinstance(value, Foreign):
@@ -187,7 +186,7 @@ def gaps_in(value: Any, count: int) -> np.ndarray | None:
 
 
 def is_summary(value: Any, count: int) -> bool:
-    """Whether a value is plain data with no entry for each row, such as a mean or a few knots."""
+    """Tell whether a value is plain data without an entry per row, such as a mean or some knots."""
     if isinstance(value, Column | dict):
         return False
     if not isinstance(value, Foreign):

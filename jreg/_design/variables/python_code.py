@@ -1,9 +1,10 @@
-"""Run the parts of a formula that are Python's: other functions, methods, subscripts and lists."""
+"""Run the Python in a formula: other functions, methods, subscripts and lists."""
 
 import ast
 import functools
 from abc import ABC, abstractmethod
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,16 +20,27 @@ from jreg._design.variables.foreign import Column, Foreign, as_python, as_r, gap
 _ACCESSORS = ("str", "dt", "cat")
 
 
+@dataclass
+class Memory:
+    """A memory has what code learnt from the training rows. Its keys stand for pieces of code."""
+
+    kinds: dict[Any, Any] = field(default_factory=dict)  # This has what each column held.
+    summaries: dict[Any, Any] = field(default_factory=dict)
+    states: dict[Any, dict] = field(default_factory=dict)  # Functions such as poly keep these.
+    units: list[float] = field(default_factory=list)  # Dates became numbers in these units.
+    makes_gaps: bool = False  # If true, a row can be missing though no column is, as under a lag.
+
+
 class Step(NamedTuple):
-    """A part of the code, evaluated."""
+    """A step is a piece of the code with its value."""
 
     node: ast.expr
     value: Any
-    from_data: bool  # whether it draws on the table's rows, other than through a summary
+    from_data: bool  # This tells whether it draws on the rows, other than through a summary.
 
 
 class Doubt(NamedTuple):
-    """A part of the code whose value in one row may not come from that row alone.
+    """A doubt marks a piece of code whose value in one row may not come from that row alone.
 
     ``values`` is None if it surely does not. A lag ``is_meant`` to draw on its neighbours.
     """
@@ -40,16 +52,16 @@ class Doubt(NamedTuple):
 
 
 class _Traits(NamedTuple):
-    """What is known of one of Python's functions."""
+    """These say what is known of one of Python's functions."""
 
     name: str
-    is_method: bool  # of a Series
+    is_method: bool  # It is a method of a Series.
     is_ufunc: bool
-    is_stateful: bool  # as formulaic's splines are
+    is_stateful: bool  # It learns from the training rows, as formulaic's splines do.
     is_lookup: bool
-    by_row: bool
+    is_known: bool  # It works row by row, looks values up or is meant to draw on neighbours.
     on_neighbours: bool
-    minds_gaps: bool  # if not, a row that is missing in an argument is missing in the result
+    minds_gaps: bool  # If false, a row that is missing in an argument is missing in the result.
 
 
 def key_of(node: ast.expr) -> tuple[int, Any]:
@@ -57,34 +69,45 @@ def key_of(node: ast.expr) -> tuple[int, Any]:
 
 
 class PythonCode(ABC):
-    """The half of an evaluation that deals with Python's values."""
+    """This is the half of an `Evaluation` that deals with Python's values."""
 
-    def __init__(self, expression: Expression, table: Table) -> None:
-        self.expression, self.table = expression, table
+    def __init__(
+        self,
+        expression: Expression,
+        table: Table,
+        borrowed: Mapping[int, Any],
+        memory: Memory | None = None,
+        skips_gaps: bool = True,
+    ) -> None:
+        """Without a ``memory``, the table is for training."""
+        self.expression, self.table, self.borrowed = expression, table, borrowed
         self._index, self._count = table.index, len(table.index)
-        self._reads = 0
-        self._makes_gaps = False
-        self._vectors: list[Foreign] = []  # the caller's
+        self.memory, self._training = memory or Memory(), memory is None
+        self._reads, self._makes_gaps = 0, self.memory.makes_gaps
+        # These tell whether a summary without na.rm passes over gaps, and whether one did.
+        self._skips_gaps, self.skipped_gaps = skips_gaps, False
+        self._columns: dict[tuple[str, str], Any] = {}
+        self._vectors: list[Foreign] = []  # These are the caller's values per row.
         self.doubts: list[Doubt] = []
-        # Values to use for lags, whose neighbours a trial on a few rows does not have.
+        # A trial on a few rows lacks their neighbours, so it is given the values of lags here.
         self.given: dict[Any, Any] = {}
 
     @abstractmethod
     def _step(self, node: ast.expr) -> Step: ...
 
     @abstractmethod
-    def _state(self, node: ast.expr) -> dict: ...
-
-    @abstractmethod
     def _for_lambda(self, value: Any, node: ast.expr) -> Any:
-        """One of R's functions in a form that Python can call, and any other value as it is."""
+        """Wrap one of R's functions so that Python can call it, and leave any other value."""
+
+    def _state(self, node: ast.expr) -> dict:
+        return self.memory.states.setdefault(key_of(node), {})
 
     def _rows(self, step: Step, exactly: bool = False) -> Any:
-        """A value as R holds it, with its rows in the data's order."""
+        """Return a value as R holds it, with its rows in the data's order."""
         return as_r(self._aligned(step).value, exactly)
 
     def _covers(self, value: Any) -> bool:
-        """Whether this is a Series or a frame with a label for every row of the data."""
+        """Tell whether this is a Series or a frame with a label for every row of the data."""
         if not isinstance(value, pd.Series | pd.DataFrame) or len(value) < max(self._count, 2):
             return False
         index = value.index
@@ -108,7 +131,7 @@ class PythonCode(ABC):
         return step
 
     def _name_of(self, node: ast.AST) -> str:
-        """The last name of a function, a method or an attribute."""
+        """Return the last name of a function, a method or an attribute."""
         if isinstance(node, ast.Call):
             return self._name_of(node.func)
         if (place := position(node)) is not None:
@@ -122,14 +145,13 @@ class PythonCode(ABC):
         for argument in node.args:
             if isinstance(argument, ast.Starred):
                 step = self._step(argument.value)
-                items = as_python(step.value, self._index)
-                unnamed += [step._replace(value=Foreign(item)) for item in items]
+                unnamed += [step._replace(value=Foreign(v)) for v in self._python(step.value)]
             else:
                 unnamed.append(self._step(argument))
         for keyword in node.keywords:
             step = self._step(keyword.value)
             if keyword.arg is None:
-                items = as_python(step.value, self._index).items()
+                items = self._python(step.value).items()
                 named |= {name: step._replace(value=Foreign(item)) for name, item in items}
             elif keyword.arg in named:
                 raise ValueError(f"the argument {keyword.arg!r} is given twice")
@@ -145,17 +167,14 @@ class PythonCode(ABC):
         on_window = isinstance(owner, pd.api.typing.Rolling)
         on_text = name in known.TEXT_METHODS and isinstance(owner, pd.Series.str)
         on_neighbours = name in known.NEIGHBOURS or on_window
-        calls = (part for part in ast.walk(node) if isinstance(part, ast.Call))
+        is_lookup = (is_method and name in known.LOOKUPS) or function in (np.isin, np.digitize)
+        by_row = is_ufunc or is_stateful or on_text or (is_method and name in known.ROW_METHODS)
+        is_known = by_row or on_neighbours or is_lookup
+        calls = (each for each in ast.walk(node) if isinstance(each, ast.Call))
         tests_gaps = any(self._name_of(call) in known.GAP_TESTS for call in calls)
+        minds_gaps = on_neighbours or tests_gaps or name in known.GAP_FILLERS
         return _Traits(
-            name,
-            is_method,
-            is_ufunc,
-            is_stateful,
-            is_lookup=(is_method and name in known.LOOKUPS) or function in (np.isin, np.digitize),
-            by_row=is_ufunc or is_stateful or on_text or (is_method and name in known.ROW_METHODS),
-            on_neighbours=on_neighbours,
-            minds_gaps=on_neighbours or tests_gaps or name in known.GAP_FILLERS,
+            name, is_method, is_ufunc, is_stateful, is_lookup, is_known, on_neighbours, minds_gaps
         )
 
     def _python_call(
@@ -192,15 +211,13 @@ class PythonCode(ABC):
         if traits.on_neighbours:
             self.doubts.append(Doubt(key_of(node), result, is_meant=True))
         is_fixed = not any(step.from_data for step in steps[rows:])
-        is_known = traits.by_row or traits.on_neighbours or traits.is_lookup
-        return made if is_known and is_fixed else self._opaque(node, made)
+        return made if traits.is_known and is_fixed else self._opaque(node, made)
 
     def _in_row_order(self, step: Step, traits: _Traits) -> Step:
-        """Unknown code may take a longer Series whole, as np.mean(q) does, so that one stays."""
+        """Align an argument, but leave a longer Series whole for unknown code, as in np.mean(q)."""
         own = getattr(step.value, "value", None)
         reordered = self._covers(own) and (traits.is_method or has_rows(own, self._count))
-        is_known = traits.by_row or traits.on_neighbours or traits.is_lookup
-        return self._aligned(step) if is_known or reordered else step
+        return self._aligned(step) if traits.is_known or reordered else step
 
     def _as_argument(self, value: Any, traits: _Traits) -> Any:
         if _is_logical_column(value) and traits.is_method and traits.name in ("where", "mask"):
@@ -218,13 +235,13 @@ class PythonCode(ABC):
 
     def _opaque(self, node: ast.expr, made: Foreign) -> Foreign:
         held = made.value
-        parts = held.values() if isinstance(held, dict) else [held]
-        if any(has_rows(part, self._count) for part in parts):
+        columns = held.values() if isinstance(held, dict) else [held]
+        if any(has_rows(column, self._count) for column in columns):
             self.doubts.append(Doubt(key_of(node), held))
         return made
 
     def _dated(self, node: ast.expr, made: Foreign, sources: list[Any]) -> Foreign:
-        """Dates that Python's code made count in the unit of those that it was given."""
+        """Make the dates from Python's code count in the unit of those that it was given."""
         held = [each.value if isinstance(each, Column) else each for each in sources]
         units = [each.unit for each in held if isinstance(each, Clock | Foreign) and each.unit]
         own = made.value
@@ -259,10 +276,8 @@ class PythonCode(ABC):
                     raise ValueError("if takes one condition. For one per row, use ifelse()")
                 return self._step(yes if condition else no).value
             case ast.Lambda():
-                names = [part for part in ast.walk(node) if position(part) is not None]
-                scope = {
-                    ast.unparse(part): self._for_lambda(self._plain(part), node) for part in names
-                }
+                names = [each for each in ast.walk(node) if position(each) is not None]
+                scope = {ast.unparse(n): self._for_lambda(self._plain(n), node) for n in names}
                 return Foreign(eval(ast.unparse(node), scope))
         raise ValueError("this kind of code is not supported")
 
@@ -273,7 +288,7 @@ class PythonCode(ABC):
         return node and self._python(self._step(node).value)
 
     def _as_item(self, step: Step) -> Any:
-        """A Series in a list, as in np.column_stack([x, q]), is matched by its index too."""
+        """Match a Series in a list by its index too, as in np.column_stack([x, q])."""
         own = getattr(step.value, "value", None)
         is_column = self._covers(own) and has_rows(own, self._count)
         return (self._aligned(step) if is_column else step).value
@@ -312,7 +327,7 @@ def _is_logical_column(value: Any) -> bool:
 
 
 def _showing(owner: pd.Series, gaps: np.ndarray) -> pd.Series:
-    """A Series with its gaps in plain sight."""
+    """Return the Series with these rows missing, where its own values hide that they are."""
     if len(gaps) != len(owner) or not (gaps & owner.notna().to_numpy()).any():
         return owner
     return (owner.astype("boolean") if owner.dtype == bool else owner).mask(gaps)

@@ -15,7 +15,7 @@ from jreg.errors import DataError
 
 
 def read_column(name: str, series: pd.Series, as_labels: bool, kinds: dict[Any, Any]) -> Column:
-    """``kinds`` remembers what the training column held, and new rows are read as the same."""
+    """Read a training column and note its kind in ``kinds``, or read new rows as that kind."""
     key = (name, as_labels)
     if key not in kinds:
         column = _first_reading(name, series, as_labels)
@@ -35,11 +35,10 @@ def read_column(name: str, series: pd.Series, as_labels: bool, kinds: dict[Any, 
 
 
 def _emptied(value: Any) -> Any:
-    """The kind of a value, without its rows."""
+    """Return a value of the same kind, without the rows."""
     if isinstance(value, Categories):
-        return replace(
-            value, values=pd.Categorical([]) if value.is_text else value.values[:0].copy()
-        )
+        levels = pd.Categorical([]) if value.is_text else value.values[:0].copy()
+        return replace(value, values=levels)
     if isinstance(value, Clock):
         return replace(value, counts=np.zeros(0))
     if isinstance(value, Foreign):
@@ -62,7 +61,7 @@ def _first_reading(name: str, series: pd.Series, as_labels: bool) -> Column:
 
 
 def trained_numbers(name: str, series: pd.Series) -> np.ndarray:
-    """New rows of a column that held numbers."""
+    """Read new rows of a column that held numbers in training."""
     if isinstance(series.dtype, pd.CategoricalDtype):
         series = series.astype(object)
     if (values := as_numbers(name, series)) is None:
@@ -94,7 +93,7 @@ def _as_trained_labels(name: str, series: pd.Series, trained: Categories) -> Col
 
 
 def places_among(labels: pd.Index, known: pd.Index) -> np.ndarray:
-    """Where new rows' labels are among the training levels, or -1. Their types may differ."""
+    """Find new rows' labels among the training levels, or give -1. Their types may differ."""
     places = known.astype(object).get_indexer(labels.astype(object))
     if (places < 0).any():
         spelt = {label: place for place, label in enumerate(map(spelling, known))}

@@ -14,10 +14,11 @@ from jreg._design.interruption import Interrupt, carry_on
 from jreg._design.language.factors import as_factor
 from jreg._design.language.values import Categories, Logical, RawPowers, numbers
 from jreg._design.tables.table import Table, read_values
-from jreg._design.variables.evaluation import Evaluation, Memory
+from jreg._design.variables.evaluation import Evaluation
 from jreg._design.variables.foreign import Foreign, is_logical
 from jreg._design.variables.new_rows import TrainingRows, restriction
 from jreg._design.variables.outside import borrow
+from jreg._design.variables.python_code import Memory
 from jreg._design.variables.reading import places_among, trained_numbers
 from jreg._design.wording import listing
 from jreg.errors import DataError, FormulaError, JregError
