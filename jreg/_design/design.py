@@ -62,7 +62,7 @@ class Design:
             coded = code_for_search(formula, variables, assured, interrupt)
         design, powers = cls(formula, variables, coded, None, source, tol), find_powers(variables)
         if (known := design._known) is not None:
-            # Chunks that an earlier release read may have other powers as plain columns.
+            # A result stored from chunks by release 0.2.0 may hold some powers as plain columns.
             powers = {
                 name: own for name, own in powers.items() if name in known and own[0] in known
             }

@@ -10,16 +10,21 @@ import pandas as pd
 from pandas.api import types
 
 from jreg._design.checks.fold_rules import DEFAULT_FOLDS as DEFAULT_FOLDS
-from jreg._design.checks.fold_rules import check_count, check_trained, factorize_labels, generator
+from jreg._design.checks.fold_rules import (
+    check_count,
+    check_trained,
+    check_two_labels,
+    factorize_labels,
+    generator,
+)
 from jreg._design.chunks.stream import Reduced
 from jreg._design.design import Design
 from jreg._design.tables.conversion import as_column
 from jreg._design.tables.table import Table
-from jreg._design.wording import listing
 from jreg._folds import LEAVE_ONE_OUT, Folds, Pairs
 from jreg.errors import InputError, TooLargeError
 
-# The most folds times rows to keep as pairs.
+# Pairs are kept only while folds times rows is at most this, when their positions take 2 GB.
 _MOST_KEPT = 2**28
 
 
@@ -70,7 +75,7 @@ def shuffled(count: int, seed: Any, rows: int) -> np.ndarray:
 
 
 def _split(splitter: Any, design: Design) -> Iterable[tuple[np.ndarray, np.ndarray]]:
-    """A list of pairs, or one pair at a time if there are too many to keep."""
+    """Return a list of pairs, or an iterator of them if there are too many to keep."""
     rows = len(design.response)
     data = np.zeros((rows, 1)), design.response
     try:
@@ -86,14 +91,9 @@ def _split(splitter: Any, design: Design) -> Iterable[tuple[np.ndarray, np.ndarr
 
 
 def _are_pairs(folds: Any) -> bool:
-    return (
-        isinstance(folds, list | tuple)
-        and len(folds) > 0
-        and all(
-            isinstance(pair, list | tuple) and len(pair) == 2 and all(map(_is_flat, pair))
-            for pair in folds
-        )
-    )
+    if not (isinstance(folds, list | tuple) and folds):
+        return False
+    return all(isinstance(p, list | tuple) and len(p) == 2 and all(map(_is_flat, p)) for p in folds)
 
 
 def _is_flat(values: Any) -> bool:
@@ -131,7 +131,7 @@ def _on_complete(pairs: Any, design: Design) -> Pairs:
 
 
 def _without_empty(splits: Pairs) -> Pairs:
-    """A pair that holds out only incomplete rows has nothing to predict."""
+    """Drop the pairs that hold out only incomplete rows, since they have nothing to predict."""
     splits = [(train, test) for train, test in splits if len(test)]
     if not splits or not all(len(train) for train, _ in splits):
         raise InputError("folds must give complete rows both to train on and to hold out.")
@@ -139,7 +139,7 @@ def _without_empty(splits: Pairs) -> Pairs:
 
 
 def _as_partition(splits: Iterable[tuple[np.ndarray, np.ndarray]], rows: int) -> np.ndarray | None:
-    """Each row's fold, if it is held out once, from a fit to all the rows that are not."""
+    """Return each row's fold, if each is held out once and all other folds train on it."""
     labels = np.full(rows, -1)
     for fold, (train, test) in enumerate(splits):
         named = np.zeros(rows, dtype=bool)
@@ -163,6 +163,5 @@ def _labelled(folds: Any, design: Design, table: Table) -> np.ndarray:
     if not for_complete_rows:
         folds = table.per_row("folds", folds)[design.complete]
     labels, distinct = factorize_labels(pd.Series(as_column(folds)).set_axis(design.index))
-    if len(distinct) < 2:
-        raise InputError(f"folds needs at least two labels; found only {listing(distinct)}.")
+    check_two_labels(distinct)
     return labels

@@ -88,6 +88,7 @@ def _is_the_same_alone(expression: Expression, source: Source, among: np.ndarray
 
 
 def agree(variable: Variable, values: np.ndarray, own_rows: Any, rows: Any) -> bool:
+    """Tell whether numbers are equal but for rounding, which can vary with the number of rows."""
     if variable.levels is not None:
         return False
     return np.allclose(variable.values[:, own_rows], values[:, rows], rtol=1e-12, atol=0)

@@ -11,11 +11,11 @@ from jreg._api.polynomial.result import Polynomial, tabulate
 from jreg._api.reduction import reduce
 from jreg._api.statistics import read_criterion
 from jreg._design.binding import bind, caller_scope, read
+from jreg._design.checks import refuse_stray_spaces
 from jreg._design.design import Design
 from jreg._design.folds import DEFAULT_FOLDS, read_folds
 from jreg._design.surface import Source
 from jreg._design.tables.table import Table
-from jreg._design.tables.text import refuse_stray_spaces
 from jreg._design.wording import listing
 from jreg._engine.polynomial.curves import MOST_FOLDS, Figures, fit_curves
 from jreg._engine.polynomial.surfaces import fit_surfaces

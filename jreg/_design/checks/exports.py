@@ -26,7 +26,7 @@ _SEPARATORS = ";\t|, "
 # The search for a buried header and for totals stops after this many rows from either end. A few
 # summaries may follow the data, such as a sum and a mean. A total further in is not noticed.
 _MOST_TITLE_ROWS, _LAST_ROWS = 20, 3
-# A displayed total is rounded to three digits at worst, and so is off by at most this share.
+# A total shown with three digits is off by at most this share. One with fewer may not be noticed.
 _DISPLAY_ROUNDING = 0.005
 
 
@@ -181,6 +181,7 @@ def _sums(columns: list[np.ndarray]) -> np.ndarray:
 
 
 def _is_plain_sum(chunk: _Chunk, row: int, sums: np.ndarray) -> bool:
+    """Tell whether the row is the sum, to six digits, and alone reaches a third of it."""
     return len(sums) > 1 and all(
         math.isclose(values[row], total, rel_tol=1e-6)
         and np.count_nonzero(np.abs(values) >= abs(total) / 3) == 1 < len(values)

@@ -1,5 +1,6 @@
 """Check the rules that folds follow, whether the rows are in memory or come in chunks."""
 
+from collections.abc import Collection
 from numbers import Integral
 from typing import Any
 
@@ -30,6 +31,11 @@ def check_trained(trained: bool, nobs: int) -> None:
         raise InputError(
             "One of the folds holds out every row of positive weight. Use other folds."
         )
+
+
+def check_two_labels(distinct: Collection) -> None:
+    if len(distinct) < 2:
+        raise InputError(f"folds needs at least two labels; found only {listing(distinct)}.")
 
 
 def factorize_labels(given: pd.Series) -> tuple[np.ndarray, pd.Index]:

@@ -8,7 +8,7 @@ MOST_COLUMNS = 5000
 # A search by cross-validation holds about ten arrays of this many numbers, or 1.6 GB.
 MOST_FOLD_ENTRIES = 20_000_000
 # Every verb that takes folds holds one array of this many numbers, or 400 MB. A search holds four.
-MOST_PART_ENTRIES = 50_000_000
+MOST_TRIANGLE_ENTRIES = 50_000_000
 
 
 def check_columns(rows: int, columns: int) -> None:
@@ -22,7 +22,7 @@ def check_columns(rows: int, columns: int) -> None:
 
 def check_parts(rows: int, columns: int, variables: int, folds: int) -> None:
     """Refuse folds whose triangles are large, and over twice the data, as factors can make them."""
-    most = max(MOST_PART_ENTRIES, 2 * rows * variables)
+    most = max(MOST_TRIANGLE_ENTRIES, 2 * rows * variables)
     if min(rows, folds * columns) * columns > most:
         fewer = f"use at most {most // columns**2} folds, " * (most >= 2 * columns**2)
         raise TooLargeError(

@@ -103,7 +103,7 @@ class _Judge:
         if not (name := next((own for own in _WITH_SETTINGS if function is FUNCTIONS[own]), "")):
             return function is np.isin
         # Only relevel's own contrasts can say which level comes first in a chunk that lacks it.
-        inner = (part.func for part in ast.walk(call.args[0]) if isinstance(part, ast.Call))
+        inner = (node.func for node in ast.walk(call.args[0]) if isinstance(node, ast.Call))
         if any(self._value(each) is FUNCTIONS["relevel"] for each in inner):
             self.refused.add("C")
             return False

@@ -64,7 +64,7 @@ class Span:
         self._numbers = {name: number for number, name in enumerate(used)}
         self._factors = {name for name, v in used.items() if v.levels is not None}
         self._sizes = {name: len(v.values) for name, v in used.items() if v.levels is None}
-        # A logical has two columns: the constant and itself.
+        # A logical has two pieces: the constant and itself.
         self._logicals = frozenset(name for name, v in used.items() if v.logical)
         self._sizes |= dict.fromkeys(self._logicals, 2)
         self._powers = find_powers(used)

@@ -12,7 +12,7 @@ import pandas as pd
 
 from jreg._design import checks
 from jreg._design.checks.size_limits import check_columns
-from jreg._design.chunks.folds import chunk_folds
+from jreg._design.chunks.folds import ChunkFolds
 from jreg._design.chunks.levels import Kinds, Levels
 from jreg._design.chunks.rowwise import require_rowwise
 from jreg._design.chunks.source import Chunks, DroppedCount, Gathering, needs_rows
@@ -71,7 +71,7 @@ class Stream(Table):
     """A stream is data in chunks. As a table it has their columns, and no rows."""
 
     def __init__(self, data: Any, folds: Any, seed: Any, triangles: Triangles) -> None:
-        self._folds = chunk_folds(folds, seed)
+        self._folds = ChunkFolds(folds, seed)
         self._gathering = data if isinstance(data, Gathering) else Gathering(data)
         self._chunks, self._triangles = Chunks(self._gathering.chunks), triangles
         self._zeros: dict[str, float] = {}

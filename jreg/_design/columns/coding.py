@@ -73,7 +73,7 @@ class CodedTerm:
     @functools.cached_property
     def columns(self) -> list[str]:
         """Return the columns' names. The first variable varies fastest."""
-        return [":".join(reversed(parts)) for parts in itertools.product(*reversed(self.labels))]
+        return [":".join(reversed(each)) for each in itertools.product(*reversed(self.labels))]
 
     def values(self, block: Block) -> np.ndarray:
         """Build the term's columns, of shape (columns, rows), from a block of its variables."""

@@ -14,8 +14,7 @@ from jreg._design.columns.coding import CodedTerm
 from jreg._design.formula.expression import Expression
 from jreg._design.variables.variable import Variables
 
-# Only about this many rows are looked at. Doubles hardly ever all pass for float32 values by
-# chance.
+# About this many rows are looked at. So many doubles hardly ever all pass for float32 by chance.
 _PROBED_ROWS = 64
 # Decimals with the digits of a float32 may also be exact numbers far from zero, so their tolerance
 # widens by no more than this, which is a judgement. With more, such exact columns would be aliased.

@@ -8,7 +8,7 @@ from formulaic import transforms
 
 from jreg._design.language.values import RawPowers, numbers, switch, whole
 
-Basis = dict[int, np.ndarray]
+Columns = dict[int, np.ndarray]
 
 
 def _learnt(name: str, given: Any, state: dict, statistic: Callable[[], Any], off: float) -> Any:
@@ -42,7 +42,7 @@ def center(x: Any, *, _state: dict) -> Any:
     return scale(x, scale=False, _state=_state)
 
 
-def poly(x: Any, degree: Any = 1, raw: Any = False, *, _state: dict) -> Basis:
+def poly(x: Any, degree: Any = 1, raw: Any = False, *, _state: dict) -> Columns:
     x = numbers(x)
     if np.ndim(degree) or np.ndim(raw):
         raise ValueError("poly takes one variable. For a surface, see jreg.polynomial")
@@ -94,7 +94,7 @@ def bs(
     upper_bound: Any = None,
     extrapolation: Any = "extend",
     _state: dict,
-) -> Basis:
+) -> Columns:
     """Compute R's B-splines. The arguments that need their names are patsy's and formulaic's."""
     x, degree = numbers(x), whole("degree", degree, 0)
     intercept = switch("intercept", intercept) or switch("include_intercept", include_intercept)
@@ -124,7 +124,7 @@ def ns(
     Boundary_knots: Any = None,
     *,
     _state: dict,
-) -> Basis:
+) -> Columns:
     """Compute R's natural cubic splines, which go on as straight lines beyond the boundary."""
     x, intercept = numbers(x), switch("intercept", intercept)
     if "knots" not in _state:

@@ -251,8 +251,8 @@ def _breaks(x: np.ndarray, given: np.ndarray) -> np.ndarray:
     if not np.isfinite(high - low):
         raise ValueError("equal intervals need finite values")
     if low == high:
-        margin = (abs(low) or 1) / 1000
-        return np.linspace(low - margin, high + margin, count + 1)
+        padding = (abs(low) or 1) / 1000
+        return np.linspace(low - padding, high + padding, count + 1)
     edges = np.linspace(low, high, count + 1)
     edges[[0, -1]] = low - (high - low) / 1000, high + (high - low) / 1000
     return edges

@@ -101,7 +101,7 @@ def seq(from_: Any = 1, to: Any = None, by: Any = None, length_out: Any = None) 
         step = (1 if to >= from_ else -1) if by is None else by
         if not step or (to - from_) / step < 0:
             raise ValueError("by does not lead from the start to the end")
-        count = int((to - from_) / step + 1e-10) + 1
+        count = int((to - from_) / step + 1e-10) + 1  # R allows the same for rounding.
     if count > _LONGEST_SEQUENCE:
         raise ValueError(f"the sequence has more than {_LONGEST_SEQUENCE:,} values")
     values = from_ + step * np.arange(count)
