@@ -1,1 +1,1 @@
-"""Results as text and HTML."""
+"""Print results as text and as HTML."""

@@ -61,11 +61,10 @@ class Printable:
 
     def __repr__(self) -> str:
         width = max(shutil.get_terminal_size(_FALLBACK_SIZE).columns, _LEAST_WIDTH)
-        return "\n".join(
-            line
-            for part in self._shown()
-            for line in (wrap(part, width) if isinstance(part, str) else table_as_text(part, width))
-        )
+        lines = []
+        for part in self._shown():
+            lines += (wrap if isinstance(part, str) else table_as_text)(part, width)
+        return "\n".join(lines)
 
     def _repr_html_(self) -> str:
         return "\n".join(

@@ -1,4 +1,4 @@
-"""The name under which each class is stored. A class may move or be renamed; its kind may not."""
+"""Give each stored class a kind. A class may move, but its kind never changes."""
 
 KINDS = {
     # These are what users get.

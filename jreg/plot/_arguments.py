@@ -1,6 +1,6 @@
 """Check what a plot is given."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import Any
 
 from jreg._design.wording import suggestion
@@ -17,7 +17,3 @@ def one_of(argument: str, given: Any, choices: Collection[str]) -> str:
     if not isinstance(given, str) or given not in choices:
         raise InputError(f"{argument} cannot be {given!r}. {suggestion(str(given), choices)}")
     return given
-
-
-def as_list(given: Any) -> list[Any]:
-    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]

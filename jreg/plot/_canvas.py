@@ -38,7 +38,7 @@ def panels(count: int, ax: Axes | None, hint: str) -> tuple[Figure, list[Axes]]:
     return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
 
 
-def room_for(names: Iterable[object]) -> float:
+def inches_for(names: Iterable[object]) -> float:
     """Return the inches that the longest name takes, in a legend or beside an axis."""
     return 0.07 * max(map(len, shortened(names)), default=0)
 
@@ -46,7 +46,7 @@ def room_for(names: Iterable[object]) -> float:
 def term_panel(ax: Axes | None, terms: Sequence[str], width: float = 5.6) -> Axes:
     """Make a panel with a named row per term, from the top down."""
     names = shortened(terms)
-    ax = panel(ax, width + room_for(terms), max(2.8, 1.2 + 0.18 * len(names)))
+    ax = panel(ax, width + inches_for(terms), max(2.8, 1.2 + 0.18 * len(names)))
     ax.set_yticks(range(len(names)), names, fontsize="small", **LITERAL)
     ax.set_ylim(max(len(names), 1) - 0.5, -0.5)
     return ax

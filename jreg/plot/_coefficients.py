@@ -8,11 +8,12 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 
+from jreg._api.arguments import several
 from jreg._api.fit.inference import kept_position
 from jreg._api.fit.result import Fit, estimates_of
 from jreg._design.formula.formula import INTERCEPT
 from jreg.errors import InputError
-from jreg.plot._arguments import as_list, require
+from jreg.plot._arguments import require
 from jreg.plot._canvas import ZERO, cloud, label, legend, panel, panels, shortened
 from jreg.plot._diagnostics import used_rows
 
@@ -28,7 +29,7 @@ def partial(fit: Fit, name: Any = None, *, ax: Axes | None = None) -> Figure | A
     require("partial", fit, Fit)
     strengths = fit.table.t.drop([INTERCEPT, *fit.aliased], errors="ignore").abs().fillna(0)
     shown = strengths.nlargest(_MOST_PANELS) if len(strengths) > _MOST_PANELS else strengths
-    names = shown.index.tolist() if name is None else as_list(name)
+    names = shown.index.tolist() if name is None else several(name)
     if not names:
         raise InputError(f"There is no predictor to plot in {fit.formula!r}.")
     tables, used = [fit.partial(each) for each in names], used_rows(fit)

@@ -11,7 +11,7 @@ from jreg._api.fit import collinearity
 from jreg._api.fit.ridge import Ridge
 from jreg.errors import InputError
 from jreg.plot._arguments import require
-from jreg.plot._canvas import GUIDE, ZERO, label, largest, legend, panel, room_for, term_panel
+from jreg.plot._canvas import GUIDE, ZERO, inches_for, label, largest, legend, panel, term_panel
 
 _NAMED_TRACES = 10
 
@@ -48,7 +48,7 @@ def ridge(path: Ridge, *, ax: Axes | None = None) -> Axes:
     require("ridge", path, Ridge)
     traces = path.standardized_path.sort_index()
     positive = traces[traces.index > 0]
-    ax = panel(ax, 6.8 + room_for(traces.columns))
+    ax = panel(ax, 6.8 + inches_for(traces.columns))
     if positive.index.max() >= 1000 * positive.index.min():
         traces = positive
         ax.set_xscale("log")

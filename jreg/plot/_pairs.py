@@ -8,13 +8,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from jreg._api.arguments import several
 from jreg._design.tables.table import Table, as_numbers
 from jreg._design.wording import listing
 from jreg._engine.linear.sample import row_blocks
 from jreg._engine.runtime import blas
 from jreg.errors import DataError, TooLargeError
-from jreg.plot._arguments import as_list
-from jreg.plot._canvas import LITERAL, cloud, extent, panel, room_for, shortened, term_panel
+from jreg.plot._canvas import LITERAL, cloud, extent, inches_for, panel, shortened, term_panel
 
 _MOST_SCATTERED, _MOST_COLUMNS = 12, 150
 _COLOURS = "RdBu_r"
@@ -69,7 +69,7 @@ def _histogram(ax: Axes, values: np.ndarray, limits: tuple[float, float], name: 
 
 
 def _numeric_columns(table: Table, columns: Any) -> dict[str, np.ndarray]:
-    names = table.names if columns is None else list(map(str, as_list(columns)))
+    names = table.names if columns is None else list(map(str, several(columns)))
     read = {name: as_numbers(name, table.column(name)) for name in names}
     numbers = {name: values for name, values in read.items() if values is not None}
     if columns is not None and (others := [name for name in read if name not in numbers]):
@@ -106,7 +106,7 @@ def _correlations(columns: list[np.ndarray]) -> np.ndarray:
 
 def _map(names: list[str], correlations: np.ndarray) -> Figure:
     short = shortened(names)
-    side = 2 + 0.15 * len(names) + room_for(names)
+    side = 2 + 0.15 * len(names) + inches_for(names)
     ax = term_panel(panel(None, side + 1, side), names)
     image = ax.imshow(correlations, cmap=_COLOURS, vmin=-1, vmax=1, aspect="auto")
     ax.set_xticks(range(len(names)), short, rotation=90, fontsize="small", **LITERAL)

@@ -7,12 +7,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from jreg._api.arguments import whole_number
+from jreg._api.arguments import several, whole_number
 from jreg._api.fit.lm import lm
 from jreg._api.polynomial.result import Polynomial, chosen_degree
 from jreg.errors import InputError
-from jreg.plot._arguments import as_list, require
-from jreg.plot._canvas import MOST_POINTS, cloud, label, legend, panel, room_for, shortened
+from jreg.plot._arguments import require
+from jreg.plot._canvas import MOST_POINTS, cloud, inches_for, label, legend, panel, shortened
 
 _MOST_GROUPS = 10
 
@@ -33,7 +33,7 @@ def polynomial(
     """
     require("polynomial", curve, Polynomial)
     # A tuple is the label of one group.
-    groups, title = [group] if isinstance(group, tuple) else as_list(group), ""
+    groups, title = [group] if group is None or isinstance(group, tuple) else several(group), ""
     chosen = curve.degree
     grouped = isinstance(chosen, pd.Series)
     if grouped and group is None:
@@ -50,12 +50,12 @@ def polynomial(
     bands = []
     for each, sample in zip(groups, samples, strict=True):
         own = chosen_degree(curve, each) if degree is None else degree
-        for power in as_list(own):
+        for power in several(own):
             name = f"{each}: degree {power}" if grouped else f"Degree {power}"
             bands.append((name, sample, _band(sample, power, interval, level)))
 
     names, beside = [name for name, _, _ in bands], len(bands) > 3
-    ax = panel(ax, 6.4 + beside * room_for(names))
+    ax = panel(ax, 6.4 + beside * inches_for(names))
     points = pd.concat(samples)
     in_colour = len(bands) == len(groups) > 1 and len(points) <= MOST_POINTS
     if not in_colour:

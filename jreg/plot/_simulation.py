@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 from jreg._api.simulation.simulate import Simulation
 from jreg.errors import InputError
 from jreg.plot._arguments import one_of, require
-from jreg.plot._canvas import MOST_TERMS, label, legend, panel, room_for, shortened, term_panel
+from jreg.plot._canvas import MOST_TERMS, inches_for, label, legend, panel, shortened, term_panel
 
 _AXES = ("rho", "n", "sigma")
 _MARKERS, _DASHES = "os^DvPX", ("-", "--", ":", "-.")
@@ -58,7 +58,7 @@ def simulation(
     table = table.assign(hue=hue, style=style, value=table[y], bar=2 * table[f"{y}_mcse"])
     lines = [line for _, line in table.groupby(["hue", "style"])]
     names = [", ".join(_setting(line, key) for key in others) for line in lines]
-    width = 6.2 + room_for(names)
+    width = 6.2 + inches_for(names)
     if x in _AXES:
         ax = panel(ax, width)
         handles = [_curve(ax, line.sort_values(x), x) for line in lines]

@@ -1,4 +1,4 @@
-"""The covariance of a fit's coefficients, which every test and interval of the fit reads."""
+"""Estimate the covariance of a fit's coefficients, which all its tests and intervals read."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from jreg._design.design import Design
 
 @dataclass(frozen=True)
 class Covariance(ABC):
-    """``dataclasses.replace`` gives the same kind of covariance for other estimates."""
+    """An assumption about the errors. ``dataclasses.replace`` applies it to other estimates."""
 
     estimates: Estimates
 

@@ -233,7 +233,7 @@ class Estimates:
         return self.sample.uncentred @ basis.raw_columns if basis else self.sample.uncentred
 
     def submodel(self, chosen: np.ndarray) -> tuple[np.ndarray, int]:
-        """Fit the chosen columns. Return its residuals on the triangle's rows, and its rank."""
+        """Return the residuals, on the triangle's rows, and the rank of the chosen columns' fit."""
         sample, first = self.sample, int(self.sample.intercept)
         chosen = chosen[first:]
         if self._mixing:

@@ -1,4 +1,4 @@
-"""The result of `lm`, and the functions through which the rest of jreg looks inside it."""
+"""Hold the result of `lm`, and let the rest of jreg reach its estimates and covariance."""
 
 import functools
 import itertools
@@ -118,7 +118,10 @@ class Fit(Printable):
         return sums_of_squares.by_term(self._covariance, type)
 
     def influence(self) -> pd.DataFrame:
-        """Return leverage, standardized, studentized, cooks and dffits for rows of weight > 0."""
+        """Return each row's leverage, standardized, studentized, cooks and dffits.
+
+        Rows of weight zero are left out.
+        """
         with blas.single_threaded():
             return influence.influence(self._estimates)
 

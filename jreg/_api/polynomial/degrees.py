@@ -126,6 +126,7 @@ def choose(found: Ranked, allowed: np.ndarray, criterion: Criterion, level: floa
         # Exact fits leave adjusted R² or Cp undefined, and the smallest of them is best.
         values = np.where(np.isnan(values), found.columns["rss"], values)
         least = np.where(allowed, values, np.inf).min(axis=1, keepdims=True)
+        # Values that agree to 12 digits differ by rounding, which must not favour a larger model.
         ties = allowed & np.isclose(values, least, rtol=1e-12, atol=0)
         choice = np.where(ties, found.rank, np.inf).argmin(axis=1)
     return np.where(allowed.any(axis=1), choice, -1)

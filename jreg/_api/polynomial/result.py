@@ -91,7 +91,10 @@ class Polynomial(Printable):
         return Fit.of(replace(design, tol=EXACT_TOL))
 
     def observations(self, group: Any = None) -> pd.DataFrame:
-        """Return the response less any offset, the predictors and the weight, where it is > 0."""
+        """Return the response less any offset, the predictors and the weight of each row.
+
+        Rows of weight zero are left out.
+        """
         formula = self._source.formula
         linear = np.eye(len(formula.terms), dtype=int)
         design = surface(
@@ -115,7 +118,7 @@ class Polynomial(Printable):
                 shown,
             ]
             if self._candidates.index.nlevels > 1:
-                parts[1] = shown.sort_values(column, ascending=criterion.sign > 0).head(_SHOWN_ROWS)
+                parts[1] = shown.sort_values(column, ascending=criterion.sign > 0)[:_SHOWN_ROWS]
                 if len(shown) > _SHOWN_ROWS:
                     parts.append(f"and {len(shown) - _SHOWN_ROWS:,} more in .table")
         else:
