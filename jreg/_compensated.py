@@ -1,4 +1,4 @@
-"""Arrays of about 32 significant digits, each the unevaluated sum of two floats."""
+"""Compute with about 32 significant digits, by holding each number as a sum of two floats."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -48,7 +48,7 @@ class Compensated:
     __radd__, __rmul__ = __add__, __mul__
 
     def sum(self, axis: int) -> "Compensated":
-        # Adding and removing a large power of two splits off leading parts that sum exactly.
+        # Adding and removing a large power of two splits off leading digits that sum exactly.
         largest = np.abs(self.high).max(axis=axis, keepdims=True, initial=0)
         large = np.ldexp(1.0, np.frexp(largest * (self.high.shape[axis] + 2))[1])
         leading = (self.high + large) - large
@@ -57,13 +57,14 @@ class Compensated:
 
 
 def _two_sum(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rounded sum and its exact rounding error."""
     total = a + b
-    part = total - a
-    return total, (a - (total - part)) + (b - part)
+    added = total - a
+    return total, (a - (total - added)) + (b - added)
 
 
 def _halves(value: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Dekker's split into two floats of 26 bits, whose products are exact."""
+    """Split floats into two of 26 bits each, whose products are exact (Dekker's method)."""
     scaled = value * (2.0**27 + 1)
     high = scaled - (scaled - value)
     return high, value - high

@@ -6,7 +6,9 @@ keeps the digits of every entry, however small, where an orthogonal step would l
 
 import numpy as np
 
-# What is left of an entry is rounding error if it is this much smaller than what was subtracted.
+# What is left of an entry counts as rounding error if it is this much smaller than what was
+# subtracted. This is a judgement: with less, error from earlier steps could pass for a new
+# direction, and with more, a true one could be lost.
 _CANCELLED = 1e-9
 
 

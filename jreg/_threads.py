@@ -15,7 +15,7 @@ def core_count() -> int:
 
 
 def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    """``map``, in order, with few results waiting at a time."""
+    """Map in threads and yield in order, with few results waiting at a time."""
     if len(items) < 4:
         yield from map(function, items)
         return

@@ -65,6 +65,8 @@ def _from_version_0(kind: str, stored: Fields) -> tuple[str, Fields]:
             return "old variable", fields
         case "variable":
             del fields["state"], fields["probe"]
+        case "fold triangles":
+            fields["fold_rows"] = fields.pop("parts")
         case "fit":
             fields["_covariance"] = Classical(fields["_estimates"])
         case "polynomial":

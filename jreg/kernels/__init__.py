@@ -4,13 +4,10 @@ They compute in the dtype that they are given: on JAX if any argument is a JAX a
 otherwise. Failure is data (``rank``), not an exception.
 """
 
-from jreg.kernels.regression import (
-    all_subsets,
-    cv_subsets,
-    fit_degrees,
-    fit_subsets,
-    least_squares,
-    vif,
-)
+# The three modules below define everything that is public. Their building blocks, which the verbs
+# share, are in _core.
+from jreg.kernels.degrees import fit_degrees
+from jreg.kernels.model import least_squares, vif
+from jreg.kernels.subsets import all_subsets, cv_subsets, fit_subsets
 
 __all__ = ["all_subsets", "cv_subsets", "fit_degrees", "fit_subsets", "least_squares", "vif"]

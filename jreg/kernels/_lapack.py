@@ -1,4 +1,4 @@
-"""JAX's factorisations, one matrix at a time on a CPU.
+"""Call JAX's factorisations one matrix at a time on a CPU.
 
 jaxlib hands a batch to its thread pool and waits inside that pool, so it hangs for good once as
 many batches run at a time as there are cores. A loop over the batch has no reverse derivative, so
@@ -10,12 +10,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 from jax.custom_batching import sequential_vmap
 
-from jreg.kernels._namespace import Array, times
+from jreg.kernels._namespace import times
 
 
-def _each(function: Callable[..., Any], *matrices: Array) -> Any:
+def each_matrix(function: Callable[..., Any], *matrices: Array) -> Any:
     looped: Callable[..., Any] = sequential_vmap(function)
     for _ in matrices[0].shape[:-2]:
         looped = jax.vmap(looped)
@@ -24,7 +25,9 @@ def _each(function: Callable[..., Any], *matrices: Array) -> Any:
 
 @jax.custom_jvp
 def solve_upper(upper: Array, right: Array) -> Array:
-    return _each(lambda a, b: jax.lax.linalg.triangular_solve(a, b, left_side=True), upper, right)
+    return each_matrix(
+        lambda a, b: jax.lax.linalg.triangular_solve(a, b, left_side=True), upper, right
+    )
 
 
 def _inverse(upper: Array) -> Array:
@@ -41,7 +44,7 @@ def _solve_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
 
 @jax.custom_jvp
 def qr(rows: Array) -> tuple[Array, Array]:
-    return _each(lambda a: tuple(jnp.linalg.qr(a)), rows)
+    return each_matrix(lambda a: tuple(jnp.linalg.qr(a)), rows)
 
 
 @qr.defjvp
@@ -55,8 +58,8 @@ def _qr_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
 
 
 def r_alone(rows: Array) -> Array:
-    """R without the cost of Q, and without a derivative."""
-    return _each(lambda a: jnp.linalg.qr(a, mode="r"), rows)
+    """Return R without the cost of Q, and without a derivative."""
+    return each_matrix(lambda a: jnp.linalg.qr(a, mode="r"), rows)
 
 
 upper_factor = jax.custom_jvp(r_alone)
@@ -65,7 +68,7 @@ upper_factor.defjvp(lambda *given: tuple(pair[1] for pair in _qr_jvp(*given)))
 
 @jax.custom_jvp
 def eigh(symmetric: Array) -> tuple[Array, Array]:
-    return _each(lambda a: tuple(jnp.linalg.eigh(a)), symmetric)
+    return each_matrix(lambda a: tuple(jnp.linalg.eigh(a)), symmetric)
 
 
 @eigh.defjvp

@@ -1,27 +1,39 @@
-"""Run one kernel source on NumPy, which needs no compilation, or on JAX."""
+"""Let one kernel's source run on NumPy, which needs no compilation, or on JAX."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from types import ModuleType
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-# A NumPy or JAX array.
-Array: TypeAlias = Any
+# A kernel returns arrays of the library that it is given, and mypy checks it once for each.
+Array = TypeVar("Array", np.ndarray, jax.Array)
+# A count that is an int on NumPy, and traced in a compiled loop.
+Count: TypeAlias = int | jax.Array
+Result = TypeVar("Result")
 # A plain number, or an array of either library.
 Numbers: TypeAlias = float | np.ndarray | jax.Array
 
 
-def namespace(*arrays: Array) -> Any:
+def namespace(*arrays: object) -> ModuleType:
+    """Return ``jax.numpy`` if any argument is a JAX array, and NumPy otherwise."""
     return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
 
 
-def times(left: Array, right: Array) -> Array:
-    """The matrix product, at full precision on accelerators too."""
-    if namespace(left, right) is np:
-        return left @ right
-    return jnp.matmul(left, right, precision="highest")
+def times(left: Array | np.ndarray, right: Array) -> Array:
+    """Multiply matrices at full precision, which is not an accelerator's default."""
+    xp = namespace(left, right)
+    return left @ right if xp is np else xp.matmul(left, right, precision="highest")
+
+
+def pad_axis(array: Array, axis: int, length: int) -> Array:
+    """Append zeros along an axis, counted from the end, until it has at least this length."""
+    if (zeros := length - array.shape[axis]) <= 0:
+        return array
+    ends = [(0, zeros * (each == axis)) for each in range(-array.ndim, 0)]
+    return namespace(array).pad(array, ends)
 
 
 def diagonal_matrix(values: Array) -> Array:
@@ -31,7 +43,7 @@ def diagonal_matrix(values: Array) -> Array:
 
 
 def stored(array: Array) -> Array:
-    """Have an accelerator write the array to memory, not compute it again wherever it is read.
+    """Make an accelerator write the array to memory, and not recompute it wherever it is read.
 
     XLA's GPU compiler otherwise takes time that is exponential in a chain of such steps. Storing it
     flat keeps its last axis adjacent in memory, which is where a GPU's threads read together.
@@ -45,17 +57,19 @@ def stored(array: Array) -> Array:
     return jax.lax.platform_dependent(array, cpu=lambda array: array, default=store)
 
 
-def in_batches(function: Callable[[Array], Any], items: Array, size: int, xp: Any) -> Any:
+def in_batches(function: Callable[[Array], Result], items: Array, size: int) -> Result:
     """Apply a function that accepts leading batch axes, ``size`` items at a time."""
     if len(items) <= size:
         return function(items)
-    if xp is jnp:
+    if namespace(items) is jnp:
         return jax.lax.map(function, items, batch_size=size)
-    parts = [function(items[start : start + size]) for start in range(0, len(items), size)]
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
+    results = [function(items[start : start + size]) for start in range(0, len(items), size)]
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *results)
 
 
-def loop(count: Array, step: Callable[[Array, Any], Any], state: Any, xp: Any) -> Any:
+def loop(
+    count: Count, step: Callable[[Count, Result], Result], state: Result, xp: ModuleType
+) -> Result:
     if xp is jnp:
         return jax.lax.fori_loop(0, count, step, state)
     for index in range(count):
@@ -63,7 +77,9 @@ def loop(count: Array, step: Callable[[Array, Any], Any], state: Any, xp: Any) -
     return state
 
 
-def until(done: Callable[[Any], Array], step: Callable[[Any], Any], state: Any, xp: Any) -> Any:
+def until(
+    done: Callable[[Result], Array], step: Callable[[Result], Result], state: Result, xp: ModuleType
+) -> Result:
     if xp is jnp:
         return jax.lax.while_loop(lambda state: ~done(state), step, state)
     while not done(state):
@@ -71,36 +87,36 @@ def until(done: Callable[[Any], Array], step: Callable[[Any], Any], state: Any, 
     return state
 
 
-def over_chunks(function: Callable[..., Any], arguments: tuple, count: Array, size: int) -> Any:
+def over_chunks(function: Callable[..., Any], arguments: tuple, count: jax.Array, size: int) -> Any:
     """Apply a batched function to the first ``count`` items of JAX arrays, ``size`` at a time.
 
-    A chunk fits in the cache, and a loop bound that is data needs no recompilation. The arrays'
-    length is a multiple of ``size``, and what lies past ``count`` in the result is junk.
+    That many items fit in the cache, and a loop bound that is data needs no recompilation. The
+    arrays' length is a multiple of ``size``, and what lies past ``count`` in the result is junk.
     """
     leaves = jax.tree.leaves(arguments)
     if len(leaves[0]) <= size:
         return function(*arguments)
 
     @jax.jit
-    def chunk(index: Array) -> Any:
+    def batch(index: jax.Array) -> Any:
         return function(
             *jax.tree.map(lambda a: jax.lax.dynamic_slice_in_dim(a, index * size, size), arguments)
         )
 
-    def store(index: Array, results: Any) -> Any:
-        def put(whole: Array, part: Array) -> Array:
-            return jax.lax.dynamic_update_slice_in_dim(whole, part, index * size, axis=0)
+    def store(index: jax.Array, results: Any) -> Any:
+        def put(whole: jax.Array, new: jax.Array) -> jax.Array:
+            return jax.lax.dynamic_update_slice_in_dim(whole, new, index * size, axis=0)
 
-        return jax.tree.map(put, results, chunk(index))
+        return jax.tree.map(put, results, batch(index))
 
-    shapes = jax.eval_shape(chunk, count)
+    shapes = jax.eval_shape(batch, count)
     results = jax.tree.map(lambda s: jnp.zeros((len(leaves[0]), *s.shape[1:]), s.dtype), shapes)
     return jax.lax.fori_loop(0, (count + size - 1) // size, store, results)
 
 
-def with_row(matrices: Array, row: int, values: Array) -> Array:
-    """Set a row of each matrix: in place in NumPy, so the caller must own the array."""
-    if namespace(matrices) is jnp:
-        return matrices.at[..., row, :].set(values)
-    matrices[..., row, :] = values
-    return matrices
+def with_row(matrices: Array, row: Count, values: Array) -> Array:
+    """Set a row of each matrix. NumPy does it in place, so the caller must own the array."""
+    if isinstance(matrices, np.ndarray):
+        matrices[..., row, :] = values
+        return matrices
+    return matrices.at[..., row, :].set(values)

@@ -7,41 +7,42 @@ c = G[0, 1:] / G[0, 0] gives it the entry -cᵀv, and adds the error variance ov
 
 import functools
 import itertools
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
 from jreg.kernels._namespace import Array, namespace, stored, times
-from jreg.kernels.crossproducts import State, corner, skip, take, unroll
+from jreg.kernels.crossproducts import Matrix, State, Unrolled, corner, skip, take, unroll
 from jreg.kernels.lattice import Shape, over_nodes
 
 
-class Sums(NamedTuple):
+class Sums(NamedTuple, Generic[Array]):
     moments: Array
-    variance: Array  # of weight times the error variance
-    tallies: Array  # of weights, by `indicators` of the unrolled and of the doubled terms
+    variance: Array  # the sum of weight times the error variance
+    tallies: Array  # sums of weights, by `indicators` of the unrolled and of the doubled terms
 
 
-def indicators(terms: int, xp: Any) -> Array:
-    """For each subset, by bit: whether it has each size, then whether it has each term."""
+def indicators(terms: int, xp: ModuleType) -> Any:
+    """Return a row for each subset that marks its size, and then each term that it has."""
     bits = xp.arange(2**terms)[:, None] >> xp.arange(terms) & 1
     return xp.hstack([bits.sum(axis=1, keepdims=True) == xp.arange(terms + 1), bits])
 
 
-def weighted_sums(gram: Array, tables: Array, power: Array, shape: Shape) -> Sums:
-    """A subset's weight is exp(offset) RSS^-power.
+def weighted_sums(gram: Array, tables: Array, power: Array, shape: Shape) -> Sums[Array]:
+    """Sum over each node's subsets, whose weights are exp(offset) RSS^-power.
 
-    ``gram`` is (nodes, m, m). ``tables`` is (nodes, 2, groups): the offset, then 1 over the
-    residual degrees of freedom, laid out as `Shape.step` says.
+    ``gram`` is (nodes, m, m). ``tables`` is (nodes, 2, groups), and holds each group's offset and
+    then 1 over its residual degrees of freedom.
     """
     xp = namespace(gram)
     # A small table is a constant of the program, and a large one is made on the device.
     left, right = (
-        indicators(len(part), xp if len(part) > 10 else np).astype(gram.dtype)
-        for part in (shape.unrolled, shape.doubled)
+        indicators(len(terms), xp if len(terms) > 10 else np).astype(gram.dtype)
+        for terms in (shape.unrolled, shape.doubled)
     )
 
-    def block(gram: Array, tables: Array) -> Sums:
+    def kernel(gram: Array, tables: Array) -> Sums[Array]:
         nodes, state, path = gram.shape[-1], (gram,), []
         for width in shape.doubled:
             taken, steps = _descend(state, width)
@@ -49,7 +50,7 @@ def weighted_sums(gram: Array, tables: Array, power: Array, shape: Shape) -> Sum
             state = (stored(xp.concatenate([skip(state, width)[0], taken[0]], axis=-1)),)
         weights = []
 
-        def below(state: State, widths: tuple[int, ...], group: int) -> tuple[Array, Array]:
+        def below(state: State, widths: tuple[int, ...], group: int) -> tuple[Unrolled, Array]:
             if not widths:
                 offset, unit = tables[:, shape.lane_groups[0] + group].reshape(2, -1)
                 rss = corner(state[0])
@@ -78,25 +79,25 @@ def weighted_sums(gram: Array, tables: Array, power: Array, shape: Shape) -> Sum
         by_node = xp.moveaxis(xp.stack(weights).reshape(len(weights), -1, nodes), -1, 0)
         return Sums(moments, variance, xp.moveaxis(times(times(left.T, by_node), right), 0, -1))
 
-    return over_nodes(block, gram, tables)
+    return over_nodes(kernel, gram, tables)
 
 
 def _log(x: Array) -> Array:
-    """Of positive normal numbers. XLA's own float64 logarithm is not vectorised on a CPU."""
-    if namespace(x) is np:
-        return np.log(x)
+    """Return the log of positive normal floats. XLA's is not vectorised for float64 on a CPU."""
+    if (xp := namespace(x)) is np:
+        return xp.log(x)
     bits = x.view(np.int64)
     exponent = (bits - np.sqrt(0.5).view(np.int64)) >> 52
     mantissa = (bits - (exponent << 52)).view(np.float64)
-    # The series of 2 atanh(s), with |s| under 0.172.
+    # The log is 2 atanh(s) with |s| under 0.172, so 11 terms of its series reach rounding error.
     s = (mantissa - 1) / (mantissa + 1)
     series = functools.reduce(lambda total, k: total * (s * s) + 2 / k, range(19, 0, -2), 2 / 21)
     return exponent.astype(x.dtype) * np.log(2) + s * series
 
 
-def _descend(state: State, width: int) -> tuple[State, list[Array]]:
+def _descend(state: State[Matrix], width: int) -> tuple[State[Matrix], list]:
     """Take a term, and return its pivots' rows in the order of the way back."""
-    rows: list[Array] = []
+    rows: list = []
     for _ in range(width):
         rows.insert(0, state[0][0])
         state = take(state)
@@ -104,6 +105,7 @@ def _descend(state: State, width: int) -> tuple[State, list[Array]]:
 
 
 def _lift_stacked(moments: Array, variance: Array, row: Array) -> Array:
+    """Add a taken column's row and column to the moments, given its pivot's row of G."""
     xp = namespace(moments)
     c = row[1:] / row[:1]
     cross = -_total(moments * c[:, None])
@@ -112,15 +114,13 @@ def _lift_stacked(moments: Array, variance: Array, row: Array) -> Array:
     return xp.concatenate([first[None], xp.concatenate([cross[:, None], moments], axis=1)])
 
 
-def _total(terms: Array) -> Array:
+def _total(terms: Array) -> Any:
     """Sum over the first axis. A sum that is written out runs faster, but compiles far slower."""
     return terms.sum(axis=0) if len(terms) > 6 else sum(terms[j] for j in range(len(terms)))
 
 
-def _lift_unrolled(
-    moments: list[list[Array]], variance: Array, row: list[Array]
-) -> list[list[Array]]:
+def _lift_unrolled(moments: Unrolled, variance: Array, row: list[Array]) -> Unrolled:
     reciprocal, span = 1 / row[0], range(len(moments))
     c = [entry * reciprocal for entry in row[1:]]
-    cross = [-sum(moments[min(i, j)][abs(i - j)] * c[j] for j in span) for i in span]
+    cross: list = [-sum(moments[min(i, j)][abs(i - j)] * c[j] for j in span) for i in span]
     return [[variance * reciprocal - sum(cross[j] * c[j] for j in span), *cross], *moments]

@@ -1,7 +1,7 @@
-"""Lower bounds on the RSS of every submodel of a node, from the dual of the perspective relaxation.
+"""Bound from below the RSS of every submodel of a node, by the dual of the perspective relaxation.
 
-A node is a model with all its open columns in. It has their coefficients b and their block V of
-the inverse cross-products, and dropping a set A of them adds b_Aᵀ V_AA⁻¹ b_A to the RSS. For any
+A node is a model with all its open columns in. It has their coefficients b and their block V of the
+inverse cross-products, and dropping a set A of them adds b_Aᵀ V_AA⁻¹ b_A to the RSS. For any
 diagonal D with E = D - V positive semidefinite, and any vector w, that is at least
 
     sum over j in A of (b + E w)_j² / D_j  -  wᵀ E w
@@ -10,44 +10,48 @@ So the k smallest of those costs bound every way to drop k columns. D and w only
 strength, never its truth: a few steps improve each, starting from the parent's.
 """
 
-from typing import NamedTuple
+from typing import Generic, NamedTuple
 
 import numpy as np
 
-from jreg.kernels._namespace import Array, loop, namespace, times
+from jreg.kernels._namespace import Array, Count, loop, namespace, times
 
 # Each node has this many vectors w, aimed at different numbers of dropped columns.
 AIMS = 4
-_SQUARINGS = 4
+# These were tuned for speed. Any values give a true bound.
+_SQUARINGS, _LEAST_CONCERN = 4, 0.05
 _STEP, _FRACTION_STEP, _PRICE_STEP = 1.3, 0.6, 0.1
-_LEAST_CONCERN = 0.05
+# D and wᵀ E w are raised by these shares. They are allowances for rounding in their own
+# computation, of hundreds of eps or more, and too small to weaken the bound.
+_DIAGONAL_MARGIN, _OFFSET_MARGIN = 1e-9, 1e-13
 
 
-class Dual(NamedTuple):
-    """What a child starts from. The first three are (nodes, aims, columns)."""
+class Dual(NamedTuple, Generic[Array]):
+    """The D and w that a child starts from. The first three fields are (nodes, aims, columns)."""
 
     w: Array
     fraction: Array  # how much of each column the relaxation drops
-    directions: Array  # those in which D touches V
+    directions: Array  # the directions in which D touches V
     diagonal: Array
     price: Array  # (nodes, aims): the root of the cost above which a column is kept
 
 
-class Node(NamedTuple):
+class Node(NamedTuple, Generic[Array]):
     inverse: Array
     coef: Array
     rss: Array
-    dual: Dual
+    dual: Dual[Array]
 
 
-class Bounds(NamedTuple):
+class Bounds(NamedTuple, Generic[Array]):
     costs: Array  # (nodes, aims, columns)
     offset: Array  # (nodes, aims): wᵀ E w
     alone: Array  # (nodes, columns): at most what dropping the column's term alone adds
     urgency: Array  # (nodes, columns): branch on the largest
 
 
-def cold_dual(inverse: np.ndarray, rss: np.ndarray) -> Dual:
+def cold_dual(inverse: np.ndarray, rss: np.ndarray) -> Dual[np.ndarray]:
+    """Return a start for nodes that have no parent."""
     nodes, columns, _ = inverse.shape
     directions = np.random.default_rng(0).normal(size=(AIMS, columns))
     directions = np.tile(directions / np.linalg.norm(directions, axis=0), (nodes, 1, 1))
@@ -56,8 +60,8 @@ def cold_dual(inverse: np.ndarray, rss: np.ndarray) -> Dual:
     return Dual(0 * directions, np.full_like(directions, 0.5), directions, diagonal, price)
 
 
-class Columns(NamedTuple):
-    """What each column is to its node, all (nodes, columns)."""
+class Columns(NamedTuple, Generic[Array]):
+    """The role of each column in its node. Every field is (nodes, columns)."""
 
     dropping: Array
     open: Array
@@ -66,8 +70,8 @@ class Columns(NamedTuple):
 
 
 def relax(
-    node: Node, columns: Columns, aims: Array, steps: Array, grouped: bool
-) -> tuple[Node, Bounds]:
+    node: Node[Array], columns: Columns[Array], aims: Array, steps: Count, grouped: bool
+) -> tuple[Node[Array], Bounds[Array]]:
     """Drop each node's marked columns, and bound what dropping more adds.
 
     If terms have several columns (``grouped``), a term's cost is shared among its counted columns.
@@ -100,7 +104,7 @@ def _drop(inverse: Array, coef: Array, rss: Array, dropping: Array) -> tuple[Arr
     place = xp.where(dropping, xp.cumsum(dropping, axis=1), 0)
     nodes = xp.arange(len(rss))
 
-    def drop_one(step: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    def drop_one(step: Count, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         inverse, coef, rss = state
         due = place == step + 1
         column, any_due = due.argmax(axis=1), due.any(axis=1)
@@ -113,11 +117,11 @@ def _drop(inverse: Array, coef: Array, rss: Array, dropping: Array) -> tuple[Arr
     return loop(place.max(), drop_one, (inverse, coef, rss), xp)
 
 
-def _dominate(inverse: Array, variances: Array, dual: Dual) -> Dual:
-    """Find a diagonal above V that is small where the relaxation drops only part of a column.
+def _dominate(inverse: Array, variances: Array, dual: Dual[Array]) -> Dual[Array]:
+    """Find a diagonal above V that is small where the relaxation drops only a fraction of a column.
 
-    That is the dual of a max-cut relaxation, which a few mixing steps of low rank nearly solve.
-    The result is then scaled by a proved bound on the largest eigenvalue, ‖Mᵏ‖^(1/k).
+    That is the dual of a max-cut relaxation, which a few mixing steps of low rank nearly solve. The
+    result is then scaled by a proved bound on the largest eigenvalue, ‖Mᵏ‖^(1/k).
     """
     xp = namespace(inverse)
     concern = (dual.fraction * (1 - dual.fraction)).mean(axis=1) + _LEAST_CONCERN
@@ -134,19 +138,19 @@ def _dominate(inverse: Array, variances: Array, dual: Dual) -> Dual:
     for _ in range(_SQUARINGS):
         power = times(power, power)
     largest = (power**2).sum(axis=(1, 2)) ** (0.5 ** (_SQUARINGS + 1))
-    scale = xp.maximum(largest, 0.1) * (1 + 1e-9)
+    scale = xp.maximum(largest, 0.1) * (1 + _DIAGONAL_MARGIN)
     return dual._replace(directions=directions, diagonal=diagonal * scale[:, None])
 
 
 def _ascend(
     inverse: Array,
     coef: Array,
-    dual: Dual,
-    columns: Columns,
+    dual: Dual[Array],
+    columns: Columns[Array],
     sharing: Array | None,
     aims: Array,
-    steps: Array,
-) -> tuple[Dual, Array, Array]:
+    steps: Count,
+) -> tuple[Dual[Array], Array, Array]:
     """Seek the saddle point in w and the fractions, with each price steering toward its aim."""
     xp = namespace(inverse)
     root = xp.sqrt(dual.diagonal)
@@ -158,7 +162,7 @@ def _ascend(
         shifted = z + times(w, slack)
         return shifted, shifted**2 if sharing is None else times(shifted**2, sharing)
 
-    def step(_: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    def step(_: Count, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         w, fraction, price = state
         shifted, costs = costs_at(w)
         fraction = fraction + _FRACTION_STEP - xp.sqrt(costs) * (_FRACTION_STEP / price)[..., None]
@@ -170,5 +174,5 @@ def _ascend(
     w = xp.where(columns.open[:, None], dual.w * root[:, None], 0)
     w, fraction, price = loop(steps, step, (w, dual.fraction, dual.price), xp)
     shifted, costs = costs_at(w)
-    offset = (w * (shifted - z + 1e-13 * w)).sum(axis=-1)
+    offset = (w * (shifted - z + _OFFSET_MARGIN * w)).sum(axis=-1)
     return dual._replace(w=w / root[:, None], fraction=fraction, price=price), costs, offset

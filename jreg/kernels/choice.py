@@ -1,22 +1,25 @@
-"""Choose a subset for each of many small problems, as its place in `Shape.groups` flattened."""
+"""Choose a subset for each of many small problems. Its place is an index into `Shape.groups`."""
+
+from typing import Any
 
 import numpy as np
 
-from jreg.kernels._namespace import Array, namespace, until
+from jreg.kernels._namespace import Array, Count, namespace, until
 from jreg.kernels.crossproducts import State
 from jreg.kernels.lattice import Shape, leaves, over_nodes, subset_errors
 
 
 def best_subsets(gram: Array, variance: Array | None, costs: Array, shape: Shape) -> Array:
-    """A subset's score is its RSS times its cost, or with a ``variance``, plus that times it.
+    """Return the place of each problem's subset with the least score.
 
-    ``costs`` is laid out as `Shape.groups`.
+    The score is RSS times cost or, given a ``variance``, RSS plus cost times variance. ``costs`` is
+    laid out as `Shape.groups`.
     """
     xp = namespace(gram)
     places = np.arange(costs[0].size).reshape(costs[0].shape)[..., None]
 
-    def block(gram: Array, variance: Array | None = None) -> Array:
-        least: Array = np.iinfo(np.int64).max
+    def kernel(gram: Array, variance: Array | None = None) -> Array:
+        least: Any = np.iinfo(np.int64).max
         for leaf, rss in enumerate(leaves((gram,), shape)):
             cost = costs[leaf][..., None]
             score = rss * cost if variance is None else rss + cost * variance
@@ -25,11 +28,16 @@ def best_subsets(gram: Array, variance: Array | None, costs: Array, shape: Shape
             least = xp.minimum(least, packed)
         return least.min(axis=(0, 1)) & (costs.size - 1)
 
-    return over_nodes(block, gram) if variance is None else over_nodes(block, gram, variance)
+    return over_nodes(kernel, gram) if variance is None else over_nodes(kernel, gram, variance)
 
 
-def by_errors(state: State, folds: Array, costs: Array, shape: Shape, stepwise: bool) -> Array:
-    """The least of `subset_errors` times ``costs``, or where the path from the full model ends."""
+def by_errors(
+    state: State[Array], folds: Count, costs: Array, shape: Shape, stepwise: bool
+) -> Array:
+    """Return the place of each problem's subset with the least error times cost.
+
+    With ``stepwise``, return instead where single moves from the full model stop improving that.
+    """
     xp = namespace(*state)
     errors = subset_errors(state, folds, shape)
     scores = (xp.maximum(errors, 1e-300) * costs).reshape(len(errors), -1)

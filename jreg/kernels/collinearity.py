@@ -1,4 +1,4 @@
-"""Variance inflation and conditioning of a solved model."""
+"""Compute the variance inflation and the conditioning of a solved model."""
 
 import numpy as np
 
@@ -7,12 +7,12 @@ from jreg.kernels._namespace import Array, namespace, times
 from jreg.kernels.solve import Solution
 
 
-def column_vifs(solution: Solution) -> Array:
-    """The diagonal of the inverse correlation matrix; 1 for an aliased column."""
+def column_vifs(solution: Solution[Array]) -> Array:
+    """Return the diagonal of the inverse correlation matrix, with 1 for an aliased column."""
     return (solution.inverse**2).sum(axis=-1)
 
 
-def in_a_dependency(columns: Array, tolerance: Array, solution: Solution) -> Array:
+def in_a_dependency(columns: Array, tolerance: Array, solution: Solution[Array]) -> Array:
     """Mark the aliased columns, and each other column without which one of them would add rank."""
     xp = namespace(columns)
     kept, inverse = solution.kept, solution.inverse
@@ -23,7 +23,10 @@ def in_a_dependency(columns: Array, tolerance: Array, solution: Solution) -> Arr
 
 
 def log_generalized_vif(factor_columns: Array, inverse_rows: Array) -> Array:
-    """Fox and Monette's GVIF of a term, from its columns of R and its rows of R⁻¹, both as rows."""
+    """Return the log of a term's GVIF (Fox and Monette), from its columns of R and rows of R⁻¹.
+
+    Both are given as rows.
+    """
     return _log_gram_determinant(factor_columns) + _log_gram_determinant(inverse_rows)
 
 
@@ -39,7 +42,7 @@ def condition_number(factor: Array) -> Array:
 
 
 def condition_from_inverse(matrix: Array, inverse: Array) -> Array:
-    """The condition number as a product of two norms, which stays accurate far past 1 / eps."""
+    """Return the condition number as a product of two norms, which is accurate far past 1 / eps."""
     return _spectral_norm(matrix) * _spectral_norm(inverse)
 
 
@@ -49,6 +52,6 @@ def _spectral_norm(matrix: Array) -> Array:
     finite = xp.isfinite(largest) & (largest > 0)
     unit = xp.where(finite, matrix / xp.where(finite, largest, 1), 0)
     gram = times(unit.mT, unit)
-    squares = np.linalg.eigvalsh(gram) if xp is np else _lapack.eigh(gram)[0]
+    squares = np.linalg.eigvalsh(gram) if isinstance(gram, np.ndarray) else _lapack.eigh(gram)[0]
     norm = largest[..., 0, 0] * xp.sqrt(squares[..., -1])
     return xp.where(finite[..., 0, 0], norm, xp.inf)

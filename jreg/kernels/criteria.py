@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from jreg.kernels._namespace import namespace
+from jreg.kernels._namespace import Numbers, namespace
 
 
 @dataclass(frozen=True)
@@ -20,9 +20,9 @@ class Criterion:
 
     name: str | float
     # What an information criterion adds to -2 log likelihood, as a function of (rank, n).
-    penalty: Callable[[Any, Any], Any] | None = None
+    penalty: Callable[[Numbers, Numbers], Any] | None = None
     # The cost of a criterion that has no penalty.
-    other_cost: Callable[[Any, Any], Any] = lambda rank, n: np.zeros(np.shape(rank))
+    other_cost: Callable[[Numbers, Numbers], Any] = lambda rank, n: np.zeros(np.shape(rank))
     # If False, the order is that of error + cost × the largest model's error variance.
     logarithmic: bool = True
     # Whether the error is the held-out one, and not the RSS.
@@ -47,27 +47,27 @@ class Criterion:
     def __str__(self) -> str:
         return self.name if isinstance(self.name, str) else f"a penalty of {self.name:g}"
 
-    def cost(self, rank: Any, n: Any) -> Any:
+    def cost(self, rank: Numbers, n: Numbers) -> Any:
         return self.penalty(rank, n) / n if self.penalty else self.other_cost(rank, n)
 
-    def information(self, loglik: Any, rank: Any, n: Any) -> Any:
+    def information(self, loglik: Numbers, rank: Numbers, n: Numbers) -> Any:
         """Return the value of a criterion that has a penalty, which is infinite if that is."""
         assert self.penalty
         xp, penalty = namespace(loglik, rank), self.penalty(rank, n)
         return penalty - 2 * xp.where(xp.isinf(penalty), 0, loglik)
 
 
-def _parameters(rank: Any) -> Any:
+def _parameters(rank: Numbers) -> Any:
     """R counts the error variance as a parameter."""
     return rank + 1
 
 
-def _corrected_aic(rank: Any, n: Any) -> Any:
+def _corrected_aic(rank: Numbers, n: Numbers) -> Any:
     xp, spare = namespace(rank), n - _parameters(rank) - 1
     return xp.where(spare > 0, 2 * _parameters(rank) * n / xp.maximum(spare, 1), xp.inf)
 
 
-def _bic(rank: Any, n: Any) -> Any:
+def _bic(rank: Numbers, n: Numbers) -> Any:
     return (np.log(n) if np.ndim(n) else math.log(n)) * _parameters(rank)
 
 
@@ -90,21 +90,17 @@ CRITERIA = {
 BACKWARD = Criterion("backward")
 
 
-def log_likelihood(rss: Any, n: Any, log_weights: Any = 0.0) -> Any:
+def log_likelihood(rss: Numbers, n: Numbers, log_weights: Numbers = 0.0) -> Any:
     """Return R's ``logLik``. ``log_weights`` is the sum of the weights' logarithms."""
     with np.errstate(divide="ignore"):
         log_variance = namespace(rss).log(rss / n)
     return (log_weights - n * (math.log(2 * math.pi) + 1 + log_variance)) / 2
 
 
-def information(name: str, loglik: Any, rank: Any, n: Any) -> Any:
-    return CRITERIA[name].information(loglik, rank, n)
-
-
-def adjusted_r2(r2: Any, rank: Any, n: Any, intercept: bool) -> Any:
+def adjusted_r2(r2: Numbers, rank: Numbers, n: Numbers, intercept: bool) -> Any:
     xp = namespace(r2, rank)
     return 1 - (1 - r2) * (n - intercept) / xp.where(n > rank, n - rank, xp.nan)
 
 
-def mallows_cp(rss: Any, rank: Any, n: Any, full_variance: Any) -> Any:
+def mallows_cp(rss: Numbers, rank: Numbers, n: Numbers, full_variance: Numbers) -> Any:
     return rss / full_variance - n + 2 * rank

@@ -1,52 +1,62 @@
-"""Add one column to a batch of models by updating cross-products: fast, but half the digits.
+"""Add one column to a batch of models by updating cross-products, which is fast but loses digits.
 
 A state is ``(G,)``, the cross-products of the undecided columns and y given the columns taken, or
-``(G, H)`` with H their cross-products on held-out rows. Once only y is left, the last matrix holds
-the model's squared error. Batch axes come last.
+``(G, H)``, where H holds their cross-products on held-out rows. Once only y is left, the last
+matrix holds the model's error. Batch axes come last.
 
 A matrix is either one stacked array or, unrolled, a list of the rows of its upper triangle. XLA
 keeps unrolled entries in registers, but compiles each operation on them separately.
 """
 
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
+import jax
 import numpy as np
 
-from jreg.kernels._namespace import Array, namespace
+from jreg.kernels._namespace import Array, Numbers, namespace
 
-State: TypeAlias = tuple[Array, ...]
+Unrolled: TypeAlias = list[list[Array]]
+Matrix = TypeVar("Matrix", np.ndarray, jax.Array, list)
+State: TypeAlias = tuple[Matrix, ...]
 
-# Past this bound on a scaled G's inverse, a result says nothing.
-UNUSABLE = 1e11
+# Taking k columns gives the exact RSS of cross-products that are each off by up to k + 4 roundings
+# of eps / 2, or k + 7 on a GPU, whose float32 division is good to 2 ulp only. If all those errors
+# conspire, the RSS moves by (k + 7) (√k + 1)² / 2 times eps |G⁻¹| yᵀy, so 45 is a proof only up to
+# k = 3. If they are independent, their standard deviation is at most √(2 (k + 19) / 3) of those
+# units, or 5.5 at k = 26. Past 3 columns, 45 is thus a probabilistic allowance. Tests find errors
+# under a tenth of it, and docs/design.md has the derivation.
 _ROUNDINGS = 45
+# At this bound on the norm of G⁻¹, the margin in float64 is 1e-3 of yᵀy. Past it a screen would
+# rule out little, and the analysis above, which is to first order, would soon fail. So it abstains.
+UNUSABLE = 1e11
 
 
-def unroll(state: State) -> State:
+def unroll(state: State[Array]) -> tuple[Unrolled[Array], ...]:
     size = len(state[0])
     return tuple([[matrix[i, j] for j in range(i, size)] for i in range(size)] for matrix in state)
 
 
-def corner(matrix: Array) -> Array:
+def corner(matrix: Array | Unrolled[Array]) -> Array:
     return matrix[0][0]
 
 
-def skip(state: State, width: int) -> State:
+def skip(state: State[Matrix], width: int) -> State[Matrix]:
     return tuple(m[width:] if isinstance(m, list) else m[width:, width:] for m in state)
 
 
-def take(state: State, width: int = 1, where: Array = 1) -> State:
-    """With g = G[0, 1:], c = g / G[0, 0] and u = H[0, 1:] - H[0, 0] c / 2:
+def take(state: State[Matrix], width: int = 1, where: Numbers = 1) -> State[Matrix]:
+    """Take the first ``width`` columns into the model, or skip them wherever ``where`` is 0.
 
-    G becomes G[1:, 1:] - c gᵀ, and H becomes H[1:, 1:] - c uᵀ - u cᵀ. The column is skipped
-    instead wherever ``where`` is 0.
+    With g = G[0, 1:], c = g / G[0, 0] and u = H[0, 1:] - H[0, 0] c / 2, each column turns G into
+    G[1:, 1:] - c gᵀ, and H into H[1:, 1:] - c uᵀ - u cᵀ.
     """
+    step: Any = _take_unrolled if isinstance(state[0], list) else _take_stacked
     for _ in range(width):
-        unrolled = isinstance(state[0], list)
-        state = _take_unrolled(where, *state) if unrolled else _take_stacked(where, *state)
+        state = step(where, *state)
     return state
 
 
-def _take_stacked(where: Array, gram: Array, held: Array | None = None) -> State:
+def _take_stacked(where: Array, gram: Array, held: Array | None = None) -> State[Array]:
     c = gram[0, 1:] * (where / gram[0, :1])
     gram = gram[1:, 1:] - c[:, None] * gram[0, 1:][None]
     if held is None:
@@ -55,7 +65,9 @@ def _take_stacked(where: Array, gram: Array, held: Array | None = None) -> State
     return gram, held[1:, 1:] - c[:, None] * u[None] - u[:, None] * c[None]
 
 
-def _take_unrolled(where: Array, gram: Array, held: Array | None = None) -> State:
+def _take_unrolled(
+    where: Array, gram: Unrolled[Array], held: Unrolled[Array] | None = None
+) -> State[list]:
     pivot, *g = gram[0]
     reciprocal = where / pivot
     c = [entry * reciprocal for entry in g]
@@ -71,11 +83,11 @@ def _take_unrolled(where: Array, gram: Array, held: Array | None = None) -> Stat
 
 
 def inverse_trace(gram: Array) -> Array:
-    """The trace of G⁻¹, or infinity where G is not positive definite."""
+    """Return the trace of G⁻¹, or infinity where G is not positive definite."""
     xp = namespace(gram)
     identity = xp.eye(len(gram), dtype=gram.dtype).reshape(gram.shape[:2] + (1,) * (gram.ndim - 2))
     # With the identity as H, its corner is the squared length of the pivot's coefficients.
-    state: State = (gram, xp.broadcast_to(identity, gram.shape))
+    state: State[Array] = (gram, xp.broadcast_to(identity, gram.shape))
     trace = xp.zeros(gram.shape[2:], dtype=gram.dtype)
     for _ in range(len(gram)):
         pivot, length = map(corner, state)
@@ -85,17 +97,17 @@ def inverse_trace(gram: Array) -> Array:
 
 
 def margin(
-    inverse_bound: Array,
-    response: Array,
-    held: tuple[Array, Array] | None = None,
-    dtype: Any = np.float64,
-) -> Array:
-    """Bound the rounding error of any subset's squared error.
+    inverse_bound: Numbers,
+    response: Numbers,
+    held: tuple[Numbers, Numbers] | None = None,
+    dtype: type[np.floating] = np.float64,
+) -> Any:
+    """Return how far rounding may have moved any subset's error.
 
-    The columns are scaled so that G's diagonal is at most 1, ``inverse_bound`` is at least the
-    norm of G⁻¹ and ``response`` is G's entry for y. ``held`` is the trace of H over the columns,
-    and its entry for y. The RSS is stationary in the coefficients, but a held-out error is not,
-    which costs it the further square root.
+    The columns are scaled so that G's diagonal is at most 1, ``inverse_bound`` is at least the norm
+    of G⁻¹ and ``response`` is G's entry for y. ``held`` is the trace of H over the columns, and its
+    entry for y. The RSS is stationary in the coefficients, but a held-out error is not, so its
+    margin has a further square root of ``inverse_bound``.
     """
     rounding = _ROUNDINGS * float(np.finfo(dtype).eps)
     if held is None:

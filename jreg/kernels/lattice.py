@@ -1,8 +1,12 @@
 """Score every subset of a few terms, for a batch of nodes, at a few operations per model.
 
-The first terms double the batch while the matrix shrinks. The next few are taken or skipped by a
-flag that varies along a new axis, and the last are unrolled; neither kind touches memory. Nothing
-here depends on the number of rows or of other terms.
+Terms are decided in three ways. The first are *doubled*: the batch doubles while the matrix
+shrinks. The next are *flagged*: a flag that varies along a new axis takes or skips them. The last
+are *unrolled* into straight code. Only doubling touches memory. A *lane* is one choice of the
+doubled and flagged terms.
+
+Limits depend on a subset's numbers of terms and of columns, and subsets that agree in both form a
+*group*. Groups are numbered through a table of (terms, columns less terms), row by row.
 """
 
 import functools
@@ -10,11 +14,10 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jreg.kernels._namespace import Array, loop, namespace, stored
-from jreg.kernels.crossproducts import State, corner, skip, take, unroll
+from jreg.kernels._namespace import Array, Count, loop, namespace, stored
+from jreg.kernels.crossproducts import State, Unrolled, corner, skip, take, unroll
 
 
 class Shape(NamedTuple):
@@ -26,7 +29,10 @@ class Shape(NamedTuple):
 
     @classmethod
     def fitting(cls, widths: list[int], *limits: tuple[int, int]) -> "Shape":
-        """The last terms, within (terms, columns) for the unrolled, flagged and doubled in turn."""
+        """Fill the unrolled, flagged and doubled kinds in turn with the last terms.
+
+        Each of ``limits`` is the most terms and the most columns of one kind.
+        """
         left, kinds = list(widths), []
         for terms, columns in limits:
             chosen: list[int] = []
@@ -36,7 +42,7 @@ class Shape(NamedTuple):
         return cls(*reversed(kinds))
 
     def reach(self, size: np.ndarray, rank: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The size and rank of each group below nodes of this size and rank."""
+        """Return the size and rank of each group below nodes of this size and rank."""
         terms = np.arange(len(self.widths) + 1)[:, None]
         return size[:, None, None] + terms, rank[:, None, None] + terms + np.arange(self.extras)
 
@@ -46,26 +52,26 @@ class Shape(NamedTuple):
 
     @property
     def extras(self) -> int:
-        """How many values a subset's count of columns less its count of terms can take."""
+        """Count the values that a subset's columns less its terms can take."""
         return sum(self.widths) - len(self.widths) + 1
 
     def item_bytes(self, cross_validated: bool) -> int:
-        """About the most memory that a kernel needs for a node."""
+        """Estimate the most memory that a kernel needs for a node."""
         entries = 4 * 2 ** len(self.doubled) * (sum(self.flagged + self.unrolled) + 1) ** 2
         return 8 * (2 * entries + 3 * 2 ** len(self.widths) if cross_validated else entries)
 
     def step(self, width: int) -> int:
-        """How far a term moves a subset in a flattened table of (terms, extra columns)."""
+        """Return how far taking a term of this width moves a subset's group."""
         return self.extras + width - 1
 
     @property
     def lane_groups(self) -> np.ndarray:
-        """Each lane's place in that table, with shape (flags, doublings)."""
+        """Return each lane's group, with shape (flags, doublings)."""
         return self._groups(self.flagged)[:, None] + self._groups(self.doubled)
 
     @property
     def groups(self) -> np.ndarray:
-        """Each subset's place in that table, with shape (unrolled subsets, flags, doublings)."""
+        """Return each subset's group, with shape (unrolled subsets, flags, doublings)."""
         return self._groups(self.unrolled[::-1])[:, None, None] + self.lane_groups
 
     def _groups(self, widths: tuple[int, ...]) -> np.ndarray:
@@ -76,18 +82,17 @@ class Shape(NamedTuple):
 
 
 def least_slack(gram: Array, limits: Array, shape: Shape, branching: int) -> Array:
-    """For each branch of each node, a number that is positive if every RSS is over its limit.
+    """Return a number for each branch of each node, positive if every RSS is over its limit.
 
     A branch is a choice of the first ``branching`` terms: bit j says whether it takes term j.
-    Branches may span two axes of the result.
-    ``gram`` is (nodes, m, m), and its last pivot is positive. ``limits`` is (nodes, groups), laid
-    out as `Shape.step` says.
+    Branches may span two axes of the result. ``gram`` is (nodes, m, m), and its last pivot is
+    positive. ``limits`` is (nodes, groups).
     """
 
-    def block(gram: Array, limits: Array) -> Array:
+    def kernel(gram: Array, limits: Array) -> Array:
         limit = functools.cache(lambda group: limits[shape.lane_groups + group])
 
-        def least(state: State, widths: tuple[int, ...], group: int) -> Array:
+        def least(state: tuple[Unrolled[Array], ...], widths: tuple[int, ...], group: int) -> Array:
             if not widths:
                 return corner(state[0]) - limit(group)
             width, rest, taken = widths[0], widths[1:], group + shape.step(widths[0])
@@ -100,27 +105,27 @@ def least_slack(gram: Array, limits: Array, shape: Shape, branching: int) -> Arr
 
         return _by_branch(least(_lanes((gram,), shape), shape.unrolled, 0), branching)
 
-    return over_nodes(block, gram, limits)
+    return over_nodes(kernel, gram, limits)
 
 
 def held_out_slack(
-    state: State, limits: Array, folds: Array, shape: Shape, branching: int
+    state: State[Array], limits: Array, folds: Count, shape: Shape, branching: int
 ) -> Array:
-    """`least_slack` for the squared errors of `subset_errors`."""
+    """Do what `least_slack` does, for the errors of `subset_errors`."""
 
-    def block(limits: Array, *state: Array) -> Array:
+    def kernel(limits: Array, *state: Array) -> Array:
         return _excess(_summed_leaves(state, folds, shape), limits, shape, branching)
 
-    return over_nodes(block, limits, *state)
+    return over_nodes(kernel, limits, *state)
 
 
-def slack_of_errors(errors: Array, limits: Array, shape: Shape, branching: int) -> Array:
-    """`held_out_slack`, from errors that were summed in several calls."""
+def slack_of_errors(errors: Any, limits: Array, shape: Shape, branching: int) -> Array:
+    """Do what `held_out_slack` does, from errors that were summed in several calls."""
     return over_nodes(functools.partial(_excess, shape=shape, branching=branching), errors, limits)
 
 
-def subset_errors(state: State, folds: Array, shape: Shape) -> Array:
-    """Each subset's squared error, summed over the first ``folds``, laid out as `Shape.groups`.
+def subset_errors(state: State[Array], folds: Count, shape: Shape) -> Array:
+    """Return each subset's error, summed over the first ``folds`` and laid out as `Shape.groups`.
 
     The state's matrices are (nodes, folds, m, m).
     """
@@ -128,10 +133,10 @@ def subset_errors(state: State, folds: Array, shape: Shape) -> Array:
     return over_nodes(lambda *state: xp.stack(_summed_leaves(state, folds, shape)), *state)
 
 
-def _summed_leaves(state: State, folds: Array, shape: Shape) -> list[Array]:
+def _summed_leaves(state: State[Array], folds: Count, shape: Shape) -> list[Array]:
     xp, gram = namespace(*state), state[0]
 
-    def add_fold(fold: Array, totals: list[Array]) -> list[Array]:
+    def add_fold(fold: Count, totals: list[Array]) -> list[Array]:
         errors = leaves(tuple(matrix[fold] for matrix in state), shape)
         return [total + error for total, error in zip(totals, errors, strict=True)]
 
@@ -149,7 +154,8 @@ def _excess(errors: Iterable[Array], limits: Array, shape: Shape, branching: int
 
 def _smaller(a: Array, b: Array) -> Array:
     # XLA's minimum also tests for NaN, which costs more than the model does.
-    return np.minimum(a, b) if namespace(a, b) is np else jnp.where(a < b, a, b)
+    xp = namespace(a, b)
+    return xp.minimum(a, b) if xp is np else xp.where(a < b, a, b)
 
 
 def _by_branch(lanes: Array, branching: int) -> Array:
@@ -159,26 +165,26 @@ def _by_branch(lanes: Array, branching: int) -> Array:
     return lanes.reshape(-1, 2**branching, lanes.shape[-1]).min(axis=0)
 
 
-def leaves(state: State, shape: Shape) -> Iterator[Array]:
-    """The squared errors of each unrolled subset in turn, with shape (flags, doublings, nodes)."""
+def leaves(state: State[Array], shape: Shape) -> Iterator[Array]:
+    """Yield the errors of each unrolled subset in turn, with shape (flags, doublings, nodes)."""
     return _leaves(_lanes(state, shape), shape.unrolled)
 
 
-def _lanes(state: State, shape: Shape) -> State:
+def _lanes(state: State[Array], shape: Shape) -> tuple[Unrolled[Array], ...]:
     """Decide the doubled and flagged terms. Entries broadcast to (flags, doublings, nodes)."""
     xp = namespace(*state)
     nodes, dtype = state[0].shape[-1], state[0].dtype
     for width in shape.doubled:
         children = zip(skip(state, width), take(state, width), strict=True)
         state = tuple(stored(xp.concatenate(pair, axis=-1)) for pair in children)
-    state = unroll(tuple(matrix.reshape(*matrix.shape[:2], 1, -1, nodes) for matrix in state))
+    lanes = unroll(tuple(matrix.reshape(*matrix.shape[:2], 1, -1, nodes) for matrix in state))
     for bit, width in enumerate(shape.flagged):
         flags = np.arange(2 ** len(shape.flagged)) >> bit & 1
-        state = take(state, width, flags.astype(dtype)[:, None, None])
-    return state
+        lanes = take(lanes, width, flags.astype(dtype)[:, None, None])
+    return lanes
 
 
-def _leaves(state: State, widths: tuple[int, ...]) -> Iterator[Array]:
+def _leaves(state: tuple[Unrolled[Array], ...], widths: tuple[int, ...]) -> Iterator[Array]:
     if widths:
         yield from _leaves(skip(state, widths[0]), widths[1:])
         yield from _leaves(take(state, widths[0]), widths[1:])
@@ -186,8 +192,8 @@ def _leaves(state: State, widths: tuple[int, ...]) -> Iterator[Array]:
         yield corner(state[-1])
 
 
-def over_nodes(block: Callable[..., Any], *arrays: Array) -> Any:
-    """Apply a function of node-last arrays to node-first ones."""
+def over_nodes(kernel: Callable[..., Any], *arrays: Array) -> Any:
+    """Apply a kernel that wants the nodes on the last axis to arrays that have them first."""
     xp = namespace(*arrays)
-    results = block(*(xp.moveaxis(array, 0, -1).copy() for array in arrays))
+    results = kernel(*(xp.moveaxis(array, 0, -1).copy() for array in arrays))
     return jax.tree.map(lambda result: xp.moveaxis(result, -1, 0), results)

@@ -6,9 +6,10 @@ from jreg.kernels._namespace import Array, namespace, times
 def project_out(pivot: Array, others: Array, fitted: int, floor: Array) -> tuple[Array, Array]:
     """Replace ``others`` (..., columns, rows) by their residuals on ``pivot`` (..., rows).
 
-    Only the first ``fitted`` rows decide the coefficients. Later rows ride along: held-out rows
-    become prediction errors, and unit vectors become coefficients. Also returns 1 / |pivot|², or
-    0 where that length is within ``floor`` and the pivot is passed over as aliased.
+    Only the first ``fitted`` rows decide the coefficients. Later rows are updated with them:
+    held-out rows become prediction errors, and unit vectors become coefficients. The second result
+    is 1 / |pivot|², or 0 where |pivot|² is within ``floor`` and the pivot is passed over as
+    aliased.
     """
     xp = namespace(pivot, others)
     length = (pivot[..., :fitted] ** 2).sum(axis=-1)

@@ -1,21 +1,27 @@
-"""Every nested polynomial degree at once, for a batch of curves, from one orthogonal basis each."""
+"""Fit every degree of a polynomial at once, for a batch of curves, on one orthogonal basis each."""
 
-from typing import NamedTuple
+from typing import Generic, NamedTuple
 
 import numpy as np
 
-from jreg.kernels._namespace import Array, loop, namespace, times, with_row
+from jreg.kernels._namespace import Array, Count, loop, namespace, pad_axis, times, with_row
 from jreg.kernels.collinearity import condition_from_inverse
 from jreg.kernels.solve import invert
 from jreg.kernels.triangle import compress, shrink
 
+# Condition numbers are found for this many degrees at a time, and more folds than this go in pairs.
 _BAND, _FEW_FOLDS = 24, 10
+# The next three are judgements of what is rounding error, in a basis of unit vectors. Raising one
+# calls a degree unsupported sooner, and lowering it risks fitting that error. The first is the
+# length of a new polynomial, the second that of its residual in a training fold, and the third is 1
+# less a row's leverage.
+_LEAST_LENGTH_IN_EPS, _LEAST_PIVOT, _LEAST_UNEXPLAINED = 500, 1e-11, 1e-12
 
 
-class Orthogonal(NamedTuple):
+class Orthogonal(NamedTuple, Generic[Array]):
     """Polynomials orthonormal under the weights, in u = (x - mean) / sd."""
 
-    basis: Array  # (..., degrees, rows), times the root of the weights
+    basis: Array  # (..., degrees, rows), multiplied by the root of the weights
     # u q[k] = below[k + 1] q[k + 1] + middle[k] q[k] + below[k] q[k - 1], and q[0] = 1 / below[0].
     middle: Array
     below: Array
@@ -24,23 +30,69 @@ class Orthogonal(NamedTuple):
     supported: Array  # (..., degrees): whether the distinct values of x support each degree
 
 
-class Powers(NamedTuple):
-    """Triangular (..., degrees, degrees): the Vandermonde matrix is basisᵀ ``factor``."""
+class Powers(NamedTuple, Generic[Array]):
+    """Triangles of shape (..., degrees, degrees). The Vandermonde matrix is basisᵀ ``factor``."""
 
     factor: Array
     inverse: Array
 
 
-class Conditioning(NamedTuple):
+class Conditioning(NamedTuple, Generic[Array]):
     cond_raw: Array
     cond_standardized: Array
-    log_det_raw: Array  # of the triangle, so of √det(XᵀX)
+    log_det_raw: Array  # the log of √det(XᵀX)
     log_det_standardized: Array
     max_vif: Array
 
 
-def orthogonalize(x: Array, root_weights: Array, present: Array, max_degree: int) -> Orthogonal:
-    """Lanczos with reorthogonalisation. Rows not ``present`` are padding, of weight zero."""
+class Figures(NamedTuple, Generic[Array]):
+    """What is reported of polynomials, by curve and candidate. It ends with a `Conditioning`."""
+
+    supported: Array
+    rss: Array
+    held_out: Array  # the mean squared error
+    cond_raw: Array
+    cond_standardized: Array
+    log_det_raw: Array
+    log_det_standardized: Array
+    max_vif: Array
+
+    @staticmethod
+    def empty(*shape: int) -> "Figures[np.ndarray]":
+        return Figures(np.zeros(shape, dtype=bool), *np.full((7, *shape), np.nan))
+
+
+def fit_every_degree(
+    x: Array, y: Array, root_weights: Array, present: Array, max_degree: int, folds: int
+) -> Figures[Array]:
+    """Fit curves of shape (..., rows). `jreg.polynomial` and `fit_degrees` both run on this.
+
+    The rows come in ``folds`` runs of equal length. If that is 1, each row is left out in turn, and
+    if it is 0, the held-out errors are NaN.
+    """
+    xp = namespace(x)
+    with np.errstate(all="ignore"):
+        orthogonal = orthogonalize(x, root_weights, present, max_degree)
+        response, rounding = _centred_response(y, root_weights)
+        rss, coef = _nested_rss(orthogonal.basis, response, rounding)
+        if folds > 1:
+            columns = xp.concatenate([orthogonal.basis, response[..., None, :]], axis=-2)
+            columns = columns.reshape(*columns.shape[:-1], folds, -1)
+            errors = _fold_errors(xp.moveaxis(columns, -3, -1))
+        elif folds:
+            errors = _leave_one_out_errors(orthogonal.basis, coef, response)
+        else:
+            errors = xp.full_like(rss, xp.nan)
+        # An exact fit's held-out residuals are rounding error, which a fold may magnify 1e4 times.
+        errors = xp.where((rss == 0) & (errors < 1e8 * rounding[..., None]), 0, errors)
+        held_out = errors / xp.count_nonzero(root_weights, axis=-1)[..., None].astype(x.dtype)
+        return Figures(orthogonal.supported, rss, held_out, *_conditioning_by_degree(orthogonal))
+
+
+def orthogonalize(
+    x: Array, root_weights: Array, present: Array, max_degree: int
+) -> Orthogonal[Array]:
+    """Run Lanczos with reorthogonalisation. Rows that are not ``present`` are padding."""
     xp = namespace(x, root_weights)
     count = present.sum(axis=-1, keepdims=True).astype(x.dtype)
     mean = xp.where(present, x, 0).sum(axis=-1, keepdims=True) / count
@@ -48,9 +100,10 @@ def orthogonalize(x: Array, root_weights: Array, present: Array, max_degree: int
     variance = (centred**2).sum(axis=-1, keepdims=True) / xp.maximum(count - 1, 1)
     sd = xp.sqrt(xp.where(variance > 0, variance, 1))
     u = centred / sd
-    floor = xp.finfo(x.dtype).eps * (500 + 16 * xp.abs(mean / sd))
+    # Each u also carries the rounding error of its x, which grows with the distance from zero.
+    floor = xp.finfo(x.dtype).eps * (_LEAST_LENGTH_IN_EPS + 16 * xp.abs(mean / sd))
 
-    def add_degree(degree: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def add_degree(degree: Count, state: tuple[Array, ...]) -> tuple[Array, ...]:
         basis, recurrence, vector, alive = state
         length = (vector**2).sum(axis=-1, keepdims=True)
         alive = alive & (length > xp.where(degree > 0, floor**2, 0))
@@ -65,21 +118,23 @@ def orthogonalize(x: Array, root_weights: Array, present: Array, max_degree: int
         row = xp.concatenate([middle, length, alive.astype(x.dtype)], axis=-1)
         return basis, with_row(recurrence, degree, row), vector, alive
 
-    empty = (xp.zeros((*x.shape[:-1], max_degree + 1, k), dtype=x.dtype) for k in (x.shape[-1], 3))
-    start = (*empty, root_weights, xp.ones(count.shape, dtype=bool))
+    shape: tuple = (*x.shape[:-1], max_degree + 1)
+    basis, recurrence = (xp.zeros((*shape, k), dtype=x.dtype) for k in (x.shape[-1], 3))
+    start: tuple[Array, ...] = (basis, recurrence, root_weights, xp.ones(count.shape, dtype=bool))
     basis, recurrence, *_ = loop(max_degree + 1, add_degree, start, xp)
     middle, below, supported = xp.moveaxis(recurrence, -1, 0)
     return Orthogonal(basis, middle, below, mean[..., 0], sd[..., 0], supported > 0)
 
 
-def powers(orthogonal: Orthogonal) -> Powers:
-    """For raw x and for u, stacked on a new first axis.
+def powers(orthogonal: Orthogonal[Array]) -> Powers[Array]:
+    """Return the triangles of raw x and of u, stacked on a new first axis.
 
-    Both triangles come from the recurrence, so each is accurate however ill conditioned the other.
+    A triangle and its inverse both come from the recurrence, so each is accurate however ill
+    conditioned they are.
     """
     xp = namespace(orthogonal.middle)
     mean, sd = orthogonal.mean[..., None], orthogonal.sd[..., None]
-    middle = xp.stack([mean + sd * orthogonal.middle, orthogonal.middle])
+    middle: Array = xp.stack([mean + sd * orthogonal.middle, orthogonal.middle])
     below = xp.stack([sd * orthogonal.below, orthogonal.below])
     degrees = middle.shape[-1]
     first = xp.broadcast_to(xp.arange(degrees) == 0, middle.shape).astype(middle.dtype)
@@ -91,7 +146,7 @@ def powers(orthogonal: Orthogonal) -> Powers:
     def lowered(vector: Array) -> Array:
         return xp.concatenate([vector[..., 1:], xp.zeros_like(vector[..., :1])], axis=-1)
 
-    def add_power(k: Array, transposed: tuple[Array, Array]) -> tuple[Array, Array]:
+    def add_power(k: Count, transposed: tuple[Array, Array]) -> tuple[Array, Array]:
         factor, inverse = transposed
         last = factor[..., k, :]
         power = middle * last + below * raised(last) + lowered(below * last)
@@ -108,8 +163,8 @@ def powers(orthogonal: Orthogonal) -> Powers:
     return Powers(*(each.mT for each in loop(degrees - 1, add_power, start, xp)))
 
 
-def conditioning(factor: Array, inverse: Array, used: Array) -> Conditioning:
-    """From raw and standardized triangles on the first axis, and the leading columns ``used``."""
+def conditioning(factor: Array, inverse: Array, used: Array) -> Conditioning[Array]:
+    """Measure the columns ``used`` of raw and standardized triangles, stacked as by `powers`."""
     xp = namespace(factor)
     block = xp.broadcast_to(used[..., None] & used[..., None, :], factor.shape)
     pivots = xp.where(block[..., 0, :], xp.abs(xp.linalg.diagonal(factor)), 1)
@@ -121,91 +176,79 @@ def conditioning(factor: Array, inverse: Array, used: Array) -> Conditioning:
     )
 
 
-def conditioning_by_degree(orthogonal: Orthogonal) -> Conditioning:
+def _conditioning_by_degree(orthogonal: Orthogonal[Array]) -> Conditioning[Array]:
     xp = namespace(orthogonal.middle)
     degrees = orthogonal.middle.shape[-1]
-    triangles = powers(orthogonal)
+    triangles: Powers[Array] = powers(orthogonal)
 
-    def band(start: int) -> Conditioning:
-        """Some degrees, on triangles only as large as the highest of them needs."""
+    def band(start: int) -> Conditioning[Array]:
+        """Measure some degrees, on triangles only as large as the highest of them needs."""
         used = xp.tri(min(start + _BAND, degrees), dtype=bool)[start:]
         end = used.shape[1]
-        factor, inverse = (
-            xp.broadcast_to(each[..., None, :end, :end], (*each.shape[:-2], len(used), end, end))
-            for each in triangles
-        )
+        shape = (*triangles.factor.shape[:-2], len(used), end, end)
+        factor, inverse = (xp.broadcast_to(t[..., None, :end, :end], shape) for t in triangles)
         return conditioning(factor, inverse, used)
 
     bands = zip(*map(band, range(0, degrees, _BAND)), strict=True)
     return Conditioning(*(xp.concatenate(field, axis=-1) for field in bands))
 
 
-def nested_rss(basis: Array, response: Array, rounding: Array) -> tuple[Array, Array]:
-    """Each degree's RSS, and the weighted response's coefficients.
-
-    An RSS within ``rounding`` is an exact fit.
-    """
+def _nested_rss(basis: Array, response: Array, rounding: Array) -> tuple[Array, Array]:
+    """Return each degree's RSS, which is 0 within ``rounding``, and the response's coefficients."""
     xp = namespace(basis, response)
     coef = times(basis, response[..., None])
     residuals = response - times(coef.mT, basis)[..., 0, :]
-    parts = xp.concatenate(
-        [coef[..., 1:, 0] ** 2, (residuals**2).sum(axis=-1, keepdims=True)], axis=-1
-    )
-    rss = xp.cumsum(parts[..., ::-1], axis=-1)[..., ::-1]
+    least = (residuals**2).sum(axis=-1, keepdims=True)
+    squares = xp.concatenate([coef[..., 1:, 0] ** 2, least], axis=-1)
+    rss = xp.cumsum(squares[..., ::-1], axis=-1)[..., ::-1]
     return xp.where(rss > rounding[..., None], rss, 0), coef[..., 0]
 
 
-def centred_response(y: Array, root_weights: Array) -> tuple[Array, Array]:
-    """The weighted response less its mean, and the squared length of its rounding error."""
+def _centred_response(y: Array, root_weights: Array) -> tuple[Array, Array]:
+    """Return the weighted response less its mean, and the squared length of its rounding error."""
     xp = namespace(y, root_weights)
     weights = root_weights**2
     total = xp.maximum(weights.sum(axis=-1, keepdims=True), xp.finfo(y.dtype).tiny)
     response = root_weights * (y - (weights * y).sum(axis=-1, keepdims=True) / total)
+    # These are the squares of the allowances that triangle.py makes for a mean and a spread.
     size = 16 * (weights * y**2).sum(axis=-1) + 256 * (response**2).sum(axis=-1)
     return response, xp.finfo(y.dtype).eps ** 2 * size
 
 
-def fold_errors(rows: Array) -> Array:
-    """Each degree's held-out squared error, from (..., folds, rows, degrees and the response).
+def _fold_errors(rows: Array) -> Array:
+    """Return each degree's held-out error, from (..., folds, rows, degrees and the response).
 
     A degree that a training fold cannot support predicts as the highest one that it can.
     """
     xp = namespace(rows)
-    parts, width = shrink(rows), rows.shape[-1]
-    training = _other_folds(parts)
-    training = _padded(training, -2, max(0, width - training.shape[-2]))
-    upper = compress(training)[..., :-1, :]
-    kept = xp.cumsum(xp.abs(xp.linalg.diagonal(upper)) < 1e-11, axis=-1) == 0
+    fold_rows, width = shrink(rows), rows.shape[-1]
+    upper = compress(pad_axis(_other_folds(fold_rows), -2, width))[..., :-1, :]
+    kept = xp.cumsum(xp.abs(xp.linalg.diagonal(upper)) < _LEAST_PIVOT, axis=-1) == 0
     identity = xp.broadcast_to(xp.eye(width - 1, dtype=rows.dtype), upper[..., :-1].shape)
     inverse = invert(xp.where(kept[..., None, :], upper[..., :-1], identity))
-    steps = times(parts[..., :-1], inverse) * xp.where(kept, upper[..., -1], 0)[..., None, :]
-    return ((parts[..., -1:] - xp.cumsum(steps, axis=-1)) ** 2).sum(axis=(-3, -2))
+    steps = times(fold_rows[..., :-1], inverse) * xp.where(kept, upper[..., -1], 0)[..., None, :]
+    return ((fold_rows[..., -1:] - xp.cumsum(steps, axis=-1)) ** 2).sum(axis=(-3, -2))
 
 
-def _other_folds(parts: Array) -> Array:
-    """For each fold, few rows with the cross-products of all the others."""
-    xp = namespace(parts)
-    *batch, folds, height, width = parts.shape
+def _other_folds(fold_rows: Array) -> Array:
+    """Return for each fold a few rows with the cross-products of all the other folds."""
+    xp = namespace(fold_rows)
+    *batch, folds, height, width = fold_rows.shape
     if folds <= _FEW_FOLDS:
         others = (xp.arange(folds)[:, None] + xp.arange(1, folds)[None]) % folds
-        return parts[..., others, :, :].reshape(*batch, folds, -1, width)
+        return fold_rows[..., others, :, :].reshape(*batch, folds, -1, width)
     # That is quadratic, so more folds go in pairs: a fold's others are its twin and other pairs.
-    parts, own = _padded(parts, -3, folds % 2), xp.arange(folds)
-    outside = shrink(_other_folds(shrink(parts.reshape(*batch, -1, 2 * height, width))))
-    return xp.concatenate([outside[..., own // 2, :, :], parts[..., own ^ 1, :, :]], axis=-2)
+    fold_rows, own = pad_axis(fold_rows, -3, folds + folds % 2), xp.arange(folds)
+    outside = shrink(_other_folds(shrink(fold_rows.reshape(*batch, -1, 2 * height, width))))
+    return xp.concatenate([outside[..., own // 2, :, :], fold_rows[..., own ^ 1, :, :]], axis=-2)
 
 
-def _padded(array: Array, axis: int, zeros: int) -> Array:
-    ends = [(0, zeros * (each == axis)) for each in range(-array.ndim, 0)]
-    return namespace(array).pad(array, ends)
-
-
-def leave_one_out_errors(basis: Array, coef: Array, response: Array) -> Array:
+def _leave_one_out_errors(basis: Array, coef: Array, response: Array) -> Array:
     xp = namespace(basis)
     residuals = response[..., None, :] - xp.cumsum(basis * coef[..., None], axis=-2)
-    room = 1 - xp.cumsum(basis**2, axis=-2)
-    free = room > 1e-12
-    errors = residuals / xp.where(free, room, 1)
+    unexplained = 1 - xp.cumsum(basis**2, axis=-2)
+    free = unexplained > _LEAST_UNEXPLAINED
+    errors = residuals / xp.where(free, unexplained, 1)
     # A row that alone supports a degree is predicted by the highest degree that the others do.
     last = xp.maximum(xp.cumsum(free, axis=-2) - 1, 0)
     return (xp.take_along_axis(errors, last, axis=-2) ** 2).sum(axis=-1)

@@ -1,36 +1,39 @@
-"""Least squares by orthogonal steps, for any batch of models: the source of reported figures."""
+"""Solve least squares by orthogonal steps for a batch of models. Reported figures come from it."""
 
 import math
-from typing import NamedTuple
+from typing import Any, Generic, NamedTuple
 
+import jax
 import numpy as np
 
 from jreg.kernels import _lapack
 from jreg.kernels._namespace import Array, diagonal_matrix, namespace, times
 from jreg.kernels.orthogonal import project_out
 
-# From this many triangles on, a pass over all for each row is quicker than LAPACK on each.
+# From this many triangles on, substituting one row in all of them beats calling LAPACK on each.
+# Fewer triangles are solved by LAPACK, this many rows at a time.
 _MANY_TRIANGLES, _BLOCK_ROWS = 128, 48
 
 
-class Solution(NamedTuple):
+class Solution(NamedTuple, Generic[Array]):
     """A fit to standardized columns. An aliased column has a zero coefficient."""
 
     coef: Array
     rss: Array
     kept: Array
-    # R and its inverse. An aliased column is a unit vector in both.
+    # These are R and its inverse. An aliased column is a unit vector in both.
     factor: Array
     inverse: Array
 
 
-def _upper_factor(rows: Array) -> Array:
-    return np.linalg.qr(rows, mode="r") if namespace(rows) is np else _lapack.upper_factor(rows)
+def _upper_factor(rows: Array) -> Any:
+    xp = namespace(rows)
+    return xp.linalg.qr(rows, mode="r") if xp is np else _lapack.upper_factor(rows)
 
 
 def back_substitute(upper: Array, right: Array) -> Array:
     """Solve with upper triangles, for which NumPy has no routine of its own."""
-    if namespace(upper, right) is not np:
+    if not isinstance(upper, np.ndarray):
         return _lapack.solve_upper(upper, right)
     step = 1 if math.prod(upper.shape[:-2]) >= _MANY_TRIANGLES else _BLOCK_ROWS
     if upper.shape[-1] <= step:
@@ -51,7 +54,7 @@ def invert(upper: Array) -> Array:
 
 
 def regularized_inverse(columns: Array, tolerance: Array) -> Array:
-    """R⁻¹ of the columns with a ridge at their alias tolerance, so finite whatever their rank."""
+    """Return R⁻¹ with a ridge at the alias tolerances, which is finite whatever the rank."""
     xp = namespace(columns)
     padded = xp.concatenate([columns, diagonal_matrix(tolerance)], axis=-2)
     return invert(_upper_factor(padded))
@@ -66,14 +69,15 @@ def independent(columns: Array, tolerance: Array) -> Array:
     """
     shares = ((tolerance[..., None] * regularized_inverse(columns, tolerance)) ** 2).sum(axis=-2)
     kept = shares < 0.5
-    # Where kept columns are near their tolerance, the ridge also blurs the columns after them.
-    if namespace(kept) is np and (blurred := np.vecdot(shares, kept) > 0.25).any():
+    # Where kept columns are near their tolerance, the ridge also blurs the columns after them. Once
+    # their shares add up to half of the threshold, NumPy decides again without it.
+    if isinstance(kept, np.ndarray) and (blurred := np.vecdot(shares, kept) > 0.25).any():
         kept[blurred] = _one_by_one(columns[blurred], tolerance[blurred])
     return kept
 
 
 def _one_by_one(columns: np.ndarray, tolerance: np.ndarray) -> np.ndarray:
-    """`independent` without a ridge. Extra rows carry the error that each residual inherits."""
+    """Decide rank without a ridge. Extra rows carry the error that each residual inherits."""
     fitted, kept = columns.shape[-2], np.zeros_like(tolerance, dtype=bool)
     vectors = np.concatenate([columns, diagonal_matrix(tolerance)], axis=-2).mT
     for column in range(kept.shape[-1]):
@@ -86,23 +90,25 @@ def _one_by_one(columns: np.ndarray, tolerance: np.ndarray) -> np.ndarray:
 
 def solve(
     rows: Array, noise: Array, kept: Array | None = None, *, inverted: bool = True
-) -> Solution:
+) -> Solution[Array]:
     """Regress the last column of ``rows`` on the ``kept`` others, by default all.
 
-    Without ``inverted``, the solution's ``inverse`` is empty, which halves the work.
+    An RSS within the columns' ``noise`` is 0. Without ``inverted``, the solution's ``inverse`` is
+    empty, which halves the work.
     """
     xp = namespace(rows, kept)
     width = rows.shape[-1] - 1
-    if kept is None or (xp is np and kept.all()):
-        kept, padded = xp.ones_like(noise[..., :-1], dtype=bool), rows
-    else:
+    padded = rows
+    if kept is None:
+        kept = xp.ones_like(noise[..., :-1], dtype=bool)
+    elif xp is not np or not kept.all():
         # Unit pivots for the dropped columns and the response keep R invertible.
-        one = xp.ones((*kept.shape[:-1], 1), dtype=bool)
+        one = xp.ones((*rows.shape[:-2], 1), dtype=bool)
         used = xp.where(xp.concatenate([kept, one], axis=-1)[..., None, :], rows, 0)
         units = diagonal_matrix(xp.concatenate([~kept, one], axis=-1).astype(rows.dtype))
         padded = xp.concatenate([used, units], axis=-2)
     upper = _upper_factor(padded)[..., :width, :]
-    factor = upper[..., :width]
+    factor: Array = upper[..., :width]
     identity = xp.eye(width, width * inverted, dtype=rows.dtype)
     identity = xp.broadcast_to(identity, (*factor.shape[:-1], width * inverted))
     solved = back_substitute(factor, xp.concatenate([identity, upper[..., width:]], axis=-1))
@@ -112,17 +118,31 @@ def solve(
     return Solution(coef, xp.where(rss > rounding, rss, 0), kept, factor, solved[..., :-1])
 
 
-def fit(rows: Array, noise: Array, tolerance: Array, chosen: Array | None = None) -> Solution:
-    """Decide rank among the ``chosen`` columns, then solve."""
-    return solve(rows, noise, adding_rank(rows, tolerance, chosen))
+def fit(
+    rows: Array,
+    noise: Array,
+    tolerance: Array,
+    chosen: Array | None = None,
+    *,
+    full_rank: bool | Array = False,
+    inverted: bool = True,
+) -> Solution[Array]:
+    """Decide rank among the ``chosen`` columns, by default all, and then solve.
 
+    Deciding costs more than solving, so a caller that knows of ``full_rank`` says so.
+    """
 
-def adding_rank(rows: Array, tolerance: Array, chosen: Array | None) -> Array:
-    xp = namespace(rows, chosen)
-    columns = rows[..., :-1]
-    if chosen is not None:
-        columns = xp.where(chosen[..., None, :], columns, 0)
-    return independent(columns, tolerance[..., :-1])
+    def adding_rank(chosen: Array | None) -> Array:
+        columns = rows[..., :-1]
+        if chosen is not None:
+            columns = namespace(rows).where(chosen[..., None, :], columns, 0)
+        return independent(columns, tolerance[..., :-1])
+
+    if isinstance(full_rank, jax.Array):
+        kept = jax.lax.cond(full_rank, lambda chosen: chosen, adding_rank, chosen)
+    else:
+        kept = chosen if full_rank else adding_rank(chosen)
+    return solve(rows, noise, kept, inverted=inverted)
 
 
 def residuals(rows: Array, coef: Array) -> Array:

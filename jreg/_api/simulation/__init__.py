@@ -1,1 +1,1 @@
-"""Simulation studies."""
+"""Read a simulation study's arguments, run it and tabulate it."""

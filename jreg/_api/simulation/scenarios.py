@@ -1,31 +1,26 @@
-"""Read a simulation's arguments into scenarios and estimators, refusing impossible ones at once."""
+"""Read a simulation's arguments into scenarios, and refuse impossible ones before any work."""
 
 import itertools
-import re
 from numbers import Real
 from typing import Any
 
 import jax
 import numpy as np
 
-from jreg._api.arguments import read_numbers, several, whole_number
+from jreg._api.arguments import read_numbers, whole_number
 from jreg._design.binding import bind, placeholder_response, read
-from jreg._design.wording import suggestion
 from jreg._engine.montecarlo.draws import Noise, Scenario
-from jreg._engine.montecarlo.estimators import SELECTIONS, Estimator
-from jreg._engine.montecarlo.subset_tables import MOST_TERMS
+from jreg._engine.montecarlo.estimators import LEAST_EIGENVALUE
 from jreg._engine.runtime.forks import require_live_jax
 from jreg.errors import DataError, InputError, TooLargeError
 
 MOST_DEGREE, MOST_SCENARIOS = 10, 100_000
 # The most numbers that one replicate may need at once.
 MOST_NUMBERS = 50_000_000
-# Replicates are solved from cross-products, which keep about six digits at these limits.
-_LEAST_EIGENVALUE, _MOST_SIGNAL = 1e-9, 1e9
 
 
 def read_fixed(X: Any, terms: int, sigma: Any) -> tuple[np.ndarray, list[str]]:
-    """The centred design and its columns' names."""
+    """Return the centred design and its columns' names."""
     formula, table = read(X, placeholder_response(X), True)
     design = bind(formula, table, None, {})
     refuse_sigma_per_row(sigma, design.nobs, len(table.index))
@@ -35,7 +30,7 @@ def read_fixed(X: Any, terms: int, sigma: Any) -> tuple[np.ndarray, list[str]]:
     matrix = matrix - matrix.mean(axis=0)
     lengths = np.linalg.norm(matrix, axis=0)
     unit = matrix / np.where(lengths > 0, lengths, 1)
-    if len(matrix) > terms + 1 and np.linalg.eigvalsh(unit.T @ unit)[0] < _LEAST_EIGENVALUE:
+    if len(matrix) > terms + 1 and np.linalg.eigvalsh(unit.T @ unit)[0] < LEAST_EIGENVALUE:
         raise DataError(
             "X has a constant column, or columns that are aliased or nearly so. Drop one; "
             "jreg.vif(X) shows which."
@@ -59,23 +54,18 @@ def correlation_factor(structure: Any, rho: float, terms: int) -> np.ndarray:
         matrix = rho ** (lags if structure == "ar1" else lags > 0)
         name = f"The {structure} correlation matrix of rho={rho:g} and {terms} terms"
     else:
-        matrix, name = (
-            read_numbers("structure", np.ravel(structure)).reshape(np.shape(structure)),
-            "The correlation matrix in structure",
-        )
-        if (
-            matrix.shape != lags.shape
-            or not np.allclose(matrix, matrix.T)
-            or not np.allclose(np.diag(matrix), 1)
-        ):
+        matrix = read_numbers("structure", np.ravel(structure)).reshape(np.shape(structure))
+        name = "The correlation matrix in structure"
+        symmetric = matrix.shape == lags.shape and np.allclose(matrix, matrix.T)
+        if not (symmetric and np.allclose(np.diag(matrix), 1)):
             raise InputError(
                 f"{name} must be symmetric, {terms} by {terms} like beta, with a diagonal of 1."
             )
     least = np.linalg.eigvalsh(matrix)[0]
-    if not least >= _LEAST_EIGENVALUE:
+    if not least >= LEAST_EIGENVALUE:
         raise InputError(
             f"{name} is not positive definite: its least eigenvalue is {least:.3g}, and must be "
-            f"at least {_LEAST_EIGENVALUE}."
+            f"at least {LEAST_EIGENVALUE}."
         )
     return np.linalg.cholesky(matrix)
 
@@ -109,36 +99,6 @@ def read_noise(noise: Any, df: Any) -> Noise:
     return supplied
 
 
-def read_estimators(given: Any, names: list[str]) -> list[Estimator]:
-    estimators = []
-    for name in dict.fromkeys(map(str, several(given))):
-        allowed, penalty = np.ones(len(names), dtype=bool), 0.0
-        if omitted := re.fullmatch(r"omit\((.+)\)", name):
-            for term in (
-                [omitted[1]] if omitted[1] in names else map(str.strip, omitted[1].split(","))
-            ):
-                if term not in names:
-                    raise InputError(
-                        f"{name} names {term!r}, which is not a term. {suggestion(term, names)}"
-                    )
-                allowed[names.index(term)] = False
-        elif ridge := re.fullmatch(r"ridge(?:\((\d*\.?\d+(?:e[-+]?\d+)?)\))?", name):
-            penalty = float(ridge[1] or 1)
-        elif name not in ("ols", *SELECTIONS):
-            raise InputError(
-                f"estimators has {name!r}; each must be 'ols', {', '.join(map(repr, SELECTIONS))}, "
-                "'ridge(penalty)' or 'omit(term, ...)'."
-            )
-        estimators.append(Estimator(name, name if name in SELECTIONS else None, allowed, penalty))
-    if not estimators:
-        raise InputError("estimators is empty. Name at least one, such as 'ols'.")
-    if len(names) > MOST_TERMS and any(estimator.selection for estimator in estimators):
-        raise TooLargeError(
-            f"Selection in every replicate takes at most {MOST_TERMS} terms; beta has {len(names)}."
-        )
-    return estimators
-
-
 def read_grid(
     beta: np.ndarray,
     n: Any,
@@ -147,9 +107,9 @@ def read_grid(
     structure: Any,
     fixed: np.ndarray | None,
     noise: Noise,
-    parts: int,
+    folds: int,
 ) -> dict[tuple[int, float, float], Scenario]:
-    """The scenarios by n, rho and sigma. rho is NaN where the design does not use it."""
+    """Return the scenarios by n, rho and sigma. rho is NaN where the design does not use it."""
     named = structure if isinstance(structure, str) else None
     if named not in (None, "equicorrelated", "ar1", "polynomial"):
         raise InputError(
@@ -184,63 +144,28 @@ def read_grid(
             "Give fewer values."
         )
     largest = max(sizes, default=1)
-    _check_replicate(largest, len(beta), min(parts, largest), named == "polynomial", noise)
+    _check_replicate(largest, len(beta), min(folds, largest), named == "polynomial", noise)
 
-    scenarios = {}
+    kind: Any = "fixed" if fixed is not None else named if named == "polynomial" else "gaussian"
+    scenarios, matrix = {}, fixed
     for size, correlation, deviation in itertools.product(sizes, rhos, sigmas.tolist()):
-        kind: Any = (
-            "fixed" if fixed is not None else "polynomial" if named == "polynomial" else "gaussian"
-        )
-        matrix = (
-            correlation_factor(structure, correlation, len(beta)) if kind == "gaussian" else fixed
-        )
+        if kind == "gaussian":
+            matrix = correlation_factor(structure, correlation, len(beta))
         scenarios[size, correlation, deviation] = Scenario(
-            size, deviation, beta, kind, matrix, noise, min(parts, size)
+            size, deviation, beta, kind, matrix, noise, min(folds, size)
         )
     return scenarios
 
 
-def _check_replicate(n: int, terms: int, parts: int, polynomial: bool, noise: Noise) -> None:
+def _check_replicate(n: int, terms: int, folds: int, polynomial: bool, noise: Noise) -> None:
     width = terms + 2
-    if parts * width**2 > MOST_NUMBERS:
+    if folds * width**2 > MOST_NUMBERS:
         raise TooLargeError(
-            f"A replicate of {terms:,} terms would hold {parts * width**2:,} cross-products; the "
-            f"limit is {MOST_NUMBERS:,}. Use fewer {'folds' if parts > 1 else 'terms'}."
+            f"A replicate of {terms:,} terms would hold {folds * width**2:,} cross-products; the "
+            f"limit is {MOST_NUMBERS:,}. Use fewer {'folds' if folds > 1 else 'terms'}."
         )
     if (per_row := width if polynomial else noise is not None) and n > MOST_NUMBERS // per_row:
         raise TooLargeError(
             f"This design or noise is drawn row by row, so n can be at most "
             f"{MOST_NUMBERS // per_row:,}; found {n:,}."
         )
-
-
-def check_scenario(scenario: Scenario, estimators: list[Estimator]) -> None:
-    n, beta = scenario.n, scenario.beta
-    for estimator in estimators:
-        coefficients = int(estimator.allowed.sum()) + 1
-        training = n - -(-n // scenario.parts) * (estimator.selection == "cv")
-        if training <= coefficients:
-            folds = f", and a training fold only {training}" * (training < n)
-            raise InputError(
-                f"n={n} is too small for {estimator.name}: its {coefficients} coefficients need "
-                f"more rows{folds}."
-            )
-        signal = beta @ scenario.second_moments[1:, 1:] @ beta
-        if estimator.selection and signal > _MOST_SIGNAL * scenario.sigma**2:
-            raise InputError(
-                f"sigma={scenario.sigma:g} is so small beside beta that {estimator.name} would "
-                f"rank rounding noise."
-            )
-        if estimator.selection == "cv" and scenario.kind == "fixed":
-            parts = [part.T @ part for part in scenario.fixed_parts]
-            lengths = np.sqrt(np.diag(sum(parts)))
-            if (
-                np.linalg.eigvalsh(
-                    (sum(parts) - np.array(parts)) / lengths / lengths[:, None]
-                ).min()
-                < _LEAST_EIGENVALUE
-            ):
-                raise DataError(
-                    "A training fold of X has aliased columns, so 'cv' cannot rank every model. "
-                    "Use more folds or reorder the rows."
-                )

@@ -1,5 +1,6 @@
-"""Simulation studies."""
+"""Define `simulate` and its result, and turn the engine's sums into tables."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ from jreg._api.arguments import read_numbers, whole_number
 from jreg._api.devices import read_hardware
 from jreg._api.fit.inference import read_level
 from jreg._api.simulation import scenarios
+from jreg._api.simulation.estimators import read_estimators
 from jreg._engine.montecarlo import simulation
 from jreg._engine.runtime import blas
 from jreg._engine.runtime.fingerprint import Fingerprint
@@ -20,6 +22,8 @@ from jreg.errors import InputError, TooLargeError
 
 MOST_DRAWS = 10**7
 _KEYS = ["n", "rho", "sigma", "estimator"]
+# A summary is an estimate and its Monte Carlo standard error.
+_Summary = tuple[np.ndarray, np.ndarray]
 
 
 def simulate(
@@ -69,23 +73,17 @@ def simulate(
     [1.0, 1.0, 6.0, 6.0]
     """
     beta = read_numbers("beta", beta)
-    reps, seed, level = (
-        whole_number("reps", reps, 2),
-        whole_number("seed", seed, 0),
-        read_level("level", level),
-    )
-    fixed, names = (
-        (None, [f"x{j + 1}" for j in range(len(beta))])
-        if X is None
-        else scenarios.read_fixed(X, len(beta), sigma)
-    )
-    chosen = scenarios.read_estimators(estimators, names)
-    parts = whole_number("folds", folds, 2) if any(each.selection == "cv" for each in chosen) else 1
-    grid = scenarios.read_grid(
-        beta, n, rho, sigma, structure, fixed, scenarios.read_noise(noise, df), parts
-    )
-    for scenario in grid.values():
-        scenarios.check_scenario(scenario, chosen)
+    reps, seed = whole_number("reps", reps, 2), whole_number("seed", seed, 0)
+    level = read_level("level", level)
+    fixed, names = None, [f"x{j + 1}" for j in range(len(beta))]
+    if X is not None:
+        fixed, names = scenarios.read_fixed(X, len(beta), sigma)
+    chosen = read_estimators(estimators, names)
+    folds = whole_number("folds", folds, 2) if any(each.uses_folds for each in chosen) else 1
+    draw_noise = scenarios.read_noise(noise, df)
+    grid = scenarios.read_grid(beta, n, rho, sigma, structure, fixed, draw_noise, folds)
+    for scenario, estimator in itertools.product(grid.values(), chosen):
+        estimator.check(scenario)
     keys = pd.DataFrame([(*key, each.name) for key in grid for each in chosen], columns=_KEYS)
     if draws and (rows := len(keys) * reps * len(beta)) > MOST_DRAWS:
         raise TooLargeError(
@@ -98,7 +96,7 @@ def simulate(
         "the grid or estimators": [beta, keys.to_numpy()],
         "the design": [np.asarray(structure), fixed],
         "noise": [noise if isinstance(noise, str) else None, str(df)],
-        "reps, seed, level, folds or draws": [reps, seed, level, parts, bool(draws)],
+        "reps, seed, level, folds or draws": [reps, seed, level, folds, bool(draws)],
     }
     run.hardware.hosts.require_same(lambda: Fingerprint.of(given))
     with blas.single_threaded():
@@ -109,24 +107,18 @@ def simulate(
     by_term = _repeated(keys, len(beta)).assign(
         term=names * len(keys), beta=np.tile(beta, len(keys))
     )
-    table = by_term.assign(
-        **{name: values.ravel() for name, values in _term_summaries(totals, beta, reps).items()}
-    )
-    models = {}
-    for place, name in enumerate(("prediction_error", "exact_recovery", "size")):
-        total, squares = totals.models[..., place]
-        models[name], models[f"{name}_mcse"] = _mean_and_error(total, squares, reps)
-    return Simulation(
-        reps,
-        table,
-        keys.assign(**models),
-        _draws(keys, names, beta, reps, results) if draws else None,
-    )
+    table = by_term.assign(**_columns(_term_summaries(totals, beta, reps)))
+    by_model = {
+        name: _mean_and_error(totals.models[0, :, place], totals.models[1, :, place], reps)
+        for place, name in enumerate(("prediction_error", "exact_recovery", "size"))
+    }
+    kept = _draws(keys, names, beta, reps, results) if draws else None
+    return Simulation(reps, table, keys.assign(**_columns(by_model)), kept)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Simulation(Printable):
-    """Each summary has its Monte Carlo standard error beside it, named with ``_mcse``."""
+    """A study's summaries. Each has its Monte Carlo standard error beside it, as ``_mcse``."""
 
     reps: int
     _table: pd.DataFrame
@@ -157,7 +149,7 @@ class Simulation(Printable):
         ]
         first = self._table[_KEYS].iloc[0].drop(varying).dropna()
         fixed = "".join(f", {name}={value}" for name, value in first.items())
-        # Three digits of the least sd, whatever the units.
+        # Show three digits of the least sd, whatever the units.
         least = np.nan_to_num(shown.sd[shown.sd > 0].min(), nan=1)
         decimals = dict.fromkeys(["bias", "sd", "mean_se"], 2 - int(np.floor(np.log10(least))))
         decimals |= dict.fromkeys(["coverage", "power", "selected"], 4)
@@ -168,17 +160,13 @@ def _repeated(keys: pd.DataFrame, times: int) -> pd.DataFrame:
     return keys.iloc[np.repeat(np.arange(len(keys)), times)].reset_index(drop=True)
 
 
-def _mean_and_error(
-    total: np.ndarray, squares: np.ndarray, count: Any
-) -> tuple[np.ndarray, np.ndarray]:
+def _mean_and_error(total: np.ndarray, squares: np.ndarray, count: Any) -> _Summary:
     with np.errstate(divide="ignore", invalid="ignore"):
         mean = total / count
         return mean, np.sqrt(np.maximum(squares / count - mean**2, 0) / (count - 1))
 
 
-def _term_summaries(
-    totals: simulation.Totals, beta: np.ndarray, reps: int
-) -> dict[str, np.ndarray]:
+def _term_summaries(totals: simulation.Totals, beta: np.ndarray, reps: int) -> dict[str, _Summary]:
     first, second, third, fourth = totals.errors / reps
     covered, significant, wrong, selected = totals.counts
     bias, bias_error = _mean_and_error(totals.errors[0], totals.errors[1], reps)
@@ -186,9 +174,9 @@ def _term_summaries(
     sd, rmse = bias_error * np.sqrt(reps), np.sqrt(mse)
     central = fourth - 4 * first * third + 6 * first**2 * second - 3 * first**4
     variance_error = np.sqrt(np.maximum(central - sd**4, 0) / reps)
-    summaries = {
+    return {
         "bias": (bias, bias_error),
-        # The delta method, for the roots of two means.
+        # These two are roots of means, so their errors come from the delta method.
         "sd": (sd, variance_error / (2 * np.where(sd > 0, sd, np.inf))),
         "rmse": (rmse, mse_error / (2 * np.where(rmse > 0, rmse, np.inf))),
         "mean_se": _mean_and_error(totals.std_errors[0], totals.std_errors[1], selected),
@@ -198,8 +186,11 @@ def _term_summaries(
         "mean_vif": _mean_and_error(totals.vifs[0], totals.vifs[1], selected),
         "selected": _mean_and_error(selected, selected, reps),
     }
+
+
+def _columns(summaries: dict[str, _Summary]) -> dict[str, np.ndarray]:
     return {
-        name + suffix: values
+        name + suffix: values.ravel()
         for name, pair in summaries.items()
         for suffix, values in zip(("", "_mcse"), pair, strict=True)
     }
@@ -208,8 +199,8 @@ def _term_summaries(
 def _draws(
     keys: pd.DataFrame, names: list[str], beta: np.ndarray, reps: int, results: list
 ) -> pd.DataFrame:
-    blocks = (block for _, kept in results for block in kept)
-    error, std_error, selected = (np.hstack(field).T for field in zip(*blocks, strict=True))
+    batches = (batch for _, kept in results for batch in kept)
+    error, std_error, selected = (np.hstack(field).T for field in zip(*batches, strict=True))
     return _repeated(keys.astype({"estimator": "category"}), reps * len(beta)).assign(
         rep=np.tile(np.repeat(np.arange(reps), len(beta)), len(keys)),
         term=pd.Categorical.from_codes(np.tile(np.arange(len(beta)), len(error)), names),

@@ -1,4 +1,4 @@
-"""How a sample's aliased columns follow from its others, and which new rows keep to that."""
+"""Find how a sample's aliased columns follow from its others, and which new rows break that."""
 
 from dataclasses import dataclass
 
@@ -7,10 +7,11 @@ import numpy as np
 from jreg._engine.linear.sample import Sample
 from jreg._tolerances import DEFAULT_TOL
 
-# A departure from a dependency of this many standard deviations is taken for rounding.
-_NEGLIGIBLE = 1e-5
-# A new row may depart this many times further than rounding, or than any fitted row does.
-_LEEWAY = 4
+# A departure from a dependency of this many standard deviations is taken for rounding, and a new
+# row may depart this many times further than that, or than any fitted row does. Both are
+# judgements: lower values refuse rows that were merely rounded, and higher ones predict rows of
+# which the data says nothing.
+_NEGLIGIBLE, _LEEWAY = 1e-5, 4
 
 
 @dataclass(frozen=True)
@@ -18,9 +19,9 @@ class Dependencies:
     """Each aliased column's regression on the kept ones, all standardized."""
 
     coef: np.ndarray  # of shape (kept, aliased)
-    # Whether a kept column is needed, so that without it the aliased one would add rank.
+    # This marks each kept column without which the aliased one would add rank.
     needed: np.ndarray
-    residual: np.ndarray  # each one's length
+    residual: np.ndarray  # the length of each aliased column's residual
     floor: np.ndarray  # the length up to which a residual adds no rank
 
     @classmethod
@@ -37,7 +38,7 @@ class Dependencies:
         return cls(coef, needed, np.linalg.norm(aliased - columns @ coef, axis=0), floor)
 
     def departures(self, sample: Sample, centred: np.ndarray) -> np.ndarray:
-        """How far rows are from each dependency, with shape (aliased, rows).
+        """Return how far rows are from each dependency, with shape (aliased, rows).
 
         ``centred`` holds their predictors less the sample's means, with shape (columns, rows).
         """
@@ -52,24 +53,22 @@ class Dependencies:
         rounding = np.maximum(self.floor, _NEGLIGIBLE * spread) * deviation
         # A constant has no spread to be measured by.
         constant = triangle.noise[:-1][~kept] == 0
-        means = (triangle.shift + triangle.centre)[:-1][~kept]
+        means = triangle.mean[:-1][~kept]
         rounding[constant] = DEFAULT_TOL * np.abs(means[constant])
         broken = departures > _LEEWAY * np.maximum(rounding, fitted)[:, None]
         # The dependency's own error grows with a row's distance from the fitted ones.
         (rows,) = broken.any(axis=0).nonzero()
         standardized = centred[:, rows][kept] / triangle.scale[:-1][kept, None]
         distance = np.linalg.norm(sample.full_model.inverse.T @ standardized, axis=0)
-        broken[:, rows] &= departures[:, rows] > _LEEWAY * np.outer(
-            self.floor * ~constant, distance
-        )
+        own_error = np.outer(self.floor * ~constant, distance)
+        broken[:, rows] &= departures[:, rows] > _LEEWAY * own_error
         return broken
 
     def in_units(self, sample: Sample) -> np.ndarray:
-        """The aliased columns as combinations of any intercept and the earlier kept columns."""
+        """Write the aliased columns as combinations of any intercept and earlier kept columns."""
         triangle, kept = sample.triangle, sample.kept
         earlier = np.flatnonzero(kept)[:, None] < np.flatnonzero(~kept)
-        scale, mean = triangle.scale[:-1], (triangle.shift + triangle.centre)[:-1]
+        scale, mean = triangle.scale[:-1], triangle.mean[:-1]
         slopes = self.coef * (self.needed & earlier) * scale[~kept] / scale[kept, None]
-        return (
-            np.vstack([mean[~kept] - mean[kept] @ slopes, slopes]) if sample.intercept else slopes
-        )
+        constants = mean[~kept] - mean[kept] @ slopes
+        return np.vstack([constants, slopes]) if sample.intercept else slopes

@@ -1,28 +1,32 @@
-"""Measure listed models by orthogonal steps. Screens only nominate; this decides."""
+"""Measure listed models. Screens only nominate models, and the figures from here decide."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from jreg._engine.linear.fold_fits import fold_fits
-from jreg._engine.linear.sample import Sample, gather
+from jreg._engine.linear.sample import Sample
+from jreg._engine.runtime.runner import NUMPY, Runner
 from jreg._tolerances import FAR_FROM_ALIASED
-from jreg.kernels import collinearity
-from jreg.kernels._namespace import in_batches
-from jreg.kernels.solve import Solution, adding_rank, independent, invert, residuals, solve
+from jreg.kernels import collinearity, listed
+from jreg.kernels.listed import by_folds
+from jreg.kernels.solve import Solution, independent, invert, residuals
 
 _BATCH_ENTRIES = 2**19
-# Nearer to leverage 1 than this, the leave-one-out shortcut divides noise by noise.
+# The leave-one-out shortcut divides a residual by 1 less its leverage, and both are off by a few
+# eps. At this divisor about 11 digits are left. A row with a smaller one is refitted instead.
 LEAST_ROOM = 1e-5
-# Cross-products lose as many digits as the largest VIF has, counting the response's.
+# A fold solved from cross-products errs by about eps times its largest VIF, counting the
+# response's. Under this limit that is 4e-13, well inside a tie. Above it, every fold goes through
+# QR.
 _MOST_INFLATION = 2e3
 
 
 class Measures(NamedTuple):
-    """Errors are shares of the response's sum of squares; ``rank`` leaves out the intercept."""
+    """Each model's figures. Errors are shares of the total, and ``rank`` omits the intercept."""
 
     rss: np.ndarray
     rank: np.ndarray
@@ -43,7 +47,7 @@ class Problem:
 
     sample: Sample
     term_of: np.ndarray
-    columns: np.ndarray  # each one's place in the design
+    columns: np.ndarray  # each column's place in the design
 
     @classmethod
     def of(
@@ -82,7 +86,8 @@ class Problem:
 
     @functools.cached_property
     def rounding_error(self) -> float:
-        """A squared error that an exact fit stays under."""
+        """An error that an exact fit stays under, even on held-out rows."""
+        # The factor of 100 and the floor are judgements of how far a fold may magnify the noise.
         return max(1e-9, 100 * self.sample.triangle.noise.max()) ** 2
 
     @functools.cached_property
@@ -92,7 +97,7 @@ class Problem:
         def kept(training: np.ndarray) -> np.ndarray:
             return independent(training[..., :-1], np.tile(tolerance, (len(training), 1)))
 
-        return bool(self.sample.kept.all() and _by_folds(kept, training, len(tolerance)).all())
+        return bool(self.sample.kept.all() and by_folds(kept, training, len(tolerance)).all())
 
     @functools.cached_property
     def _fold_products(self) -> np.ndarray | None:
@@ -102,32 +107,33 @@ class Problem:
         training = self.sample.folds[0]
         products = training.mT @ training
         try:
-            inflation = _by_folds(_inverse_diagonal, products, self.sample.width).max(axis=0)
+            inflation = by_folds(_inverse_diagonal, products, self.sample.width).max(axis=0)
         except np.linalg.LinAlgError:
             return None
         nearness = inflation[:-1] @ self.sample.tolerance[:-1] ** 2
-        return (
-            products if inflation.max() < _MOST_INFLATION and nearness < FAR_FROM_ALIASED else None
-        )
+        accurate = inflation.max() < _MOST_INFLATION and nearness < FAR_FROM_ALIASED
+        return products if accurate else None
 
     def measure(
-        self, masks: np.ndarray, *, cv: bool = False, vif: bool = False, condition: bool = False
+        self,
+        masks: np.ndarray,
+        *,
+        cv: bool = False,
+        vif: bool = False,
+        condition: bool = False,
+        runner: Runner = NUMPY,
     ) -> Measures:
         """Measure the models that are rows of ``masks``. What is not asked for is NaN."""
-        out = Measures.unknown(len(masks))
-        triangle = self.sample.triangle
-        inverted = vif or condition or (cv and self.sample.rows is not None)
+        out, sample = Measures.unknown(len(masks)), self.sample
+        inverted = vif or condition or (cv and sample.leave_one_out)
+        shared, static = (sample.standardized,), (bool(sample.kept.all()), inverted)
         for models, columns in self._batches(masks, cv):
-            if self.sample.kept.all():
-                rows = gather(triangle.rows, columns)
-                solution = solve(rows, triangle.noise[columns], inverted=inverted)
-            else:
-                solution = self.sample.fit(columns)
+            solution = runner.apply(listed.fit_models, (columns,), shared, static)
             out.rss[models] = solution.rss
             out.rank[models] = solution.kept.sum(axis=1)
             out.aliased[models] = ~solution.kept.all(axis=1)
             if cv:
-                errors = self._held_out_errors(columns, solution)
+                errors = self._held_out_errors(columns, solution, runner)
                 exact = (solution.rss == 0) & (errors < self.rounding_error)
                 out.cv[models] = np.where(exact, 0, errors)
             if vif:
@@ -138,10 +144,9 @@ class Problem:
         return out
 
     def coefficients(self, mask: np.ndarray) -> np.ndarray:
-        """One model's standardized coefficients, with 0 for the columns that it lacks."""
-        used = np.append(mask[self.term_of], True)
-        coef = np.zeros(self.sample.width)
-        coef[used[:-1]] = self.sample.fit(used).coef
+        """Return one model's standardized coefficients, with 0 for the columns that it lacks."""
+        used, coef = mask[self.term_of], np.zeros(self.sample.width)
+        coef[used] = self.sample.fit(np.append(used, True)).coef
         return coef
 
     def repeats_smaller(
@@ -151,13 +156,13 @@ class Problem:
         spared: np.ndarray,
         children: Sequence[list[int]] = (),
     ) -> np.ndarray:
-        """Whether a term, other than those ``spared``, can leave without loss of rank.
+        """Mark the models that a term, other than those ``spared``, can leave at no loss of rank.
 
         A term cannot leave before its ``children``, which need it, so it is judged without them.
         """
         repeats = np.zeros(len(masks), dtype=bool)
         optional = masks & ~spared
-        # Late terms first: they are the ones that show as aliased.
+        # Late terms are tried first, because they are the ones that show as aliased.
         for term in np.flatnonzero(optional.any(axis=0))[::-1]:
             models = np.flatnonzero(optional[:, term] & ~repeats)
             smaller, before = masks[models], rank[models]
@@ -169,11 +174,11 @@ class Problem:
         return repeats
 
     def cost(self, width: float, cv: bool) -> float:
-        """About how many array entries it takes to measure a model of this many columns."""
+        """Estimate how many array entries it takes to measure a model of this many columns."""
         sample = self.sample
         rows = len(sample.triangle.rows) + width
         if cv:
-            rows = rows + sample.n if sample.rows is not None else rows * 2 * len(sample.folds[0])
+            rows = rows + sample.n if sample.leave_one_out else rows * 2 * len(sample.folds[0])
         return rows * (width + 1)
 
     def _batches(self, masks: np.ndarray, cv: bool) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -188,59 +193,52 @@ class Problem:
                 models = alike[start : start + step]
                 yield models, np.nonzero(chosen[models])[1].reshape(-1, width)
 
-    def _held_out_errors(self, columns: np.ndarray, solution: Solution) -> np.ndarray:
-        if self.sample.rows is not None:
-            return (self._leave_one_out(columns, solution) ** 2).sum(axis=1)
-        held_out = gather(self.sample.folds[1], columns)
-        return (residuals(held_out, self._fold_coefficients(columns)) ** 2).sum(axis=(0, 2))
-
-    def _fold_coefficients(self, columns: np.ndarray) -> np.ndarray:
-        def from_products(products: np.ndarray) -> np.ndarray:
-            pairs = columns[:, :-1, None] * products.shape[-1] + columns[:, None]
-            own = products.reshape(len(products), -1).take(pairs, axis=1)
-            return np.linalg.solve(own[..., :-1], own[..., -1:])[..., 0]
-
-        def from_rows(training: np.ndarray) -> np.ndarray:
-            rows = gather(training, columns)
-            noise, tolerance = (
-                np.broadcast_to(each[columns], (len(rows), *columns.shape))
-                for each in (self.sample.triangle.noise, self.sample.tolerance)
-            )
-            kept = None if self._folds_have_full_rank else adding_rank(rows, tolerance, None)
-            return solve(rows, noise, kept, inverted=False).coef
-
-        if self._fold_products is None:
-            return _by_folds(from_rows, self.sample.folds[0], columns.size)
-        return _by_folds(from_products, self._fold_products, columns.size)
+    def _held_out_errors(
+        self, columns: np.ndarray, solution: Solution, runner: Runner
+    ) -> np.ndarray:
+        if self.sample.leave_one_out:
+            return (self._leave_one_out(columns, solution, runner) ** 2).sum(axis=1)
+        training, held_out = self.sample.folds
+        if (products := self._fold_products) is not None:
+            return runner.apply(listed.errors_from_products, (columns,), (products, held_out), ())
+        shared = self.sample.standardized._replace(rows=training), held_out
+        static = (self._folds_have_full_rank,)
+        return runner.apply(listed.held_out_errors, (columns,), shared, static)
 
     def fold_fits(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """The full model's centre and standardized coefficients in each training fold."""
         return fold_fits(self.sample)
 
     def errors_left_out(self) -> np.ndarray:
-        """The full model's standardized and weighted error on each row, when it is left out."""
+        """Return the full model's standardized and weighted residual on each row left out."""
         columns = np.arange(self.sample.width + 1)[None]
-        return self._leave_one_out(columns, self.sample.fit(columns))[0]
+        solution = listed.fit_models(
+            columns, self.sample.standardized, full_rank=False, inverted=True
+        )
+        return self._leave_one_out(columns, solution, NUMPY)[0]
 
-    def _leave_one_out(self, columns: np.ndarray, solution: Solution) -> np.ndarray:
-        rows, room = self.sample.loose_rows
-        rows = gather(rows, columns)
-        inverse = solution.inverse * solution.kept[..., None]
-        room = room - ((rows[..., :-1] @ inverse) ** 2).sum(axis=-1)
-        errors = residuals(rows, solution.coef) / np.maximum(room, LEAST_ROOM)
-        for row in np.flatnonzero((room < LEAST_ROOM).any(axis=0)).tolist():
-            models = np.flatnonzero(room[:, row] < LEAST_ROOM)
+    def _leave_one_out(self, columns: np.ndarray, solution: Solution, runner: Runner) -> np.ndarray:
+        sample = self.sample
+        errors, unexplained = runner.apply(
+            listed.left_out_residuals, (columns, solution), sample.loose_rows, (LEAST_ROOM,)
+        )
+        doubtful, errors = unexplained < LEAST_ROOM, np.require(errors, requirements="W")
+        for row in np.flatnonzero(doubtful.any(axis=0)).tolist():
+            models = np.flatnonzero(doubtful[:, row])
             used, places = np.unique(columns[models], return_inverse=True)
-            training, held_out = (gather(r, places) for r in self.sample.without_row(row, used))
-            coef = self.sample.fit(columns[models], training).coef
-            errors[models, row] = residuals(held_out, coef)[:, 0]
+            training, held_out = sample.without_row(row, used)
+            fold = listed.Standardized(
+                training, sample.triangle.noise[used], sample.tolerance[used]
+            )
+            coef = listed.fit_models(places, fold, full_rank=False, inverted=True).coef
+            errors[models, row] = residuals(listed.gather(held_out, places), coef)[:, 0]
         return errors
 
     def _conditions(self, columns: np.ndarray, solution: Solution) -> np.ndarray:
         return collinearity.condition_number(solution.factor)
 
     def _vifs(self, columns: np.ndarray, solution: Solution) -> np.ndarray:
-        """By model and column. A wide term has its GVIF^(1/df) in its first column."""
+        """Return VIFs by model and column. A wide term has its GVIF^(1/df) in its first column."""
         terms = self.term_of[columns]
         wide = self.widths[terms] > 1
         vifs = np.where(wide, 1, collinearity.column_vifs(solution))
@@ -254,14 +252,6 @@ class Problem:
             df = np.maximum(solution.kept[own].sum(axis=1), 1)
             vifs[models, start] = np.exp(log_gvif / df)
         return vifs
-
-
-def _by_folds(
-    function: Callable[..., np.ndarray], matrices: np.ndarray, columns: int
-) -> np.ndarray:
-    """Large folds go a few at a time, because a factorisation makes several copies."""
-    entries = 1 + matrices.shape[1] * columns
-    return in_batches(function, matrices, max(1, 4 * _BATCH_ENTRIES // entries), np)
 
 
 def _inverse_diagonal(products: np.ndarray) -> np.ndarray:

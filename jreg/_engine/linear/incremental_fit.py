@@ -1,4 +1,4 @@
-"""One model that gains or loses a term by rank-one updates, and what each move would give."""
+"""Keep one model's fit as it gains and loses terms, and foresee what each such move would give."""
 
 import numpy as np
 
@@ -7,12 +7,19 @@ from jreg._engine.linear.mixing import MixedProblem
 from jreg.kernels.solve import independent, solve
 from jreg.kernels.triangle import shrink
 
-# Updating past a column with a larger VIF would cost too many digits, so the model is refitted.
+# A rank-one update can lose as many digits as its column's VIF has, so past this VIF the model is
+# refitted instead. The value is a judgement that leaves 9 digits at worst. A lower one costs more
+# refits, and a higher one lets rounding choose between close moves.
 _REFIT_ABOVE = 1e7
 
 
 class Model:
-    """Holds every column's residual, and each kept one's row of the pseudo-inverse."""
+    """A fit that moves by rank-one updates.
+
+    It holds every column's residual, and each kept column's *dual*: its row of the pseudo-inverse.
+    A column that is in the model but aliased is *waiting*, since it may add rank once another
+    leaves.
+    """
 
     def __init__(self, problem: Problem, mask: np.ndarray) -> None:
         triangle = problem.sample.triangle
@@ -50,9 +57,10 @@ class Model:
         return self.mask[self.problem.term_of] & ~self._kept
 
     def _cleaned(self, rss: np.ndarray) -> np.ndarray:
-        """An RSS within the rounding error of the columns in use is an exact fit, if any can be."""
+        """Turn an RSS within the columns' rounding error into 0, if the full model fits exactly."""
         sample = self.problem.sample
         noise = sample.triangle.noise[np.append(self._kept, True)]
+        # Updates round more than one solve does, so this allows more than `solve` would.
         exact = rss <= max(1e-12, 30 * noise.max()) ** 2
         return np.where(exact, 0, rss) if exact.any() and not sample.full_model.rss else rss
 
@@ -82,7 +90,7 @@ class Model:
         return None
 
     def moves(self, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The RSS and the rank after toggling each of these terms alone."""
+        """Return the RSS and the rank after toggling each of these terms alone."""
         inside, first = self.mask[terms], self._first[terms]
         response = self._residuals[-1]
         rss, rank = np.empty(len(terms)), np.full(len(terms), self.rank)
@@ -95,9 +103,8 @@ class Model:
 
         dropping = inside & ~one_by_one
         duals = self._duals[first[dropping]]
-        rss[dropping] = response @ response + (duals @ self._vectors[-1]) ** 2 / np.vecdot(
-            duals, duals
-        )
+        coef = duals @ self._vectors[-1]
+        rss[dropping] = response @ response + coef**2 / np.vecdot(duals, duals)
         rank[dropping] -= 1
 
         adding = ~inside & ~one_by_one
@@ -115,7 +122,10 @@ class Model:
         return self._cleaned(rss), rank
 
     def _floors(self, columns: np.ndarray, lengths: np.ndarray | float) -> np.ndarray:
-        """The length under which each column's residual, of this squared length, adds no rank."""
+        """Return the length up to which each column's residual adds no rank.
+
+        ``lengths`` are the residuals' squared lengths, which spare work where they are large.
+        """
         floors = self._tolerance[columns]
         if self.problem.sample.kept.all():
             return np.zeros_like(floors)
@@ -149,7 +159,7 @@ class Model:
         return response @ response + freed @ freed, self.rank - lost.shape[1]
 
     def swaps(self, leaving: np.ndarray, entering: np.ndarray) -> np.ndarray:
-        """About the RSS after each exchange of two terms of one column each."""
+        """Estimate the RSS after each exchange of two terms of one column each."""
         duals, columns = self._duals[self._first[leaving]], self._first[entering]
         freed = duals / (np.linalg.norm(duals, axis=1, keepdims=True) + 1e-300)
         residuals, response = self._residuals[columns], self._residuals[-1]
@@ -160,7 +170,7 @@ class Model:
 
 
 class MixedModel:
-    """A `Model` of a problem with mixed terms, whose moves are fitted beside the other terms."""
+    """An incremental fit with mixed terms, whose moves are solved on the others' residuals."""
 
     def __init__(self, problem: MixedProblem, mask: np.ndarray) -> None:
         self.problem, self.mask, self._mixed = problem, mask.copy(), problem.mixed

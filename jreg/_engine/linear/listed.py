@@ -9,6 +9,7 @@ from jreg._engine.linear.exact_fit import Measures, Problem
 from jreg._engine.runtime import scheduler
 from jreg._engine.runtime.scheduler import Job
 from jreg._engine.runtime.tuning import Tuning
+from jreg._labels import scatter
 
 
 def describe(
@@ -21,9 +22,7 @@ def describe(
 
     def measure(some: slice) -> None:
         models = by_size[some]
-        figures = problem.measure(masks[models], cv=cv, vif=True, condition=True)
-        for whole, values in zip(found, figures, strict=True):
-            whole[models] = values
+        scatter(found, models, problem.measure(masks[models], cv=cv, vif=True, condition=True))
 
     in_jobs(measure, problem, masks, cv, "Tabulating", progress)
     return found

@@ -4,22 +4,22 @@ The sample holds working columns, which are well conditioned, and each raw colum
 combination of them. A model is fitted on the combinations that span its own raw columns.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jreg._echelon import echelon, entangled
 from jreg._engine.linear.exact_fit import Measures, Problem
 from jreg._engine.linear.sample import Sample
+from jreg._labels import scatter
 from jreg.kernels import collinearity
 from jreg.kernels.solve import Solution, invert
 from jreg.kernels.triangle import shrink
 
 
 class Change(NamedTuple):
-    """For each mixed column, a well-conditioned one of unit length to stand in its place."""
+    """The well-conditioned columns of unit length that stand in for the mixed ones."""
 
     columns: np.ndarray  # as combinations of the sample's
     raw: np.ndarray  # the raw columns as combinations of these
@@ -28,14 +28,16 @@ class Change(NamedTuple):
 
 @dataclass(frozen=True)
 class Mixing:
+    """The working columns of a sample, and how the raw ones follow from them."""
+
     columns: np.ndarray  # the places in a sample of the columns that are mixed
     raw: np.ndarray  # each one's raw column, of unit length, as a combination of them
-    rows: np.ndarray  # few rows with their cross-products
+    rows: np.ndarray  # a few rows with their cross-products
     tolerance: np.ndarray
 
     @classmethod
     def of(cls, sample: Sample, raw_columns: np.ndarray, columns: np.ndarray) -> "Mixing":
-        """``raw_columns`` gives every predictor's raw column in the data's units."""
+        """Read the mixing from ``raw_columns``, which gives each raw column in the data's units."""
         triangle = sample.triangle
         rows = shrink(triangle.rows[:, columns])
         scale = triangle.scale[columns] * rows.any(axis=0)
@@ -43,7 +45,7 @@ class Mixing:
         return cls(columns, raw / _lengths(rows @ raw), rows, sample.tolerance[columns])
 
     def change(self, order: np.ndarray, chosen: np.ndarray | bool = True) -> Change:
-        """Taken in this order, the new columns span what the ``chosen`` raw ones do at each step.
+        """Return columns that, taken in this order, span what the ``chosen`` raw ones do so far.
 
         The others are zero. Both arguments index `columns`, and ``chosen`` may be a batch.
         """
@@ -56,7 +58,7 @@ class Mixing:
         return Change(lower, upper * lengths[..., None], np.where(tolerance > 0, tolerance, 1))
 
     def recombine(self, sample: Sample, chosen: np.ndarray) -> tuple[Sample, Change]:
-        """A sample in which the ``chosen`` of the mixed columns span their raw ones."""
+        """Return a sample in which the ``chosen`` of the mixed columns span their raw ones."""
         change = self.change(np.argsort(~chosen, kind="stable"))
         in_units = change.columns / sample.triangle.scale[self.columns, None]
         return sample.combined(self.columns, in_units), change
@@ -68,7 +70,7 @@ def _lengths(rows: np.ndarray) -> np.ndarray:
 
 
 def log_raw_vif(factor: np.ndarray, raw: np.ndarray, own: np.ndarray) -> np.ndarray:
-    """The log GVIF of the ``own`` columns of ``factor @ raw``, which may be batches.
+    """Return the log GVIF of the ``own`` columns of ``factor @ raw``, which may be batches.
 
     It compares the volume that the term and the others span apart with what they span together.
     """
@@ -91,7 +93,7 @@ class MixedProblem(Problem):
     def with_raw(
         cls, sample: Sample, widths: np.ndarray, first: np.ndarray, raw_columns: np.ndarray
     ) -> Problem:
-        """As `Problem.of`, where ``raw_columns`` gives the raw predictors from the sample's."""
+        """Do what `Problem.of` does. ``raw_columns`` gives the raw predictors from the sample's."""
         term_of = np.repeat(np.arange(len(widths)), widths)
         mixed = np.bincount(term_of, entangled(raw_columns)) > 0
         plain = Problem.of(sample, widths, first, whole=mixed)
@@ -115,30 +117,22 @@ class MixedProblem(Problem):
         return MixedProblem(plain.sample, plain.term_of, plain.columns, mixing)
 
     def settled(self, mask: np.ndarray) -> "_Settled":
-        """A plain problem for the models that have the same mixed terms as this one."""
+        """Return a plain problem for the models that have the same mixed terms as this one."""
         chosen = mask[self.term_of[self.mixing.columns]]
         sample, change = self.mixing.recombine(self.sample, chosen)
         return _Settled(sample, self.term_of, self.columns, self.mixing.columns, change)
 
-    def measure(
-        self, masks: np.ndarray, *, cv: bool = False, vif: bool = False, condition: bool = False
-    ) -> Measures:
-        out = Measures.unknown(len(masks))
-        for models, problem in self._by_mixed_terms(masks):
-            found = problem.measure(masks[models], cv=cv, vif=vif, condition=condition)
-            for whole, values in zip(out, found, strict=True):
-                whole[models] = values
-        return out
-
-    def _by_mixed_terms(self, masks: np.ndarray) -> Iterator[tuple[np.ndarray, Problem]]:
-        used = masks.sum(axis=0) > 0
+    def measure(self, masks: np.ndarray, **options: Any) -> Measures:
+        used, out = masks.sum(axis=0) > 0, Measures.unknown(len(masks))
         # Fewer columns must be reduced again, which pays only when most are left out.
         narrowed = self.restrict(used) if used[self.term_of].mean() < 0.25 else self
         patterns = masks[:, self.term_of[self.mixing.columns]]
         distinct, pattern = np.unique(patterns, axis=0, return_inverse=True)
         for each in range(len(distinct)):
             models = np.flatnonzero(pattern == each)
-            yield models, narrowed.settled(masks[models[0]])
+            settled = narrowed.settled(masks[models[0]])
+            scatter(out, models, settled.measure(masks[models], **options))
+        return out
 
     def coefficients(self, mask: np.ndarray) -> np.ndarray:
         settled = self.settled(mask)
@@ -149,13 +143,13 @@ class MixedProblem(Problem):
 
 @dataclass(frozen=True)
 class _Settled(Problem):
-    """Collinearity is still that of the raw columns."""
+    """A problem with one choice of mixed terms. It reports the raw columns' collinearity."""
 
     changed: np.ndarray
     change: Change
 
     def _raw(self, columns: np.ndarray, solution: Solution) -> np.ndarray:
-        """Each model's raw columns from its own. An aliased column stays a unit vector."""
+        """Write each model's raw columns in its own. An aliased column stays a unit vector."""
         raw = np.eye(self.sample.width)
         raw[np.ix_(self.changed, self.changed)] = self.change.raw
         both = solution.kept[:, :, None] & solution.kept[:, None]

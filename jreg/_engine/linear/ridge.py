@@ -1,4 +1,4 @@
-"""Ridge regression's whole path from one SVD of the triangle, and one of each fold's."""
+"""Compute ridge regression's whole path from one SVD of the triangle, and one for each fold."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from jreg.kernels.solve import back_substitute, invert
 
 
 class Path(NamedTuple):
-    """By penalty, for standardized columns of unit length."""
+    """The figures for each penalty, on standardized columns of unit length."""
 
     df: np.ndarray
     rss: np.ndarray
@@ -29,12 +29,12 @@ class Spectrum(NamedTuple):
 
     @classmethod
     def of(cls, rows: np.ndarray, tolerance: np.ndarray, raw: np.ndarray | None) -> "Spectrum":
-        """``raw`` gives each raw column as a combination of the predictors in ``rows``."""
+        """Decompose ``rows``. ``raw`` gives each raw column as a combination of its predictors."""
         if raw is None:
             left, values, directions = np.linalg.svd(rows[:, :-1], full_matrices=False)
             nearness = values / np.linalg.norm(directions * tolerance[:-1], axis=1)
             real = nearness > 10
-            # The rule for rank need not be run where it could only agree.
+            # The rule for rank could only agree about directions this far from the tolerance.
             if (real | (nearness < 1e-4)).all():
                 return cls(values[real], directions[real], (rows[:, -1] @ left)[real])
         kept = kept_columns(rows, tolerance, len(rows))
@@ -64,12 +64,12 @@ class Spectrum(NamedTuple):
         return (self.gains(penalties) * self.response) @ self.directions
 
     def coef(self, penalties: np.ndarray) -> np.ndarray:
-        """On the sample's own columns."""
+        """Return the coefficients of the sample's own columns, with a row for each penalty."""
         return (self.gains(penalties) * self.response) @ self.fitting
 
 
 def _graded_svd(columns: np.ndarray, raw: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The SVD of ``columns @ raw``, with every value accurate though the rows of ``raw`` shrink.
+    """Return the SVD of ``columns @ raw``, accurate in every value though ``raw``'s rows shrink.
 
     A pivoted QR moves the grading to the rows of the product, and Jacobi's method respects it.
     """
@@ -81,7 +81,7 @@ def _graded_svd(columns: np.ndarray, raw: np.ndarray) -> tuple[np.ndarray, np.nd
 
 
 def default_penalties(spectrum: Spectrum) -> np.ndarray:
-    """None, then from one that barely touches the weakest direction to one that flattens all."""
+    """Return 0, then penalties from barely touching the weakest direction to flattening all."""
     squares = spectrum.values**2 if len(spectrum.values) else np.ones(1)
     return np.append(0, np.geomspace(squares[-1] / 1e3, squares[0] * 1e3, 99))
 
@@ -91,7 +91,7 @@ def ridge_path(
 ) -> Path:
     gains, coef = spectrum.gains(penalties), spectrum.coef(penalties)
     tolerance = sample.tolerance
-    if sample.rows is None:
+    if not sample.leave_one_out:
         cv = sum(
             (_residuals(held, Spectrum.of(fit, tolerance, raw).coef(penalties)) ** 2).sum(axis=0)
             for fit, held in sample.each_fold()
@@ -111,17 +111,20 @@ def _residuals(rows: np.ndarray, coef: np.ndarray) -> np.ndarray:
 
 
 def _leave_one_out(sample: Sample, spectrum: Spectrum, penalties: np.ndarray) -> np.ndarray:
-    rows, room = sample.loose_rows
+    rows, unexplained = sample.loose_rows
     left = rows[:, :-1] @ spectrum.fitting.T / spectrum.values
-    # Split into least squares' part and the penalty's, so that a leverage of 1 cancels nothing.
-    room = room - (left**2).sum(axis=1)
-    decided = room < 1e-10
+    # Residuals and leverages are split into those of least squares and what the penalty adds. Where
+    # a leverage is 1 to within rounding, the first are exactly 0, and so nothing cancels.
+    unexplained = unexplained - (left**2).sum(axis=1)
+    decided = unexplained < 1e-10
     residuals = np.where(decided, 0, rows[:, -1] - left @ spectrum.response)
-    room = np.where(decided, 0, room)
+    unexplained = np.where(decided, 0, unexplained)
     errors = np.empty(len(penalties))
+    # A penalty too small to move any estimate keeps those rows from dividing 0 by 0.
     least = 1e-30 * spectrum.values.min(initial=1) ** 2
     for place, penalty in enumerate(np.maximum(penalties, least)):
         removed = penalty / (spectrum.values**2 + penalty)
-        each = (residuals + left @ (removed * spectrum.response)) / (room + left**2 @ removed)
+        each = residuals + left @ (removed * spectrum.response)
+        each /= unexplained + left**2 @ removed
         errors[place] = each @ each
     return errors

@@ -18,19 +18,14 @@ def sketch(sample: Sample) -> tuple[np.ndarray, float]:
     def products(rows: np.ndarray) -> np.ndarray:
         return rows @ probe(rows.shape[1]) @ rows
 
-    def standardized(rows: np.ndarray) -> np.ndarray:
-        if sample.intercept:
-            rows = rows[:, 1:] - rows[:, :1] * triangle.centre
-        return rows / triangle.scale
-
     folds = [*sample.parts, *(rows for pair in sample.pairs for rows in pair)]
     pieces = [
         np.array([sample.n, sample.weight]),
         np.log(triangle.scale),
-        (triangle.shift + triangle.centre) / triangle.scale,
+        triangle.mean / triangle.scale,
         products(triangle.rows),
-        *(products(standardized(rows)) for rows in folds),
+        *(products(sample.centred(rows) / triangle.scale) for rows in folds),
     ]
     if sample.rows is not None:
-        pieces.append(probe(len(sample.rows)) @ standardized(sample.rows))
+        pieces.append(probe(len(sample.rows)) @ sample.loose_rows[0])
     return np.concatenate(pieces), 1e-12 + 100 * triangle.noise.max()

@@ -1,4 +1,4 @@
-"""Reduce rows that arrive in batches, in memory that does not grow with them."""
+"""Reduce rows that arrive in chunks, in memory that does not grow with their number."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,20 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from jreg._engine.linear.sample import Block, Sample, ShiftedRows, merge, probe_mean
+from jreg._engine.linear.reduction import Block, ShiftedRows, merge, probe_mean
+from jreg._engine.linear.sample import Sample
 from jreg._engine.runtime import blas
 from jreg._labels import rows_by_label
-from jreg.kernels.triangle import compress, standardize
+from jreg.kernels._namespace import pad_axis
+from jreg.kernels.triangle import to_triangle
 
-# A combination of columns that is this much shorter than they are is their rounding error.
+# A combination of columns that is this much shorter than they are counts as their rounding error,
+# and becomes zero. That is about 450 eps, a judgement of what the merges may leave.
 _CANCELLED = 1e-13
 
 
 @dataclass(frozen=True)
 class FoldTriangles:
-    """By fold: few rows with the cross-products of [1, columns - shift], and the weights' sums."""
+    """Each fold's reduced rows of [1, columns - shift], with its count and its weights' sums."""
 
-    parts: Sequence[np.ndarray]
+    fold_rows: Sequence[np.ndarray]
     shift: np.ndarray  # 0 for the intercept's column
     counts: np.ndarray
     weights: np.ndarray
@@ -28,10 +31,10 @@ class FoldTriangles:
     def sample(
         self, columns: np.ndarray, intercept: bool, folded: bool, among: np.ndarray | None = None
     ) -> Sample:
-        """The sample of these combinations of the columns, on all folds or those ``among``."""
-        among = np.arange(len(self.parts)) if among is None else among
-        parts = [self.parts[fold] for fold in among.tolist()]
-        whole = merge(parts)
+        """Return the sample of these combinations of the columns, on the folds ``among`` or all."""
+        among = np.arange(len(self.fold_rows)) if among is None else among
+        chosen = [self.fold_rows[fold] for fold in among.tolist()]
+        whole = merge(chosen)
         unshifted = whole + whole[:, :1] * self.shift
         reach = np.hypot.reduce(unshifted, axis=0) @ np.abs(columns)
         columns = columns * (np.hypot.reduce(unshifted @ columns, axis=0) > _CANCELLED * reach)
@@ -43,22 +46,22 @@ class FoldTriangles:
         change = np.hstack([np.eye(len(change), int(intercept)), change])
         n = int(self.counts[among].sum())
         return Sample(
-            standardize(compress(whole @ change), shift, intercept),
+            to_triangle(whole @ change, shift, intercept),
             intercept,
             n,
             float(self.weights[among].sum()),
             float(self.log_weights[among].sum()),
             n,
-            parts=tuple(merge([part @ change]) for part in parts) if folded else (),
+            parts=tuple(merge([upper @ change]) for upper in chosen) if folded else (),
         )
 
 
 class RunningTriangles:
-    """Later batches may have more columns, which count as zero in the earlier ones."""
+    """A triangle for each fold so far. A chunk's new columns count as zero in earlier ones."""
 
     def __init__(self) -> None:
         self._shift = np.zeros(0)
-        # By fold: triangles with the number of batches in each, the largest first.
+        # Each fold has a stack of (number of chunks, their triangle), with the most chunks first.
         self._stacks: dict[int, list[tuple[int, np.ndarray]]] = {}
         self._sums: dict[int, np.ndarray] = {}
 
@@ -66,47 +69,45 @@ class RunningTriangles:
         if weights is not None and not weights.any():
             return
         mean = probe_mean(block, weights, len(folds))
-        self._shift = _padded(self._shift if self._stacks else np.append(0, mean), len(mean) + 1)
+        shift = self._shift if self._stacks else np.append(0, mean)
+        self._shift = pad_axis(shift, -1, len(mean) + 1)
         shifted = ShiftedRows(block, weights, self._shift[1:], True)
         members: list[Any] = rows_by_label(folds) if folds.any() else [slice(0, len(folds))]
         with blas.single_threaded():
-            for fold, (rows, part) in enumerate(
-                zip(members, shifted.factors(members), strict=True)
-            ):
+            for fold, upper in enumerate(shifted.factors(members)):
+                rows = members[fold]
                 own = np.ones(len(folds[rows])) if weights is None else weights[rows]
                 if len(own := own[own > 0]):
                     sums = np.array([len(own), own.sum(), np.log(own).sum()])
                     self._sums[fold] = self._sums.get(fold, 0) + sums
-                    self._push(self._stacks.setdefault(fold, []), part)
+                    self._push(self._stacks.setdefault(fold, []), upper)
 
     @staticmethod
-    def _push(stack: list[tuple[int, np.ndarray]], part: np.ndarray) -> None:
-        # Every merge rounds. Merging parts of like size keeps their number logarithmic.
-        batches = 1
-        while stack and stack[-1][0] < 4 * batches:
+    def _push(stack: list[tuple[int, np.ndarray]], upper: np.ndarray) -> None:
+        # Every merge rounds. Merging triangles of like size keeps the merges logarithmic.
+        chunks = 1
+        while stack and stack[-1][0] < 4 * chunks:
             earlier, other = stack.pop()
-            batches, part = batches + earlier, merge([_padded(other, part.shape[1]), part])
-        stack.append((batches, part))
+            chunks, upper = chunks + earlier, merge([pad_axis(other, -1, upper.shape[1]), upper])
+        stack.append((chunks, upper))
 
     def recombine(self, change: np.ndarray) -> None:
         """Replace the columns by these combinations of them. The first stays the intercept's."""
         if not self._stacks:
             return
-        self._shift = _padded(self._shift, len(change)) @ change
+        self._shift = pad_axis(self._shift, -1, len(change)) @ change
         for stack in self._stacks.values():
-            stack[:] = [(count, _padded(part, len(change)) @ change) for count, part in stack]
+            stack[:] = [
+                (count, pad_axis(upper, -1, len(change)) @ change) for count, upper in stack
+            ]
 
     def finish(self, width: int) -> FoldTriangles | None:
-        """None if no row had a positive weight. Folds without such a row are left out."""
+        """Return the folds that have a row of positive weight, or None if there is none."""
         if not self._stacks:
             return None
         folds = sorted(self._stacks)
-        parts = [merge(_padded(part, width) for _, part in self._stacks[fold]) for fold in folds]
+        stacks = (self._stacks[fold] for fold in folds)
+        merged = [merge(pad_axis(upper, -1, width) for _, upper in stack) for stack in stacks]
         counts, weights, log_weights = np.transpose([self._sums[fold] for fold in folds])
-        shift = _padded(self._shift, width)
-        return FoldTriangles(parts, shift, counts.astype(np.int64), weights, log_weights)
-
-
-def _padded(columns: np.ndarray, width: int) -> np.ndarray:
-    extra = width - columns.shape[-1]
-    return np.pad(columns, [(0, 0)] * (columns.ndim - 1) + [(0, extra)]) if extra else columns
+        shift = pad_axis(self._shift, -1, width)
+        return FoldTriangles(merged, shift, counts.astype(np.int64), weights, log_weights)

@@ -1,29 +1,33 @@
-"""Apply an estimator to a batch of replicates. Arrays have the replicates last."""
+"""Define the estimators that a simulation compares. Arrays have the replicates last.
 
-from typing import NamedTuple
+A new estimator is a subclass of `Estimator`, and a row in the table of names that
+`jreg._api.simulation.estimators` holds.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from jreg._engine.montecarlo.draws import Scenario
-from jreg._engine.montecarlo.subset_tables import Tables
+from jreg._engine.montecarlo.subset_tables import MOST_TERMS, Tables
 from jreg._engine.runtime.hardware import Hardware
+from jreg.errors import DataError, InputError
 from jreg.kernels import crossproducts
-from jreg.kernels.criteria import AIC, CRITERIA
+from jreg.kernels.criteria import Criterion
 
-SELECTIONS = ("aic", "aicc", "bic", "cv", "stepwise")
-
-
-class Estimator(NamedTuple):
-    name: str
-    selection: str | None
-    allowed: np.ndarray
-    penalty: float
+# Replicates are solved from cross-products, which lose nine digits of sixteen when a correlation
+# matrix has this eigenvalue, or the signal has this many times the noise's variance.
+LEAST_EIGENVALUE, _MOST_SIGNAL = 1e-9, 1e9
 
 
 class Fits(NamedTuple):
-    """By term, except the last two. A term that is left out has an estimate of 0."""
+    """An estimator's results. A term that is left out has an estimate of 0."""
 
-    error: np.ndarray
+    error: np.ndarray  # the estimate less the truth; this and the next three are by term
     std_error: np.ndarray
     vif: np.ndarray
     selected: np.ndarray
@@ -31,92 +35,157 @@ class Fits(NamedTuple):
     rank: np.ndarray
 
 
-class Applied:
-    def __init__(
-        self, estimator: Estimator, scenario: Scenario, reps: int, hardware: Hardware
-    ) -> None:
-        self.estimator, self.scenario = estimator, scenario
-        self._inverse: np.ndarray | None = None
-        if not estimator.selection:
-            return
-        p, n, selection = len(scenario.beta), scenario.n, estimator.selection
-        self.tables = Tables(
-            np.ones(p, dtype=int), scenario.parts if selection == "cv" else 1, reps, hardware
-        )
-        masks = self.tables.masks(np.arange(2**p))
-        criterion = AIC if selection == "stepwise" else CRITERIA[selection]
-        self.factors = np.exp(criterion.cost(masks.sum(axis=1) + 1, n))
-        if scenario.kind == "polynomial":
-            self.factors[(masks[:, 1:] > masks[:, :-1]).any(axis=1)] = np.inf
+# Takes the cross-products that `draw` gives for a batch of replicates.
+Fitter = Callable[[np.ndarray], Fits]
 
-    def fit(self, parts: np.ndarray) -> Fits:
-        """``parts`` is what `draw` gives."""
-        beta, n, penalty = self.scenario.beta, self.scenario.n, self.estimator.penalty
-        whole = parts.sum(axis=2)
-        p, count = len(beta), whole.shape[-1]
-        selected = (
-            self._select(parts, whole)
-            if self.estimator.selection
-            else self.estimator.allowed[:, None]
-        )
-        selected = np.broadcast_to(selected, (p, count))
-        # The kept terms' part of y moves their estimates by their own coefficients and nothing
-        # else. Leaving it out gives the errors directly, however small the noise.
-        absorbed = beta[:, None] * (selected & (not penalty))
-        gram = _with_response(whole, beta[:, None] - absorbed, self.scenario.sigma)
-        [centred] = crossproducts.take((gram,))
-        terms = np.arange(p)
-        lengths = centred[terms, terms]
-        ridge = lengths * (penalty / n)
-        centred[terms, terms] += ridge
-        if self.scenario.kind == "fixed" and not self.estimator.selection:
-            # Every replicate has the same inverse.
-            if self._inverse is None:
-                self._inverse = _eliminate(centred[..., :1], selected[:, :1])[1]
-            inverse = self._inverse
-            coef = inverse[..., 0] @ centred[:-1, -1]
-            rss = centred[-1, -1] - (coef * centred[:-1, -1]).sum(axis=0)
-            lengths, ridge = lengths[:, :1], ridge[:, :1]
-        else:
-            coef, inverse, rss = _eliminate(centred, selected)
-        spread, rank = inverse[terms, terms], 1.0 + selected.sum(axis=0)
-        if penalty:
-            # The residuals of a smoother S have n - tr(2S - S²) degrees of freedom.
-            shrunk = (inverse**2 * ridge).sum(axis=1)
-            spread, rss, rank = (
-                spread - shrunk,
-                rss - (ridge * coef**2).sum(axis=0),
-                rank - (ridge * shrunk).sum(axis=0),
+
+@dataclass(frozen=True)
+class Estimator(ABC):
+    """A way to estimate the coefficients. A study knows its estimators by this alone."""
+
+    name: str
+    most_terms: ClassVar[float] = math.inf
+
+    @property
+    def uses_folds(self) -> bool:
+        """Whether replicates must be drawn fold by fold."""
+        return False
+
+    @abstractmethod
+    def check(self, scenario: Scenario) -> None:
+        """Raise an error, before any work, if this estimator cannot serve the scenario."""
+
+    @abstractmethod
+    def prepare(self, scenario: Scenario, replicates: int, hardware: Hardware) -> Fitter:
+        """Do the work that replicates share. ``replicates`` counts those of the whole study."""
+
+    def require_rows(self, scenario: Scenario, terms: int) -> None:
+        n = scenario.n
+        training = n - -(-n // scenario.folds) if self.uses_folds else n
+        if training <= terms + 1:
+            folds = f", and a training fold only {training}" * (training < n)
+            raise InputError(
+                f"n={n} is too small for {self.name}: its {terms + 1} coefficients need "
+                f"more rows{folds}."
             )
-        intercept = (gram[0, -1] - (gram[0, 1:-1] * coef).sum(axis=0)) / n
-        std_error = np.sqrt(spread * np.maximum(rss, 0) / (n - rank))
-        return Fits(
-            coef + absorbed - beta[:, None],
-            std_error,
-            np.broadcast_to(spread * lengths, coef.shape),
-            selected,
-            intercept,
-            rank,
+
+
+@dataclass(frozen=True)
+class GivenTerms(Estimator):
+    """Least squares on the terms of a mask, or ridge regression if there is a penalty."""
+
+    mask: np.ndarray
+    penalty: float = 0.0
+
+    def check(self, scenario: Scenario) -> None:
+        self.require_rows(scenario, int(self.mask.sum()))
+
+    def prepare(self, scenario: Scenario, replicates: int, hardware: Hardware) -> Fitter:
+        eliminate = _sharing_one_inverse() if scenario.kind == "fixed" else _eliminate
+        return lambda products: fit_selected(
+            scenario, products.sum(axis=2), self.mask[:, None], self.penalty, eliminate
         )
 
-    def _select(self, parts: np.ndarray, whole: np.ndarray) -> np.ndarray:
-        beta, sigma, selection = self.scenario.beta, self.scenario.sigma, self.estimator.selection
-        gram = _with_response(whole[:, :, None], beta[:, None, None], sigma)
-        if selection == "cv":
-            held = _with_response(parts, beta[:, None, None], sigma)
-            state = crossproducts.take((gram - held, held))
-        else:
-            state = crossproducts.take((gram,))
-        state = tuple(matrix.transpose(3, 2, 0, 1) for matrix in state)
-        if selection not in ("cv", "stepwise"):
-            return self.tables.masks(self.tables.best(state[0][:, 0], self.factors)).T
-        return self.tables.masks(
-            self.tables.by_errors(state, self.factors, selection == "stepwise")
-        ).T
+
+@dataclass(frozen=True)
+class Selection(Estimator):
+    """Least squares on the best subset by a criterion, or on the end of its stepwise path."""
+
+    criterion: Criterion
+    stepwise: bool = False
+    most_terms = MOST_TERMS
+
+    @property
+    def uses_folds(self) -> bool:
+        return self.criterion.cross_validated
+
+    def check(self, scenario: Scenario) -> None:
+        beta = scenario.beta
+        self.require_rows(scenario, len(beta))
+        if beta @ scenario.second_moments[1:, 1:] @ beta > _MOST_SIGNAL * scenario.sigma**2:
+            raise InputError(
+                f"sigma={scenario.sigma:g} is so small beside beta that {self.name} would "
+                f"rank rounding noise."
+            )
+        if self.uses_folds and scenario.kind == "fixed":
+            held = np.array([rows.T @ rows for rows in scenario.fixed_rows])
+            lengths = np.sqrt(np.diag(held.sum(axis=0)))
+            training = (held.sum(axis=0) - held) / lengths / lengths[:, None]
+            if np.linalg.eigvalsh(training).min() < LEAST_EIGENVALUE:
+                raise DataError(
+                    f"A training fold of X has aliased columns, so {self.name!r} cannot rank every "
+                    "model. Use more folds or reorder the rows."
+                )
+
+    def prepare(self, scenario: Scenario, replicates: int, hardware: Hardware) -> Fitter:
+        beta, sigma, p = scenario.beta[:, None, None], scenario.sigma, len(scenario.beta)
+        folds = scenario.folds if self.uses_folds else 1
+        tables = Tables(np.ones(p, dtype=int), folds, replicates, hardware)
+        masks = tables.masks(np.arange(2**p))
+        costs = np.exp(self.criterion.cost(masks.sum(axis=1) + 1, scenario.n))
+        if scenario.kind == "polynomial":
+            costs[(masks[:, 1:] > masks[:, :-1]).any(axis=1)] = np.inf
+
+        def fit(products: np.ndarray) -> Fits:
+            whole = products.sum(axis=2)
+            state: tuple[np.ndarray, ...] = (_with_response(whole[:, :, None], beta, sigma),)
+            if self.uses_folds:
+                held = _with_response(products, beta, sigma)
+                state = state[0] - held, held
+            state = tuple(matrix.transpose(3, 2, 0, 1) for matrix in crossproducts.take(state))
+            if self.uses_folds or self.stepwise:
+                places = tables.by_errors(state, costs, self.stepwise)
+            else:
+                places = tables.best(state[0][:, 0], costs)
+            return fit_selected(scenario, whole, tables.masks(places).T, 0.0, _eliminate)
+
+        return fit
+
+
+def fit_selected(
+    scenario: Scenario, whole: np.ndarray, selected: np.ndarray, penalty: float, eliminate: Callable
+) -> Fits:
+    """Fit the ``selected`` terms of each replicate, from the cross-products of all its rows."""
+    beta, n, terms = scenario.beta[:, None], scenario.n, np.arange(len(scenario.beta))
+    selected = np.broadcast_to(selected, (len(beta), whole.shape[-1]))
+    # Without a penalty, the kept terms' share of y moves their estimates by their own coefficients
+    # and does nothing else. Leaving it out gives the errors directly, however small the noise.
+    absorbed = beta * (selected & (not penalty))
+    gram = _with_response(whole, beta - absorbed, scenario.sigma)
+    [centred] = crossproducts.take((gram,))
+    lengths = centred[terms, terms]
+    ridge = lengths * (penalty / n)
+    centred[terms, terms] += ridge
+    coef, inverse, rss = eliminate(centred, selected)
+    lengths, ridge = lengths[:, : inverse.shape[-1]], ridge[:, : inverse.shape[-1]]
+    spread, rank = inverse[terms, terms], 1.0 + selected.sum(axis=0)
+    if penalty:
+        # The residuals of a smoother S have n - tr(2S - S²) degrees of freedom.
+        shrunk = (inverse**2 * ridge).sum(axis=1)
+        spread, rss = spread - shrunk, rss - (ridge * coef**2).sum(axis=0)
+        rank = rank - (ridge * shrunk).sum(axis=0)
+    intercept = (gram[0, -1] - (gram[0, 1:-1] * coef).sum(axis=0)) / n
+    std_error = np.sqrt(spread * np.maximum(rss, 0) / (n - rank))
+    vif = np.broadcast_to(spread * lengths, coef.shape)
+    return Fits(coef + absorbed - beta, std_error, vif, selected, intercept, rank)
+
+
+def _sharing_one_inverse() -> Callable:
+    """Return a quicker `_eliminate` for replicates that all have the same predictors and terms."""
+    inverse = None
+
+    def eliminate(state: np.ndarray, selected: np.ndarray) -> tuple[np.ndarray, ...]:
+        nonlocal inverse
+        if inverse is None:
+            inverse = _eliminate(state[..., :1], selected[:, :1])[1]
+        coef = inverse[..., 0] @ state[:-1, -1]
+        return coef, inverse, state[-1, -1] - (coef * state[:-1, -1]).sum(axis=0)
+
+    return eliminate
 
 
 def _eliminate(state: np.ndarray, selected: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The selected terms' coefficients and inverse cross-products, and the RSS."""
+    """Return the selected terms' coefficients and inverse cross-products, and the RSS."""
     # Bordering each pivot with a unit vector leaves minus the coefficients and the inverse.
     bordered = np.zeros((len(state) + 1, len(state) + 1, state.shape[-1]))
     bordered[0, -1] = bordered[-1, 0] = 1

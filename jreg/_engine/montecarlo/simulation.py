@@ -1,21 +1,23 @@
-"""Run replicates in blocks, keeping only sums."""
+"""Run a study's replicates in batches, and keep only their sums."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from jreg._engine.montecarlo.draws import Scenario, draw
-from jreg._engine.montecarlo.estimators import Applied, Estimator, Fits
+from jreg._engine.montecarlo.estimators import Estimator, Fits, Fitter
 from jreg._engine.runtime import scheduler
 from jreg._engine.runtime.run import Run
 from jreg._engine.runtime.scheduler import Job, check_cancelled
+from jreg.kernels._namespace import Numbers
 
-_BLOCK_ENTRIES, _MOST_JOBS = 2**19, 256
-# A job reports its progress after so many blocks.
-_BLOCKS_AT_ONCE = 4
+# A batch's size decides which random stream each replicate has, so changing it changes results.
+_BATCH_ENTRIES, _MOST_JOBS = 2**19, 256
+# A job reports its progress after so many batches.
+_BATCHES_AT_ONCE = 4
 
 
 class Totals(NamedTuple):
@@ -42,52 +44,45 @@ def simulate(
 ) -> list[tuple[Totals, Draws]]:
     """Return a result for each scenario and estimator in turn.
 
-    Each block has its own random stream and sums are added in the blocks' order, so neither the
-    number of threads, devices and hosts nor the rest of the grid changes a result.
+    Each batch has its own random stream, and sums are added in the batches' order. So a result does
+    not depend on the number of threads, devices and hosts, or on the rest of the grid.
     """
     results: dict[tuple[int, int], list[tuple[Totals, Draws]]] = {}
-    hosts = run.hardware.hosts
+    hosts, replicates = run.hardware.hosts, reps * len(scenarios)
 
-    def run_blocks(
-        place: int, applied: list[Applied], size: int, blocks: range, first: int
+    def run_batches(
+        place: int, fitters: list[Fitter], size: int, batches: range, first: int
     ) -> tuple[list[Job], float]:
         scenario, done = scenarios[place], 0
-        quantiles = _Quantiles(scenario, level)
+        critical = _critical_values(scenario, level)
         sums = results.get((place, first), [])
-        for block in blocks[:_BLOCKS_AT_ONCE]:
+        for batch in batches[:_BATCHES_AT_ONCE]:
             check_cancelled()
-            parts = draw(scenario, np.random.default_rng([seed, block]), size)[
-                ..., : reps - block * size
-            ]
-            fits = [each.fit(parts) for each in applied]
-            noise = 1.0 if scenario.noise is None else parts[-1, -1].sum(axis=0) / scenario.n
+            products = draw(scenario, np.random.default_rng([seed, batch]), size)
+            products = products[..., : reps - batch * size]
+            fits = [fit(products) for fit in fitters]
+            noise = 1.0 if scenario.noise is None else products[-1, -1].sum(axis=0) / scenario.n
             new = [
-                (
-                    _totals(f, scenario, quantiles, noise),
-                    [(f.error, f.std_error, f.selected)] * keep,
-                )
+                (_totals(f, scenario, critical, noise), [(f.error, f.std_error, f.selected)] * keep)
                 for f in fits
             ]
             sums = [_add(*pair) for pair in zip(sums, new, strict=True)] if sums else new
-            done += parts.shape[-1]
-        results[place, first], later = sums, blocks[_BLOCKS_AT_ONCE:]
-        rest = Job(functools.partial(run_blocks, place, applied, size, later, first))
-        return [rest] if later else [], done * hosts.count / (reps * len(scenarios))
+            done += products.shape[-1]
+        results[place, first], later = sums, batches[_BATCHES_AT_ONCE:]
+        rest = Job(functools.partial(run_batches, place, fitters, size, later, first))
+        return [rest] if later else [], done * hosts.count / replicates
 
     jobs = []
     for place, scenario in enumerate(scenarios):
-        applied = [
-            Applied(estimator, scenario, reps * len(scenarios), run.hardware)
-            for estimator in estimators
-        ]
-        size = max(1, _BLOCK_ENTRIES // scenario.entries)
-        blocks = range(-(-reps // size))
-        step = -(-len(blocks) // max(4, _MOST_JOBS // len(scenarios)))
+        fitters = [each.prepare(scenario, replicates, run.hardware) for each in estimators]
+        size = max(1, _BATCH_ENTRIES // scenario.entries)
+        batches = range(-(-reps // size))
+        step = -(-len(batches) // max(4, _MOST_JOBS // len(scenarios)))
         jobs += [
-            Job(functools.partial(run_blocks, place, applied, size, blocks[at : at + step], at))
-            for at in blocks[::step]
+            Job(functools.partial(run_batches, place, fitters, size, batches[at : at + step], at))
+            for at in batches[::step]
         ]
-    own, total = hosts.own(jobs)[::-1], reps * len(scenarios) // hosts.count
+    own, total = hosts.own(jobs)[::-1], replicates // hosts.count
     scheduler.run(own, total, "Simulating", run.progress, len(own) > 2, unit="replicates")
     for keyed in hosts.gather(list(results.items())):
         results |= {tuple(key): [(Totals(*a), b) for a, b in sums] for key, sums in keyed}
@@ -104,22 +99,16 @@ def _add(first: tuple[Totals, Draws], second: tuple[Totals, Draws]) -> tuple[Tot
     return Totals(*map(np.add, first[0], second[0])), first[1] + second[1]
 
 
-class _Quantiles:
-    """Student's critical values by rank, interpolated for ridge's fractional ones."""
-
-    def __init__(self, scenario: Scenario, level: float) -> None:
-        self.ranks = np.arange(1, min(len(scenario.beta) + 2, scenario.n))
-        self.values = -special.stdtrit(scenario.n - self.ranks, (1 - level) / 2)
-
-    def at(self, rank: np.ndarray) -> np.ndarray:
-        return np.interp(rank, self.ranks, self.values)
+def _critical_values(scenario: Scenario, level: float) -> Callable[[np.ndarray], np.ndarray]:
+    """Return Student's critical value as a function of rank, which for ridge is fractional."""
+    ranks = np.arange(1, min(len(scenario.beta) + 2, scenario.n))
+    values = -special.stdtrit(scenario.n - ranks, (1 - level) / 2)
+    return lambda rank: np.interp(rank, ranks, values)
 
 
-def _totals(
-    fits: Fits, scenario: Scenario, quantiles: _Quantiles, noise: np.ndarray | float
-) -> Totals:
+def _totals(fits: Fits, scenario: Scenario, critical: Callable, noise: Numbers) -> Totals:
     error, beta = fits.error, scenario.beta[:, None]
-    half, estimate, squares = fits.std_error * quantiles.at(fits.rank), error + beta, error**2
+    half, estimate, squares = fits.std_error * critical(fits.rank), error + beta, error**2
     events = (np.abs(error) <= half, np.abs(estimate) > half, estimate * beta < 0, fits.selected)
     every = np.vstack([fits.intercept_error, error])
     prediction = ((scenario.second_moments @ every) * every).sum(axis=0) + scenario.sigma**2 * noise
@@ -127,15 +116,9 @@ def _totals(
     if scenario.kind == "polynomial":
         truth = np.logical_or.accumulate(truth[::-1])[::-1]
     models = np.stack([prediction, (fits.selected == truth).all(axis=0), fits.selected.sum(axis=0)])
+    higher = np.vecdot(squares, error), np.vecdot(squares, squares)
     return Totals(
-        np.stack(
-            [
-                error.sum(axis=1),
-                squares.sum(axis=1),
-                np.vecdot(squares, error),
-                np.vecdot(squares, squares),
-            ]
-        ),
+        np.stack([error.sum(axis=1), squares.sum(axis=1), *higher]),
         _with_squares(fits.std_error),
         _with_squares(fits.vif),
         np.stack([np.count_nonzero(event, axis=1) for event in events]),

@@ -8,12 +8,13 @@ from jreg.kernels import choice, lattice
 
 MOST_TERMS = 20
 _LEAST_COMPILED_TERMS = 9
+# A call on a CPU makes about this many fits, and one on an accelerator takes this many problems.
 _NUMPY_FITS, _COMPILED_FITS = 2**16, 2**18
 _WIDE_PROBLEMS = 256
 
 
 class Tables:
-    """A subset's place in a table has bit ``bits[j]`` set if it has term j."""
+    """A table of all subsets. A subset's *place* in it has bit ``bits[j]`` set if it has term j."""
 
     def __init__(self, widths: np.ndarray, folds: int, problems: int, hardware: Hardware) -> None:
         terms, fits = len(widths), problems * folds * 2 ** len(widths)
@@ -33,7 +34,7 @@ class Tables:
     def best(
         self, gram: np.ndarray, costs: np.ndarray, variance: np.ndarray | None = None
     ) -> np.ndarray:
-        """Each problem's place, as `choice.best_subsets` scores them."""
+        """Return the place of each problem's best subset, as `choice.best_subsets` scores them."""
         if not len(gram):
             return np.zeros(0, dtype=np.intp)
         step = max(8, min(256, 16 * self._step)) if self.runner.compiled else self._step
@@ -48,13 +49,13 @@ class Tables:
         )
 
     def errors(self, gram: np.ndarray) -> np.ndarray:
-        """Each problem's RSS at every place, on NumPy."""
+        """Return each problem's RSS at every place, computed on NumPy."""
         return lattice.subset_errors((gram[:, None],), 1, self.shape).reshape(len(gram), -1)
 
     def by_errors(
         self, state: tuple[np.ndarray, ...], costs: np.ndarray, stepwise: bool
     ) -> np.ndarray:
-        """Each problem's place by `choice.by_errors`, from matrices of (problems, folds, m, m)."""
+        """Return the places that `choice.by_errors` chooses, from (problems, folds, m, m) each."""
         return self.runner.map(
             choice.by_errors,
             (state,),

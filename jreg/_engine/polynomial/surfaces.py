@@ -7,9 +7,10 @@ import numpy as np
 from jreg._engine.linear.exact_fit import Problem
 from jreg._engine.linear.listed import in_jobs
 from jreg._engine.linear.sample import reduce_rows
-from jreg._engine.polynomial.curves import Figures
 from jreg._folds import Folds
+from jreg._labels import scatter
 from jreg.kernels import polynomial
+from jreg.kernels.polynomial import Figures
 from jreg.kernels.solve import invert
 from jreg.kernels.triangle import compress
 
@@ -24,9 +25,10 @@ def fit_surfaces(
     tol: np.ndarray,
     progress: bool | None,
 ) -> Figures:
-    """``X`` is (predictors, rows). Each mask marks rows of ``exponents``, the first being 0.
+    """Fit the models that ``masks`` list, as marks on the rows of ``exponents``.
 
-    ``tol`` is each predictor's alias tolerance. A product has the widest of its predictors'.
+    ``X`` is (predictors, rows), and the first row of ``exponents`` is the intercept's. ``tol`` is
+    each predictor's alias tolerance, and a product has the widest of its predictors'.
     """
     n, every = X.shape[1], np.ones(X.shape, dtype=bool)
     orthogonal = polynomial.orthogonalize(X, every * 1.0, every, int(exponents.max()))
@@ -48,31 +50,28 @@ def fit_surfaces(
     columns = sample.uncentred
     figures = Figures.empty(1, len(masks))
 
-    def measure(part: slice) -> None:
-        found = problem.measure(masks[part, 1:], cv=True)
-        figures.supported[0, part] = ~found.aliased
-        figures.rss[0, part] = found.rss * sample.total
-        figures.held_out[0, part] = found.cv * sample.total / sample.held_out
+    def measure(batch: slice) -> None:
+        found = problem.measure(masks[batch, 1:], cv=True)
+        figures.supported[0, batch] = ~found.aliased
+        figures.rss[0, batch] = found.rss * sample.total
+        figures.held_out[0, batch] = found.cv * sample.total / sample.held_out
         widths = np.where(found.aliased, 0, found.rank + 1)
         for width in np.unique(widths[widths > 0]):
-            models = part.start + np.flatnonzero(widths == width)
+            models = batch.start + np.flatnonzero(widths == width)
             own = np.nonzero(masks[models])[1].reshape(-1, width)
-            upper, square = (
-                compress(columns.T[own].mT),
-                (slice(None), own[:, :, None], own[:, None]),
-            )
+            upper = compress(columns.T[own].mT)
+            square = slice(None), own[:, :, None], own[:, None]
             with np.errstate(all="ignore"):
                 triangles = upper @ factor[square], inverse[square] @ invert(upper)
                 conditioning = polynomial.conditioning(*triangles, np.ones(width, dtype=bool))
-            for whole, values in zip(figures[3:], conditioning, strict=True):
-                whole[0, models] = values
+            scatter(figures[3:], (0, models), conditioning)
 
     in_jobs(measure, problem, masks[:, 1:], True, "Fitting", progress)
     return figures
 
 
 def _tensor(triangles: np.ndarray, exponents: np.ndarray) -> np.ndarray:
-    """The products' triangles, from the predictors' own: (2, predictors, degrees, degrees)."""
+    """Build the products' triangles from the predictors' own, of shape (2, predictors, d, d)."""
     product = np.ones((2, len(exponents), len(exponents)))
     for predictor, powers in enumerate(exponents.T):
         # Each triangle's first column is a 1 and then zeros.

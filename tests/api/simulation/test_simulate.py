@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import jreg
+from jreg._api.simulation.estimators import read_estimators
 from jreg._engine.montecarlo import draws, estimators
 from jreg._engine.runtime import scheduler
 from tests.hardware import tuned
@@ -115,16 +116,14 @@ def test_estimators_equal_the_verbs(name, p, compiled):
             rng.normal(size=(8, n)),
         ]
     )
-    parts = np.stack(
+    products = np.stack(
         [np.einsum("cri,crj->ijc", rows[:, k::5], rows[:, k::5]) for k in range(5)], axis=2
     )
     allowed = (np.arange(p) != 0) | (name != "omit")
-    estimator = estimators.Estimator(
-        name, name if name in estimators.SELECTIONS else None, allowed, 3.0 * (name == "ridge")
-    )
-    scenario = draws.Scenario(n, 0.8, beta, "gaussian", np.eye(p), None, 5)
-    fits = estimators.Applied(estimator, scenario, 8, hardware).fit(parts)
     names = [f"x{j + 1}" for j in range(p)]
+    [estimator] = read_estimators({"omit": "omit(x1)", "ridge": "ridge(3)"}.get(name, name), names)
+    scenario = draws.Scenario(n, 0.8, beta, "gaussian", np.eye(p), None, 5)
+    fits = estimator.prepare(scenario, 8, hardware)(products)
     for rep, each in enumerate(rows):
         X, y = each[:, 1:-1], each[:, 1:-1] @ beta + 0.8 * each[:, -1]
         if name == "ridge":
@@ -132,7 +131,7 @@ def test_estimators_equal_the_verbs(name, p, compiled):
             assert fits.vif[:, rep].max() == pytest.approx(fit.table.max_vif[0])
         elif name == "stepwise":
             fit = jreg.stepwise(X, y).best
-        elif estimator.selection:
+        elif isinstance(estimator, estimators.Selection):
             fit = jreg.subsets(X, y, name, folds=np.arange(n) % 5).best
         else:
             fit = jreg.lm(pd.DataFrame(X, columns=names).loc[:, allowed], y)

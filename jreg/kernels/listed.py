@@ -1,0 +1,97 @@
+"""Fit and cross-validate listed models. The verbs and the public kernels both run on this.
+
+A batch of models comes in one of two forms. Masks of shape (models, predictors) have a fixed
+shape, which suits a caller's ``jit``. Lists of columns, as integers of shape (models, width) that
+end with the response's, save the work on the columns that are left out.
+"""
+
+from collections.abc import Callable
+from typing import Generic, NamedTuple
+
+import numpy as np
+
+from jreg.kernels import _lapack
+from jreg.kernels._namespace import Array, in_batches, namespace, times
+from jreg.kernels.solve import Solution, fit, residuals
+
+# A factorisation makes several copies, so large folds are solved this many entries at a time.
+_FOLD_ENTRIES = 2**21
+
+
+class Standardized(NamedTuple, Generic[Array]):
+    """Standardized columns with the response last, and each one's noise and alias tolerance."""
+
+    rows: Array  # (rows, columns), or (folds, rows, columns)
+    noise: Array
+    tolerance: Array
+
+
+def fit_models(
+    models: Array, data: Standardized[Array], full_rank: bool | Array, inverted: bool
+) -> Solution[Array]:
+    """Fit each model. With ``full_rank``, the caller knows that no column is aliased."""
+    xp, rows = namespace(models), gather(data.rows, models)
+    masks = models if models.dtype == bool else None
+    noise, tolerance = (
+        xp.broadcast_to(each[models] if masks is None else each, rows.shape[:-2] + rows.shape[-1:])
+        for each in data[1:]
+    )
+    return fit(rows, noise, tolerance, masks, full_rank=full_rank, inverted=inverted)
+
+
+def held_out_errors(
+    models: Array, training: Standardized[Array], held_out: Array, full_rank: bool | Array
+) -> Array:
+    """Return each model's error on the held-out rows, summed over the folds if there are many."""
+
+    def coefficients(rows: Array) -> Array:
+        return fit_models(models, training._replace(rows=rows), full_rank, False).coef
+
+    return _errors(models, held_out, by_folds(coefficients, training.rows, models.size))
+
+
+def errors_from_products(columns: Array, products: Array, held_out: Array) -> Array:
+    """Do the same from each training fold's cross-products, which is quicker but loses digits."""
+
+    def coefficients(products: Array) -> Array:
+        pairs = columns[:, :-1, None] * products.shape[-1] + columns[:, None]
+        own = products.reshape(*products.shape[:-2], -1).take(pairs, axis=-1)
+        system = own[..., :-1], own[..., -1:]
+        if isinstance(own, np.ndarray):
+            return np.linalg.solve(*system)[..., 0]
+        return _lapack.each_matrix(namespace(own).linalg.solve, *system)[..., 0]
+
+    return _errors(columns, held_out, by_folds(coefficients, products, columns.size))
+
+
+def left_out_residuals(
+    columns: Array, solution: Solution[Array], rows: Array, unexplained: Array, least: float
+) -> tuple[Array, Array]:
+    """Return each row's residual when it is left out of each model, and 1 less its leverage.
+
+    ``unexplained`` is the latter for the intercept alone. Where it falls under ``least``, the
+    residual is not to be used.
+    """
+    rows, inverse = gather(rows, columns), solution.inverse * solution.kept[..., None]
+    unexplained = unexplained - (times(rows[..., :-1], inverse) ** 2).sum(axis=-1)
+    return residuals(rows, solution.coef) / namespace(rows).maximum(unexplained, least), unexplained
+
+
+def _errors(models: Array, held_out: Array, coef: Array) -> Array:
+    squares = residuals(gather(held_out, models), coef) ** 2
+    return squares.sum(axis=(0, -1) if held_out.ndim > 2 else -1)
+
+
+def gather(rows: Array, models: Array) -> Array:
+    """Give each model its own (..., rows, columns), with shape (..., models, rows, columns)."""
+    if models.dtype == bool:
+        return namespace(rows).broadcast_to(rows, models.shape[:-1] + rows.shape)
+    return rows.mT[..., models, :].mT
+
+
+def by_folds(function: Callable[[Array], Array], matrices: Array, columns: int) -> Array:
+    """Apply a function that works on so many columns to one fold, or to many a few at a time."""
+    if matrices.ndim == 2:
+        return function(matrices)
+    step = _FOLD_ENTRIES // (1 + matrices.shape[1] * columns)
+    return in_batches(function, matrices, max(1, step))
