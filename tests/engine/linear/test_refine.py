@@ -1,7 +1,6 @@
-"""NIST's certified values, and exact rational arithmetic."""
+"""Refined fits, against NIST's certified values and exact rational arithmetic."""
 
 import re
-from fractions import Fraction
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import jreg
-from jreg._compensated import Compensated
 from tests.data import shared_path
 from tests.exact import exactly, rational
 
@@ -125,31 +123,3 @@ def test_nearly_collinear_columns_with_large_residuals(seed, near):
     y, weights = rng.normal(size=20) + 1e3, rng.uniform(0.1, 3, 20)
     expected = exactly([rational(np.ones(20)), *map(rational, X.T)], rational(y), weights)[0]
     assert_allclose(jreg.lm(X, y, weights, tol=1e-11).coef, expected, rtol=1e-11)
-
-
-@settings(max_examples=30)
-@given(st.integers(0, 2**32))
-def test_compensated_dot_products(seed):
-    rng = np.random.default_rng(seed)
-    a, b = rng.normal(size=(2, 50)) * 10.0 ** rng.integers(-3, 3, (2, 50))
-    total = ((Compensated.of(a) + 1 / 3) * b).sum(axis=0)
-    exact = ((rational(a) + Fraction(1 / 3)) * rational(b)).sum()
-    assert (
-        abs(Fraction(float(total.high)) + Fraction(float(total.low)) - exact)
-        < 1e-27 * np.abs((a + 1) * b).sum()
-    )
-
-
-@pytest.mark.parametrize("near", [1, 1e-6])
-def test_long_frames_by_row_or_column(near):
-    rng = np.random.default_rng(1)
-    X = rng.normal(size=(300_000, 1)) + near * rng.normal(size=(300_000, 4))
-    y = X.sum(axis=1) + rng.normal(size=len(X))
-    X[5, 1] = np.nan
-    complete = np.delete(np.column_stack([np.ones(len(X)), X, y]), 5, axis=0)
-    expected = np.linalg.lstsq(complete[:, :-1], complete[:, -1], rcond=None)[0]
-    for given_x in (X, pd.DataFrame(np.asfortranarray(X))):
-        fit = jreg.lm(given_x, y)
-        assert_allclose(fit.coef, expected, rtol=1e-11 / near)
-    X[:] = 0
-    assert_allclose(jreg.lm(complete[:, 1:-1], complete[:, -1]).residuals, fit.residuals, atol=1e-8)

@@ -1,0 +1,10 @@
+"""Run these tests under the strictest of JAX's settings."""
+
+import jax
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def strict_float64():
+    with jax.enable_x64(), jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        yield
