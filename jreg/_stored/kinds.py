@@ -37,6 +37,7 @@ KINDS = {
     "categories": "jreg._design.language.values:Categories",
     "clock": "jreg._design.language.values:Clock",
     "coded term": "jreg._design.columns.coding:CodedTerm",
+    "constant and levels": "jreg._design.columns.mixed_basis:_ConstantAndLevels",
     "contrast matrix": "jreg._design.columns.coding:ContrastMatrix",
     "design": "jreg._design.design:Design",
     "expression": "jreg._design.formula.expression:Expression",

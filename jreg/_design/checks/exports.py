@@ -85,6 +85,7 @@ def blank_columns(table: _Table) -> list[str]:
 def refuse_row_numbers(column: Expression, values: np.ndarray) -> None:
     if not _ROW_LABELS.fullmatch(column.name):
         return
+    values = values.ravel()
     if (values % 1 == 0).all() and len(pd.unique(values)) == len(values) > 2:
         raise DataError(
             f"Column {column.name!r} looks like leftover row numbers "

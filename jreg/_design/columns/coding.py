@@ -4,6 +4,7 @@ import functools
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -77,12 +78,12 @@ class CodedTerm:
 
     def values(self, block: Block) -> np.ndarray:
         """Build the term's columns, of shape (columns, rows), from a block of its variables."""
-        product, *others = [
-            block[name] if coding is None else coding.columns(block[name])
-            for name, coding in zip(self.term.variables, self.codings, strict=True)
-        ]
-        for own in others:
-            product = (own[:, None] * product).reshape(len(own) * len(product), own.shape[1])
+        product: Any = None
+        for name, coding in zip(self.term.variables, self.codings, strict=True):
+            own = block[name] if coding is None else coding.columns(block[name])
+            if product is not None:
+                own = (own[:, None] * product).reshape(len(own) * len(product), own.shape[1])
+            product = own
         return product
 
 

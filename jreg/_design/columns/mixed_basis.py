@@ -17,13 +17,7 @@ from scipy.linalg import solve_triangular
 
 from jreg._compensated import Compensated
 from jreg._design.columns.basis import Basis, Known, Recurrence, recurrence_of
-from jreg._design.columns.coding import (
-    Block,
-    CodedTerm,
-    ContrastMatrix,
-    TwoValued,
-    on_constant_and_levels,
-)
+from jreg._design.columns.coding import Block, CodedTerm, on_constant_and_levels
 from jreg._design.columns.powers import Powers, highest_powers
 from jreg._design.columns.storage import base_widening
 from jreg._design.formula.expression import Expression
@@ -39,6 +33,17 @@ _PROBED_ROWS = 1024
 
 # A key names a product by its pieces. A piece is a variable's name with a degree, level or column.
 _Key = tuple[tuple[str, int], ...]
+
+
+@dataclass(frozen=True)
+class _ConstantAndLevels:
+    """This coding spans every other. It has ones, and an indicator for each level but the first."""
+
+    levels: int
+
+    def columns(self, codes: np.ndarray) -> np.ndarray:
+        marks = np.arange(self.levels)[:, None]
+        return ((codes == marks) | (marks == 0)).astype(np.float64)
 
 
 @dataclass(frozen=True)
@@ -156,18 +161,15 @@ def _expand(
     codings: list[Any] = []
     pieces, matrices = [], []
     for name, coding in zip(term.term.variables, term.codings, strict=True):
-        variable, recoding = variables[name], None
-        has_constant = name in powers or variable.is_factor
+        variable, has_constant = variables[name], name in powers or variables[name].is_factor
         if name in powers:
             name, own = powers[name]
             matrix = recurrences[name].raw_powers(own)
         elif variable.is_factor:
             matrix = on_constant_and_levels(coding, variable.levels)
-            ones_first = np.vstack([np.ones(len(matrix)), np.eye(len(matrix))[1:]])
-            recoding = TwoValued(ones_first) if variable.logical else ContrastMatrix(ones_first)
         else:
             matrix = np.eye(len(variable.values))
-        codings.append(recoding)
+        codings.append(_ConstantAndLevels(len(matrix)) if variable.is_factor else None)
         pieces.append([((name.name, k),) * (k > 0 or not has_constant) for k in range(len(matrix))])
         matrices.append(matrix)
     keys = [tuple(sorted(sum(each, ()))) for each in itertools.product(*reversed(pieces))]

@@ -97,8 +97,8 @@ class Formula:
         parents = []
         for monomial in monomials:
             interrupt()
-            choices = ([(base, power) for power in range(top + 1)] for base, top in monomial)
-            divisors = {frozenset(p for p in each if p[1]) for each in itertools.product(*choices)}
+            choices = [[None, *((base, k + 1) for k in range(top))] for base, top in monomial]
+            divisors = {frozenset(filter(None, each)) for each in itertools.product(*choices)}
             parents.append(sorted(positions[d] for d in divisors - {monomial} if d in positions))
         return parents
 

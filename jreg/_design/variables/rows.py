@@ -124,7 +124,7 @@ def check_predictors(
     """
     for expression, variable in variables.items():
         if variable.levels is None and expression.name in formula.implied:
-            checks.refuse_row_numbers(expression, variable.values.ravel())
+            checks.refuse_row_numbers(expression, variable.values)
     for expression, own in levels.items():
         name, values = expression.name, own.tolist()
         checks.refuse_same_names(name, values)
