@@ -119,7 +119,7 @@ def _smaller(space: Space, most: Callable[[Space], int], options: Options) -> st
     def too_large(size: int) -> bool:
         listed = most_listed(space, options.run.tuning) or math.inf
         advised = min(most(replace(space, max_size=size)) // 16, listed)
-        return sum(space.count_up_to(size, _QUICK_STATES)[0]) > advised
+        return sum(space.count(_QUICK_STATES, size)[0]) > advised
 
     # By doubling and then halving the step, since small sizes are the quickest to count.
     least = size = max(space.min_size, int(space.included.sum()))

@@ -1,6 +1,6 @@
 """Keep BLAS to one thread while jreg runs threads of its own.
 
-Their matrices are too small to gain from more, and idle BLAS threads spin on their cores.
+Those threads' matrices are too small to gain from more, and idle BLAS threads spin on the cores.
 """
 
 import contextlib

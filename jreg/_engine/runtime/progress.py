@@ -15,8 +15,9 @@ from jreg._warnings import warn_caller
 # A job warns if it has this many seconds to go, once it has run long enough to show its pace.
 # That takes longer where the pace is uneven.
 _LONG, _FIRST_LOOK, _FIRST_UNEVEN_LOOK = 600.0, 5.0, 120.0
+_WITHOUT_COUNT = "{desc}: {percentage:5.1f}% settled|{bar}| [{elapsed}<{remaining}]"
 _FEWER_MODELS = "lower max_size, or settle terms with include or exclude"
-# By the label of the call, which is that of its first bar unless `one_call` gives it.
+# The advice depends on the call's label, which is that of its first bar unless `one_call` gives it.
 _WAYS_OUT = {
     "Searching": f"set time_limit, lower top, {_FEWER_MODELS}",
     "Averaging": _FEWER_MODELS,
@@ -136,7 +137,7 @@ def _bar(
     if progress is False:
         yield lambda settled: None
         return
-    # Unasked, tqdm draws only on a terminal, which a notebook's stream is not.
+    # By default tqdm draws only on a terminal, and a notebook's stream is not one.
     shown = progress or "ipykernel" in sys.modules
     total = models or 10**9
     with tqdm(
@@ -145,9 +146,7 @@ def _bar(
         desc=label,
         unit=f" {unit}",
         unit_scale=True,
-        bar_format=None
-        if models
-        else "{desc}: {percentage:5.1f}% settled|{bar}| [{elapsed}<{remaining}]",
+        bar_format=None if models else _WITHOUT_COUNT,
         delay=0 if progress else 1,
         disable=False if shown else None,
         leave=bool(progress),

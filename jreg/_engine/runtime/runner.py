@@ -25,7 +25,7 @@ _CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 # A call on an accelerator works in at most one such share of its memory.
 _MEMORY_SHARES = 16
 _MOST_PROGRAMS = 256
-# Enough calls in flight to keep an accelerator busy, and few enough to fit in its memory.
+# This many calls at once keep an accelerator busy, and still fit in its memory.
 _in_flight = threading.Semaphore(4)
 
 
@@ -133,17 +133,16 @@ class Runner:
         of them, and an accelerator as many as fit in memory if each needs ``item_bytes``.
         """
         count, step, results = len(jax.tree.leaves(batch)[0]), self.total(buffer), []
+        if self.wide:
+            chunk = min(buffer, round_down(self.most_bytes // item_bytes))
         for start in range(0, count, step):
             check_cancelled()
             items = batch
             if count > step:
                 items = jax.tree.map(lambda array, at=start: array[at : at + step], batch)
-            if self.wide:
-                chunk = min(buffer, round_down(self.most_bytes // item_bytes))
-                with _in_flight:
+            if self.compiled:
+                with _in_flight if self.wide else contextlib.nullcontext():
                     results.append(self._call(kernel, items, shared, static, buffer, chunk))
-            elif self.compiled:
-                results.append(self._call(kernel, items, shared, static, buffer, chunk))
             else:
                 with np.errstate(all="ignore"):
                     results.append(kernel(*items, *shared, *static))

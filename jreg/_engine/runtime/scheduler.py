@@ -1,12 +1,13 @@
 """Run a growing stack of jobs on every core, with a progress bar and a prompt Ctrl-C."""
 
 import contextlib
+import functools
 import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,14 +16,14 @@ from jreg._threads import core_count
 
 
 class Rest(NamedTuple):
-    """What a search's job stands for, if it does not get to run. Jobs may share one."""
+    """The work that a job stands for, in case it does not get to run. Jobs may share one."""
 
     regions: Callable[[], np.ndarray]  # returns rows from which the job can be made again
     give_up: Callable[[], None]  # records how good its models might be
 
 
 class Job(NamedTuple):
-    # Returns the jobs that follow, the most urgent last, and the share of the work that it settled.
+    # This returns the jobs that follow, with the most urgent last, and the share that it settled.
     run: Callable[[], tuple[Sequence["Job"], float]]
     rest: Rest | None = None
 
@@ -32,7 +33,7 @@ _worker = threading.local()
 
 
 def check_cancelled() -> None:
-    """Called by long jobs between steps."""
+    """Raise if the deadline has passed. A long job calls this between its steps."""
     stack = getattr(_worker, "stack", None)
     if stack and stack.stopped:
         raise CancelledError
@@ -67,7 +68,7 @@ def aside(step: Callable[[], Result]) -> Result:
 
 
 class _Stack:
-    """Last in, first out, so that a tree is walked depth first in bounded memory."""
+    """Jobs run last in, first out, so that a tree is walked depth first in bounded memory."""
 
     def __init__(self, jobs: Sequence[Job], deadline: float, pause: float) -> None:
         self.jobs, self.deadline, self.pause = list(jobs), deadline, pause
@@ -129,6 +130,24 @@ def run(
         work_through(jobs, parallel, report, math.inf)
 
 
+def for_each(
+    work: Callable[[Any], None],
+    batches: Sequence[Any],
+    models: int,
+    label: str,
+    progress: bool | None,
+) -> None:
+    """Do some work on each batch of items, on every core if there are several batches."""
+    total = sum(map(len, batches))
+
+    def job(batch: Any) -> tuple[list[Job], float]:
+        work(batch)
+        return [], len(batch) / total
+
+    jobs = [Job(functools.partial(job, batch)) for batch in batches]
+    run(jobs, models, label, progress, len(jobs) > 1)
+
+
 def work_through(
     jobs: Sequence[Job],
     parallel: bool,
@@ -153,7 +172,7 @@ def work_through(
                 future.result()
             report(stack.settled)
     finally:
-        # Without waiting, so that Ctrl-C takes effect even if a worker is in a long step.
+        # Nothing waits here, so that Ctrl-C takes effect even if a worker is in a long step.
         stack.cancel()
         pool.shutdown(wait=False)
     return stack.jobs, stack.settled

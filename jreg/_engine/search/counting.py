@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-# The ways to reach each pair of terms still allowed, as bits, and size so far.
+# A state is the terms that are still allowed, as bits, and the size so far. Each has its ways.
 _States = dict[tuple[int, int], int]
 # An estimate keeps at most so many states, and fewer if it would otherwise take more steps.
 _MOST_SAMPLED, _SAMPLED_STEPS = 256, 2**15
@@ -39,7 +39,7 @@ class Tangle:
         ]
 
     def count(self, budget: int, most_states: int) -> tuple[list[int], bool]:
-        """The number of subsets of each size up to ``budget``, and whether those are exact."""
+        """Count the subsets of each size up to ``budget``, and say whether that is exact."""
         states: _States = {(self._allowed, 0): 1}
         exact, draw = True, random.Random(0)
         few = max(2, min(most_states, _MOST_SAMPLED, _SAMPLED_STEPS // len(self._decisions)))
@@ -65,7 +65,7 @@ class Tangle:
 
 
 def binomials(terms: int, most: int) -> list[int]:
-    """The number of subsets of each size up to ``most``."""
+    """Count the subsets of each size up to ``most``."""
     counts = [1]
     for size in range(min(terms, most)):
         counts.append(counts[-1] * (terms - size) // (size + 1))
@@ -75,7 +75,7 @@ def binomials(terms: int, most: int) -> list[int]:
 def _halved(states: _States, draw: random.Random) -> _States:
     """Let one of each two similar states, drawn by its number of ways, stand for both."""
     ordered = sorted(states, key=lambda state: (state[1], state[0].bit_count()))
-    # States of different sizes are least alike, so they are kept apart while there is room.
+    # States of different sizes are least alike, so they are kept apart if they are few enough.
     apart = 3 * len({size for _, size in ordered}) < 2 * len(ordered)
     halved: _States = {}
     for _, group in itertools.groupby(ordered, key=lambda state: apart and state[1]):

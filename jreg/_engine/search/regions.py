@@ -13,10 +13,6 @@ from jreg._engine.search.tree import Nodes, Tree
 DROPPED, OPEN, KEPT, SOME = 0, 1, 2, 3
 
 
-def whole(tree: Tree) -> np.ndarray:
-    return of(tree, tree.root, 0)
-
-
 def of(tree: Tree, nodes: Nodes, level: int) -> np.ndarray:
     """Return the region below each node."""
     status = np.where(nodes.taken | nodes.forced, KEPT, OPEN).astype(np.int8)
@@ -38,8 +34,13 @@ def groups(tree: Tree, regions: np.ndarray, most: int) -> Iterator[tuple[np.ndar
 def reach(tree: Tree, status: np.ndarray, level: int, share: float) -> Nodes:
     """Rebuild the nodes at ``level`` that these statuses lead to."""
     nodes = tree.root.pick(np.zeros(len(status), dtype=np.intp))
+    # The levels of dropped terms are passed over below, so their children must be barred here.
+    barred = status == DROPPED
+    for at, term in enumerate(tree.terms[:level]):
+        if children := tree.space.children[term]:
+            barred[:, tree.level_of[children]] |= barred[:, at, None]
     nodes = nodes._replace(
-        barred=status == DROPPED,
+        barred=barred,
         forced=(status == KEPT) | nodes.forced,
         share=np.full(len(status), share / len(status)),
     )

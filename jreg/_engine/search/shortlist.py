@@ -20,7 +20,7 @@ _PATIENCE = 4
 
 
 class Shortlist(NamedTuple):
-    """Every term, each after those that it needs: the path's, then the most promising others."""
+    """The path's terms and then the others, most promising first, each after those it needs."""
 
     terms: list[int]
     on_path: int
@@ -29,10 +29,10 @@ class Shortlist(NamedTuple):
 def unit_columns(
     block: Block, weights: np.ndarray | None, length: int, intercept: bool, most_rows: int
 ) -> np.ndarray:
-    """Centred columns of unit length on evenly spaced rows, with shape (columns, rows)."""
+    """Return centred columns of unit length on evenly spaced rows, with shape (columns, rows)."""
     rows = np.arange(length) if weights is None else np.flatnonzero(weights)
     rows = rows[np.linspace(0, len(rows) - 1, min(most_rows, len(rows))).round().astype(np.intp)]
-    # A few rows give a shift near enough to the mean, and a block of many columns is dear.
+    # A few rows give a shift near enough to the mean, and a block of many columns is slow to build.
     shift = block(rows[:: 1 + len(rows) // 16]).mean(axis=1)
     shifted = ShiftedRows(block, weights, shift * intercept, intercept)
     columns = np.empty((len(shift) + intercept, len(rows)))
@@ -92,9 +92,9 @@ class _Path:
         self._batches = []
         for width in np.unique(widths[widths > 0]).tolist():
             terms = np.flatnonzero(widths == width)
-            parts = (columns[start : start + width] for start in self._starts[terms])
+            blocks = (columns[start : start + width] for start in self._starts[terms])
             places = self._starts[terms, None] + np.arange(width)
-            self._batches.append((terms, places, np.array([part @ part.T for part in parts])))
+            self._batches.append((terms, places, np.array([own @ own.T for own in blocks])))
 
     def take(self, term: int) -> None:
         start = self._starts[term]
@@ -109,7 +109,7 @@ class _Path:
                     grams -= row[places][:, :, None] * row[places][:, None]
 
     def gains(self) -> np.ndarray:
-        """By how much each term would lower the log RSS."""
+        """Return how much each term would lower the log RSS."""
         explained = np.zeros(len(self._widths))
         for terms, places, grams in self._batches:
             cross = self._cross[places]

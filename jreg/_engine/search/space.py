@@ -101,17 +101,13 @@ class Space:
             packed[new, term // 8] |= 128 >> term % 8
         return packed[sizes >= self.min_size] if self.min_size else packed
 
-    def count(self, most_states: int) -> tuple[list[int], bool]:
-        """Count the subsets of each size, and say whether the counts are exact.
+    def count(self, most_states: int, max_size: int | None = None) -> tuple[list[int], bool]:
+        """Count the subsets of each size, up to any other ``max_size``, and say if that is exact.
 
         Counting under a hierarchy is hard in general. Past ``most_states`` partial choices, the
         count goes on from a random few that stand for the others, which gives an unbiased estimate.
         """
-        return self.count_up_to(self.max_size, most_states)
-
-    def count_up_to(self, max_size: int, most_states: int) -> tuple[list[int], bool]:
-        """Count as `count` does, but with this size limit."""
-        forced = int(self.included.sum())
+        forced, max_size = int(self.included.sum()), self.max_size if max_size is None else max_size
         budget, (free, tangles) = max_size - forced, self._tangles
         counts, exact = binomials(free, budget), True
         for tangle in tangles:

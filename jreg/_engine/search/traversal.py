@@ -48,20 +48,20 @@ class Reducer(abc.ABC):
     tree: Tree
     results: Results
     # The most nodes that a shortcut takes at once, by the shortcut's level.
-    capacities: Mapping[int, int]
-    devices: int  # how many devices share a batch
+    capacities: Mapping[int, int] = {}
+    devices = 1  # how many devices share a batch
 
-    @abc.abstractmethod
     def start(self) -> Sequence[Shortcut]:
         """Return the shortcuts, in order. This is called again when the work is dealt out anew."""
+        return []
 
-    @abc.abstractmethod
     def prune(self, nodes: Nodes, level: int) -> Nodes:
         """Return the nodes below which some model may matter."""
+        return nodes
 
     @abc.abstractmethod
     def leaves(self, nodes: Nodes) -> Any:
-        """Score each node's own model, and return a tally for `merge`, or None."""
+        """Score each node's own model, and return a tuple of arrays for `merge`, or None."""
 
     def merge(self, tally: Any) -> None:  # noqa: B027
         """Add a tally to the results.
@@ -81,8 +81,8 @@ class Reducer(abc.ABC):
 
 def traverse(reducer: Reducer, stage: Stage, run: Run) -> bool:
     """Go through the tree, or what a checkpoint left of it. Return whether that ended in time."""
-    walk = _Walk(reducer, run)
-    return in_rounds(stage, regions.whole(reducer.tree), walk.start, reducer.results, run)
+    whole = regions.of(reducer.tree, reducer.tree.root, 0)
+    return in_rounds(stage, whole, _Walk(reducer, run).start, reducer.results, run)
 
 
 class _Walk:

@@ -18,7 +18,7 @@ _PATIENCE = 4
 _MOST_NEIGHBOURS = 64
 # Past a deadline, the forward pass gets this many seconds, and measuring its models as many again.
 _GRACE = 0.2
-_Found = tuple[np.ndarray, np.ndarray, np.ndarray]  # masks, RSS and rank
+_Found = tuple[np.ndarray, np.ndarray, np.ndarray]  # some models' masks, RSS and rank
 
 
 def warm_start(board: Leaderboard, run: Run) -> None:
@@ -27,7 +27,7 @@ def warm_start(board: Leaderboard, run: Run) -> None:
         return
     spec, passes = board.spec, _Passes(board.spec, run.deadline)
     found = list(passes.forward())
-    # Beside an exact fit, every larger model is a tie that it wins.
+    # An exact fit ties with every larger model and wins the tie, so a backward pass finds nothing.
     if found[-1][1].min() > 0:
         found += passes.backward()
     masks, rss, rank = map(np.concatenate, zip(*found, strict=True))

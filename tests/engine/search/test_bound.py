@@ -10,8 +10,6 @@ from hypothesis import strategies as st
 
 import jreg
 from benchmarks.workloads import synthetic
-from jreg._engine.search import traversal
-from jreg._engine.search.bound import branch
 from jreg._engine.search.space import Space
 from jreg.kernels import bound
 from tests.data import shared
@@ -67,12 +65,9 @@ def test_equal_to_enumeration(seed):
 @settings(max_examples=60)
 @given(st.integers(0, 2**32))
 def test_equal_to_enumeration_when_compiled_and_unseeded(seed):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(branch, "_WORTH_COMPILING", 0)
-        patch.setattr(branch, "_compiled_shapes", set())
-        patch.setattr(traversal, "_WORTH_THREADS", 0)
-        patch.setattr(traversal, "offer_incumbents", lambda *arguments: None)
-        assert_methods_agree(*random_search(np.random.default_rng(seed)))
+    formula, frame, options = random_search(np.random.default_rng(seed))
+    hardware = tuned(nodes_to_compile=0, searched_fits_for_threads=0, warm_start=False)
+    assert_methods_agree(formula, frame, options | {"devices": hardware})
 
 
 @pytest.mark.parametrize("options", [{"criterion": "bic"}, {"criterion": "rss", "per_size": True}])

@@ -1,6 +1,7 @@
 """A search that is killed, or dealt among hosts, ends where an uninterrupted one does."""
 
 import contextlib
+import functools
 import hashlib
 import itertools
 import os
@@ -12,7 +13,7 @@ import time
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import jreg
@@ -118,6 +119,64 @@ def test_three_hosts_average_as_one_does(options):
     ):
         pd.testing.assert_frame_equal(found.table, expected.table, rtol=1e-9)
         pd.testing.assert_series_equal(found.inclusion, expected.inclusion, rtol=1e-9)
+
+
+def any_average(seed):
+    rng = np.random.default_rng(seed)
+    frame = awkward(rng, 50, 11, rng.integers(3), rng.choice([0, 1e-5]), exact=rng.random() < 0.3)
+    sometimes = {"max_size": 5, "max_vif": 4, "exclusive": [["x1", "x2"]], "include": ["x3"]}
+    options = {name: value for name, value in sometimes.items() if rng.random() < 0.3}
+    formula = "y ~ ." + " + x0:x1 + x4:x5" * (rng.random() < 0.5)
+    return functools.partial(jreg.average, formula, frame, **options)
+
+
+def assert_same_average(found, expected):
+    assert found.omitted == 0
+    for name in ("table", "inclusion", "size_distribution"):
+        np.testing.assert_allclose(getattr(found, name), getattr(expected, name), 1e-8, 1e-14)
+
+
+@settings(max_examples=25)
+@example(seed=7127)  # a rival bars a term that another needs
+@given(st.integers(0, 2**32))
+def test_an_average_resumes_after_time_limits_and_bounds_what_it_left_out(tmp_path_factory, seed):
+    average, path = any_average(seed), tmp_path_factory.mktemp("average") / "saved"
+    expected, slow = average(), tuned(batch_bytes=2**15)
+    with pytest.MonkeyPatch.context() as patch:
+        without_waiting_for_the_disk(patch)
+        Clock(patch)
+        for ticks in itertools.count(20, 20):
+            # It raises if the limit comes before the best model, or before any weight.
+            with contextlib.suppress(jreg.InputError):
+                found = average(time_limit=ticks / 1000, checkpoint=path, devices=slow)
+                assert np.abs(found.inclusion - expected.inclusion).max() <= found.omitted + 1e-9
+                assert ("Out of time" in repr(found)) == (found.omitted > 0)
+                if not found.omitted:
+                    break
+    assert ticks > 20
+    assert_same_average(found, expected)
+
+
+def test_hosts_finish_the_average_that_one_began(tmp_path, monkeypatch):
+    average = functools.partial(jreg.average, "y ~ .", plain(19), checkpoint=tmp_path / "saved")
+    expected = jreg.average("y ~ .", plain(19))
+    with monkeypatch.context() as patch:
+        Clock(patch)
+        for ticks in itertools.count(100, 100):
+            with contextlib.suppress(jreg.InputError):
+                assert (
+                    average(time_limit=ticks / 1000, devices=tuned(batch_bytes=2**15)).omitted > 0
+                )
+                break
+    for found in on_hosts(3, lambda own: average(devices=own), **TINY_STEPS):
+        assert_same_average(found, expected)
+    assert_refused(tmp_path / "saved", "differs in .*verb", frame=plain(19), criterion="bic", top=1)
+
+
+def test_a_time_limit_lifts_the_limit_on_an_averages_size(monkeypatch):
+    Clock(monkeypatch)
+    found = jreg.average("y ~ .", synthetic("half", 50, 0), time_limit=1)
+    assert (found.n_models, found.omitted > 0) == (2**50, True)
 
 
 def test_hosts_resume_what_one_saved_and_share_a_refusal(tmp_path):

@@ -20,8 +20,8 @@ from jreg._engine.search.traversal import FEW_TERMS, WALK_COST, Outcome, Reducer
 from jreg._engine.search.tree import Nodes
 from jreg.kernels import combinations
 
-_LANES = 2**18
-_JOB_LANES = 2**21
+# A lane is one combination in one fold of one node. A call has so many, and a job so many.
+_LANES, _JOB_LANES = 2**18, 2**23
 _JOBS_AT_ONCE = 256
 
 
@@ -120,7 +120,7 @@ class CombinationScreen:
                 for later in itertools.combinations(tiles[first + 1 :], more):
                     chosen = (tiles[first], *later)
                     lanes = len(np.concatenate(chosen)) ** budget * tree.folds
-                    for some in nodes.split(max(1, 4 * _JOB_LANES // lanes)):
+                    for some in nodes.split(max(1, _JOB_LANES // lanes)):
                         total = counts[0] - counts[1]
                         yield Job(
                             functools.partial(self._finish, some, chosen, budget, total), rest

@@ -16,7 +16,7 @@ from jreg.kernels import crossproducts, lattice
 from jreg.kernels.lattice import Shape
 from jreg.kernels.triangle import compress
 
-# The compiled kernels' buffers on a CPU, which hold tens of milliseconds of work.
+# On a CPU, a compiled call of this many nodes, or of fits under CV, takes tens of milliseconds.
 _NODES, _CV_FITS = 1024, 1024
 _LEAST_FOLDS = 16
 _NUMPY_MODELS = 2**16
