@@ -2,7 +2,7 @@
 
 import inspect
 from collections import ChainMap, Counter
-from collections.abc import Iterable, Mapping, Sequence, Sized
+from collections.abc import Mapping, Sized
 from dataclasses import replace
 from typing import Any
 
@@ -10,15 +10,13 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from jreg._design import checks
+from jreg._design import Interrupt, carry_on, checks
 from jreg._design.chunks.source import is_chunked, needs_rows
 from jreg._design.chunks.stream import Stream
-from jreg._design.columns.coding import warn_where_r_differs
+from jreg._design.columns.coding import Assured, warn_where_r_differs
 from jreg._design.design import Design
 from jreg._design.formula.expression import quote
-from jreg._design.formula.formula import Formula, parse, variables_of
-from jreg._design.formula.terms import UnknownColumnError
-from jreg._design.interruption import Interrupt, carry_on
+from jreg._design.formula.formula import Formula, UnknownColumnError, parse, variables_of
 from jreg._design.tables.conversion import to_pandas, unmasked
 from jreg._design.tables.table import Table
 from jreg._design.variables.rows import (
@@ -33,6 +31,8 @@ from jreg._design.variables.rows import (
 )
 from jreg._design.variables.variable import evaluate_all
 from jreg.errors import DataError, InputError
+
+_EXPECTED = "Expected a formula or a matrix X; found"
 
 
 def caller_scope() -> Mapping[str, Any]:
@@ -66,14 +66,11 @@ def bind(
     table: Table,
     weights: Any,
     scope: Mapping[str, Any],
-    assured: Sequence[Iterable[int]] | None = None,
+    assured: Assured = None,
     among: np.ndarray | None = None,
     interrupt: Interrupt = carry_on,
 ) -> Design:
-    """Evaluate a formula on the complete rows, or those of them marked by ``among``.
-
-    For ``assured``, see `code_for_search`.
-    """
+    """Evaluate a formula on the complete rows, or on those of them marked by ``among``."""
     if isinstance(table, Stream):
         reduced = table.reduce([formula], weights, scope, interrupt)
         warn_where_r_differs(formula, reduced.variables)
@@ -115,7 +112,7 @@ def _from_arrays(X: Any, y: Any) -> tuple[str, pd.DataFrame]:
         raise InputError("Chunks cannot be given as X. Pass (formula, chunks), with y in each.")
     if not _is_table(X):
         way_out = " Pass its .formula and the data." * hasattr(X, "formula")
-        raise InputError(f"Expected a formula or a matrix X; found {type(X).__name__}.{way_out}")
+        raise InputError(f"{_EXPECTED} {type(X).__name__}.{way_out}")
     labelled = isinstance(y, pd.Series | pd.DataFrame)
     own_labels = isinstance(X, pd.Series | pd.DataFrame | Mapping)
     X, y = Table(X).frame if isinstance(X, Mapping) else to_pandas(X), to_pandas(y)
@@ -130,12 +127,9 @@ def _from_arrays(X: Any, y: Any) -> tuple[str, pd.DataFrame]:
     if not isinstance(X, pd.DataFrame):
         X = np.asarray(unmasked(X))
         if X.ndim not in (1, 2):
-            raise InputError(
-                f"Expected a formula or a matrix X; found an array of shape {X.shape}."
-            )
+            raise InputError(f"{_EXPECTED} an array of shape {X.shape}.")
         X = X[:, None] if X.ndim == 1 else X
-        names = [f"x{j + 1}" for j in range(X.shape[1])]
-        X = pd.DataFrame(X, columns=names, copy=False)
+        X = pd.DataFrame(X, columns=[f"x{j + 1}" for j in range(X.shape[1])], copy=False)
     # An Arrow table keeps the index of the frame that it was made from.
     own_labels = own_labels or not X.index.equals(pd.RangeIndex(len(X)))
     if isinstance(y, pd.Series) and not (labelled and own_labels):

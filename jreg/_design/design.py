@@ -10,16 +10,15 @@ import pandas as pd
 from formulaic.transforms.contrasts import SumContrasts
 
 from jreg._compensated import Compensated
+from jreg._design import Interrupt, carry_on
 from jreg._design.chunks.source import is_chunked, needs_rows
 from jreg._design.chunks.stream import Reduced
-from jreg._design.columns.basis import Basis, Known, choose_basis
-from jreg._design.columns.coding import CodedTerm, code_for_search, code_in_order
+from jreg._design.columns.basis import Basis, Known, Powers, choose_basis, find_powers
+from jreg._design.columns.coding import Assured, CodedTerm, code_terms
 from jreg._design.columns.mixed_basis import MixedBasis, mix_powers
-from jreg._design.columns.powers import Powers, find_powers
 from jreg._design.columns.storage import most_widening, widening
 from jreg._design.formula.expression import Expression
 from jreg._design.formula.formula import INTERCEPT, Formula
-from jreg._design.interruption import Interrupt, carry_on
 from jreg._design.tables.table import Table
 from jreg._design.variables.rows import Rows, complete_rows, total_offset
 from jreg._design.variables.variable import Variables, evaluate_on_new
@@ -50,22 +49,17 @@ class Design:
         formula: Formula,
         variables: Variables,
         source: Rows | Reduced,
-        assured: Sequence[Iterable[int]] | None = None,
+        assured: Assured = None,
         tol: float | None = DEFAULT_TOL,
         interrupt: Interrupt = carry_on,
     ) -> "Design":
-        """Code the formula's terms. For ``assured``, see `code_for_search`."""
+        """Code the formula's terms, and choose a basis for their powers."""
         variables = {name: variables[name] for name in formula.predictors}
-        if assured is None:
-            coded = code_in_order(formula, variables)
-        else:
-            coded = code_for_search(formula, variables, assured, interrupt)
+        coded = code_terms(formula, variables, assured, interrupt)
         design, powers = cls(formula, variables, coded, None, source, tol), find_powers(variables)
         if (known := design._known) is not None:
             # A result stored from chunks by release 0.2.0 may hold some powers as plain columns.
-            powers = {
-                name: own for name, own in powers.items() if name in known and own[0] in known
-            }
+            powers = {n: own for n, own in powers.items() if n in known and own[0] in known}
         if not powers:
             return design
         basis = choose_basis(coded, variables, formula.intercept, powers, assured, known)
@@ -119,7 +113,6 @@ class Design:
 
     @property
     def complete(self) -> np.ndarray:
-        """Mark the rows of the user's table that are used."""
         return self.require_rows().complete
 
     @property
@@ -207,13 +200,10 @@ class Design:
         return pd.Series(padded, index=self.table_index.copy(), name=name)
 
     def keeping(self, positions: Iterable[int]) -> "Design":
-        """Return the model with only these terms, on the same rows."""
         return Design.of(self.formula.keeping(positions), self.variables, self.source, tol=self.tol)
 
     def with_sum_contrasts(self) -> "Design":
-        variables = {
-            name: replace(v, contrasts=SumContrasts()) for name, v in self.variables.items()
-        }
+        variables = {n: replace(v, contrasts=SumContrasts()) for n, v in self.variables.items()}
         return Design.of(self.formula, variables, self.source, tol=self.tol)
 
     def read_new(self, data: Any) -> Table:
@@ -238,15 +228,14 @@ class Design:
 
     def on_new(self, table: Table) -> "Design":
         """Return the same columns on new rows, with a response of zeros."""
-        variables = evaluate_on_new(self.variables, table)
+        variables = dict(evaluate_on_new(self.variables, table))
         complete, _ = complete_rows(variables, table)
         if not complete.all():
-            variables = {
-                name: replace(v, values=v.values[..., complete]) for name, v in variables.items()
-            }
+            for name, variable in variables.items():
+                variables[name] = replace(variable, values=variable.values[..., complete])
         offset = total_offset(self.formula, variables)
-        rows = Rows(np.zeros(complete.sum()), offset, None, complete, table.index)
-        return replace(self, variables=variables, source=rows)
+        source = Rows(np.zeros(complete.sum()), offset, None, complete, table.index)
+        return replace(self, variables=variables, source=source)
 
     def narrowed(self, model: "Design") -> "Design":
         """Put a model that has some of these variables on these rows."""

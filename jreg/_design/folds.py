@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from jreg._design.checks.fold_rules import DEFAULT_FOLDS as DEFAULT_FOLDS
-from jreg._design.checks.fold_rules import (
+from jreg._design.checks.size_limits import DEFAULT_FOLDS as DEFAULT_FOLDS
+from jreg._design.checks.size_limits import (
     check_count,
     check_trained,
     check_two_labels,

@@ -11,7 +11,7 @@ from jreg._design.design import Design
 from jreg._design.formula.expression import Expression
 from jreg._design.formula.formula import Formula, parse, variables_of
 from jreg._design.tables.table import Table
-from jreg._design.variables.outside import borrow
+from jreg._design.variables.evaluation import borrow
 from jreg._design.variables.variable import Variable, evaluate
 from jreg.errors import JregError
 
@@ -70,21 +70,20 @@ def surface(source: Source, rows: np.ndarray, exponents: np.ndarray, basis: str)
     right = " + ".join(["1", *terms, *(offset.text for offset in formula.offsets)])
     among = np.isin(np.arange(len(source.frame)), source.rows[rows])
     parsed = parse(f"{formula.response.text} ~ {right}", tuple(source.frame.columns))
-    coded = source.computed()
+    computed = source.computed()
+
+    def is_the_same_alone(expression: Expression) -> bool:
+        whole = evaluate(expression, Table(source.frame), source.scope)
+        try:
+            alone = evaluate(expression, Table(source.frame[among]), source.scope)
+        except JregError:
+            return False
+        return agree(alone, whole.values, slice(None), among)
+
     # scale() and poly() should see these rows alone, but lag() and its like need the others too.
-    alone = among.all() or all(_is_the_same_alone(each, source, among) for each in coded)
-    seen = among if alone else slice(None)
+    seen = among if among.all() or all(map(is_the_same_alone, computed)) else slice(None)
     weights = None if source.weights is None else source.weights[seen]
     return bind(parsed, Table(source.frame[seen]), weights, source.scope, among=among[seen])
-
-
-def _is_the_same_alone(expression: Expression, source: Source, among: np.ndarray) -> bool:
-    whole = evaluate(expression, Table(source.frame), source.scope)
-    try:
-        alone = evaluate(expression, Table(source.frame[among]), source.scope)
-    except JregError:
-        return False
-    return agree(alone, whole.values, slice(None), among)
 
 
 def agree(variable: Variable, values: np.ndarray, own_rows: Any, rows: Any) -> bool:

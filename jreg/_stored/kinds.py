@@ -47,7 +47,7 @@ KINDS = {
     "logical": "jreg._design.language.values:Logical",
     "memory": "jreg._design.variables.python_code:Memory",
     "mixed basis": "jreg._design.columns.mixed_basis:MixedBasis",
-    "module": "jreg._design.variables.outside:Module",
+    "module": "jreg._design.variables.evaluation:Module",
     "moved first": "jreg._design.language.factors:MovedFirst",
     "recurrence": "jreg._design.columns.basis:Recurrence",
     "reduced": "jreg._design.chunks.stream:Reduced",

@@ -22,7 +22,7 @@ from jreg._design.language import curves
 from jreg._design.language.values import Categories, level_name
 from jreg._design.surface import Source, agree
 from jreg._design.tables.table import Table, as_numbers
-from jreg._design.variables.outside import outside_value
+from jreg._design.variables.evaluation import outside_value
 from jreg._design.variables.variable import Variable, evaluate, from_column, from_result, naming
 from jreg.errors import FormulaError, JregError
 

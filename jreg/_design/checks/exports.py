@@ -117,12 +117,15 @@ class Totals:
         self._ends: list[_Chunk] = []
 
     def add(self, table: _Table, complete: np.ndarray) -> None:
-        """Take the data's next rows."""
         usable = complete.any()
         if usable and not self._names:
             self._names = self._choose(table)
         if self._names:
-            values = [_numbers(table.column(name)) for name in self._names]
+            values = []
+            for column in map(table.column, self._names):
+                if column.dtype.kind not in "fiub":
+                    column = pd.to_numeric(column.astype(object), errors="coerce")
+                values.append(column.to_numpy(np.float64))
             self._sums = self._sums + _sums(values)
             if usable:
                 self._ends[1:] = [_Chunk(table.frame, complete, values, self._sums)]
@@ -162,12 +165,6 @@ class Totals:
                 + f" holds the {'sum' if is_total else 'mean'} of the other rows in "
                 f"{self._names[0]!r} ({response:g}), so it is not an observation. Drop that row."
             )
-
-
-def _numbers(column: pd.Series) -> np.ndarray:
-    if column.dtype.kind not in "fiub":
-        column = pd.to_numeric(column.astype(object), errors="coerce")
-    return column.to_numpy(np.float64)
 
 
 def _sums(columns: list[np.ndarray]) -> np.ndarray:

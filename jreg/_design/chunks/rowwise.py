@@ -18,7 +18,7 @@ from jreg._design.language.arguments import match, parameters_of
 from jreg._design.language.functions import ELEMENTWISE, FUNCTIONS, ROW_METHODS, TEXT_METHODS
 from jreg._design.language.syntax import WITHIN
 from jreg._design.language.values import Logical
-from jreg._design.variables.outside import outside_value
+from jreg._design.variables.evaluation import outside_value
 from jreg.errors import FormulaError
 
 _ELEMENTWISE = (

@@ -3,7 +3,6 @@
 import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from jreg._design.tables.conversion import is_frame
@@ -17,34 +16,24 @@ from jreg.errors import DataError, InputError
 _unfinished: deque[Iterator[Any]] = deque(maxlen=16)
 
 
-@dataclass(frozen=True)
-class Gathering:
-    """Small chunks are gathered into a block, which is reduced when it reaches both these sizes."""
-
-    chunks: Any
-    # With fewer rows, a factor of the most levels could pass for an identifier.
-    least_rows: int = 2 * MAX_LEVELS
-    # This is 32 MB. Smaller blocks would repeat the fixed costs of a reduction more often.
-    least_entries: int = 2**22
-
-
 def is_chunked(data: Any) -> bool:
     if isinstance(data, list | tuple):
         return bool(data) and is_frame(data[0])
     whole = is_frame(data) or isinstance(data, Mapping | Sequence) or hasattr(data, "__array__")
-    return not whole and (isinstance(data, Iterable | Gathering) or _is_arrow_source(data))
+    return not whole and (isinstance(data, Iterable | Chunks) or _is_arrow_source(data))
 
 
 def _is_arrow_source(data: Any) -> bool:
-    """Tell whether this is an Arrow dataset, scanner or Parquet file."""
     return hasattr(data, "to_batches") or hasattr(data, "iter_batches")
 
 
 class Chunks:
     """This reads the chunks. ``header`` has their columns, and ``from_arrow`` tells their kind."""
 
-    def __init__(self, data: Any) -> None:
-        self._data = data
+    def __init__(self, data: Any, least_rows: int = 2 * MAX_LEVELS, least_entries: int = 2**22):
+        # Small chunks are gathered into a block until it has both these sizes. With fewer rows, a
+        # factor could pass for an identifier. Smaller blocks would repeat fixed costs more often.
+        self._data, self.least_rows, self.least_entries = data, least_rows, least_entries
         self._rest: Iterator[Any] | None = None
         if hasattr(data, "scanner") or hasattr(data, "schema_arrow"):
             schema = data.schema if hasattr(data, "scanner") else data.schema_arrow

@@ -11,11 +11,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from scipy.linalg import eigh_tridiagonal
 
-from jreg._design.columns.basis import Basis, Recurrence
+from jreg._design.columns.basis import Basis, Recurrence, base_values, find_powers, highest_powers
 from jreg._design.columns.coding import CodedTerm, Coding, on_constant_and_levels
 from jreg._design.columns.mixed_basis import MixedBasis
-from jreg._design.columns.powers import base_values, find_powers, highest_powers
 from jreg._design.columns.storage import most_widening
 from jreg._design.formula.expression import Expression
 from jreg._design.formula.formula import Formula
@@ -41,9 +41,9 @@ class _Abscissae:
         points, place = np.unique(np.append(self._points, x), return_inverse=True)
         counts: np.ndarray = np.bincount(place, np.append(self._counts, np.ones(len(x))))
         if len(points) > self.degree + 1:
-            total = counts.sum()
-            points, shares = Recurrence.of(points, self.degree + 1, counts).quadrature()
-            counts = shares * total
+            own = Recurrence.of(points, self.degree + 1, counts)
+            roots, vectors = eigh_tridiagonal(own.shifts, np.sqrt(own.carries[1:]))
+            points, counts = own.centre + roots / own.unit, vectors[0] ** 2 * counts.sum()
         self._points, self._counts = points, counts
         # Each change of basis rounds, so it waits until the range has grown by a tenth, the rows
         # have doubled or there are more points. That happens only a few dozen times.
@@ -104,19 +104,15 @@ class Span:
             )
         if all(old[base] is self.recurrences[base] for base in old):
             return None
-        change = np.eye(self.width)
+        change, rebased = np.eye(self.width), {}
+        for name, (base, _) in self._powers.items():
+            size = self._sizes[name]
+            rebased[name] = old[base].express(self.recurrences[base])[:size, :size]
         for product in self._products:
             if any(name in self._powers for name in product):
-                matrices = [self._rebased(name, old) for name in product]
+                matrices = [rebased.get(name, np.eye(self._sizes[name])) for name in product]
                 change[:, self._rows(product)] = self._combine(product, matrices)
         return change
-
-    def _rebased(self, name: Expression, old: Mapping[Expression, Recurrence]) -> np.ndarray:
-        size = self._sizes[name]
-        if name not in self._powers:
-            return np.eye(size)
-        base = self._powers[name][0]
-        return old[base].express(self.recurrences[base])[:size, :size]
 
     def _keys(self, product: Sequence[Expression]) -> list[_Key]:
         """Return the keys of a product's columns. The first variable varies fastest."""

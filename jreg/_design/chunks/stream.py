@@ -3,25 +3,23 @@
 import functools
 import zlib
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jreg._design import checks
+from jreg._design import Interrupt, carry_on, checks
 from jreg._design.checks.size_limits import check_columns
-from jreg._design.chunks.folds import ChunkFolds
-from jreg._design.chunks.levels import Kinds, Levels
+from jreg._design.chunks.agreement import ChunkFolds, Kinds, Levels
 from jreg._design.chunks.rowwise import require_rowwise
-from jreg._design.chunks.source import Chunks, DroppedCount, Gathering, needs_rows
+from jreg._design.chunks.source import Chunks, DroppedCount, needs_rows
 from jreg._design.chunks.span import Span
 from jreg._design.formula.expression import Expression
 from jreg._design.formula.formula import Formula, variables_of
-from jreg._design.interruption import Interrupt, carry_on
 from jreg._design.tables.table import Table
-from jreg._design.variables.outside import borrow
+from jreg._design.variables.evaluation import borrow
 from jreg._design.variables.rows import (
     check_predictors,
     complete_rows,
@@ -32,21 +30,6 @@ from jreg._design.variables.rows import (
 from jreg._design.variables.variable import Variable, Variables, evaluate_all
 from jreg._design.wording import listing
 from jreg.errors import DataError, JregError
-
-
-class Triangles(Protocol):
-    """The engine supplies such an object, to reduce the rows as they are read."""
-
-    def add(
-        self,
-        block: Callable[[slice | np.ndarray], np.ndarray],
-        weights: np.ndarray | None,
-        folds: np.ndarray,
-    ) -> None: ...
-
-    def recombine(self, change: np.ndarray) -> None: ...
-
-    def finish(self, width: int) -> Any: ...
 
 
 @dataclass(frozen=True)
@@ -70,10 +53,10 @@ class Reduced:
 class Stream(Table):
     """A stream is data in chunks. As a table it has their columns, and no rows."""
 
-    def __init__(self, data: Any, folds: Any, seed: Any, triangles: Triangles) -> None:
-        self._folds = ChunkFolds(folds, seed)
-        self._gathering = data if isinstance(data, Gathering) else Gathering(data)
-        self._chunks, self._triangles = Chunks(self._gathering.chunks), triangles
+    def __init__(self, data: Any, folds: Any, seed: Any, triangles: Any) -> None:
+        """``triangles`` is the engine's `RunningTriangles`, which reduces the rows as they come."""
+        self._folds, self._triangles = ChunkFolds(folds, seed), triangles
+        self._chunks = data if isinstance(data, Chunks) else Chunks(data)
         self._zeros: dict[str, float] = {}
         self.reduced: Reduced | None = None
         super().__init__(self._chunks.header)
@@ -124,16 +107,16 @@ class Stream(Table):
                     reading.keep(variables, complete, own, self._folds.labels(table, complete))
             except JregError as error:
                 raise type(error)(f"In chunk {number:,}: {error}") from error.__cause__
-            reading.reduce_if_full(self._gathering)
+            reading.reduce_if_full()
         self.reduced = reading.finish()
         self._folds.check(self.reduced.fold_sizes)
         return self.reduced
 
 
 class _Pass:
-    def __init__(self, formulas: Sequence[Formula], triangles: Triangles, chunks: Chunks) -> None:
+    def __init__(self, formulas: Sequence[Formula], triangles: Any, chunks: Chunks) -> None:
         self._formulas, self._triangles = formulas, triangles
-        self._from_arrow, self._header = chunks.from_arrow, Table(chunks.header)
+        self._chunks, self._header = chunks, Table(chunks.header)
         self._kinds, self._totals = Kinds(), checks.Totals(formulas[0])
         self._levels: dict[Expression, Levels] = {}
         self._variables: dict[Expression, Variable] = {}
@@ -152,25 +135,24 @@ class _Pass:
         for name, variable in variables.items():
             self._kinds.check(variable, table)
             if variable.levels is not None:
-                as_met = self._from_arrow and _is_categorical(name, table)
+                labels = (own for role, own in name.references if role == "labels" or not name.code)
+                as_met = self._chunks.from_arrow and any(map(table.is_categorical, labels))
                 self._levels.setdefault(name, Levels(as_met)).declare(variable)
 
     def keep(
         self, variables: Variables, complete: np.ndarray, weights: Any, folds: np.ndarray
     ) -> None:
         variables = on_complete(variables, complete)
-        if not self._variables:
-            self._variables = {
-                name: replace(v, values=v.values[..., :0].copy()) for name, v in variables.items()
-            }
-        for name, variable in variables.items():
-            # A logical becomes a number if another chunk has numbers there.
-            if self._variables[name].logical and not variable.logical:
+        values = {}
+        for name, v in variables.items():
+            if name not in self._variables:
+                self._variables[name] = replace(v, values=v.values[..., :0].copy())
+            elif self._variables[name].logical and not v.logical:
+                # A logical becomes a number if another chunk has numbers there.
                 self._variables[name] = replace(self._variables[name], logical=False)
-        values = {
-            name: v.values if v.levels is None else self._levels[name].codes(v.levels)[v.values]
-            for name, v in variables.items()
-        }
+            values[name] = v.values
+            if v.levels is not None:
+                values[name] = self._levels[name].codes(v.levels)[v.values]
         for place, own in enumerate([values[self._formulas[0].response], weights], 1):
             if own is not None:
                 self._checksums[place] = zlib.crc32(own.ravel().data, self._checksums[place])
@@ -185,9 +167,9 @@ class _Pass:
     def _factors(self) -> dict[Expression, Levels]:
         return {n: self._levels[n] for n, v in self._variables.items() if v.levels is not None}
 
-    def reduce_if_full(self, gathering: Gathering) -> None:
+    def reduce_if_full(self) -> None:
         entries = self._waiting * len(self._variables)
-        if self._waiting >= gathering.least_rows and entries >= gathering.least_entries:
+        if self._waiting >= self._chunks.least_rows and entries >= self._chunks.least_entries:
             self._reduce()
 
     def _reduce(self) -> None:
@@ -219,26 +201,10 @@ class _Pass:
         for name, levels in self._factors().items():
             ordered, codes[name] = levels.in_order()
             variables[name] = replace(variables[name], levels=ordered, contrasts=levels.contrasts)
-        dropped = self._rows - self._complete
-        return Reduced(
-            variables,
-            self._span,
-            codes,
-            triangles,
-            triangles.counts,
-            DroppedCount(dropped) if dropped else pd.Index([]),
-            tuple(self._checksums),
-        )
+        count, sizes = self._rows - self._complete, triangles.counts
+        dropped = DroppedCount(count) if count else pd.Index([])
+        return Reduced(variables, self._span, codes, triangles, sizes, dropped, (*self._checksums,))
 
 
 def _joined(pieces: Sequence[np.ndarray]) -> np.ndarray:
     return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=-1)
-
-
-def _is_categorical(expression: Expression, table: Table) -> bool:
-    """Tell whether the variable takes its levels from a categorical column."""
-    return any(
-        table.is_categorical(name)
-        for role, name in expression.references
-        if role == "labels" or expression.code is None
-    )

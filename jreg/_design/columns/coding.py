@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from formulaic.transforms.contrasts import TreatmentContrasts
 
+from jreg._design import Interrupt
 from jreg._design.formula.expression import Expression
 from jreg._design.formula.formula import Formula, Term
-from jreg._design.interruption import Interrupt
 from jreg._design.language.factors import MovedFirst
 from jreg._design.language.values import level_name
 from jreg._design.variables.variable import Variable, Variables
@@ -51,6 +51,8 @@ class TwoValued:
 Coding = Indicators | ContrastMatrix | TwoValued
 # A block has each variable's values on some rows.
 Block = dict[Expression, np.ndarray]
+# For each term of a search, this lists the terms that are in every model that has it.
+Assured = Sequence[Iterable[int]] | None
 
 
 def on_constant_and_levels(coding: Coding | None, levels: pd.Index | None) -> np.ndarray:
@@ -87,34 +89,27 @@ class CodedTerm:
         return product
 
 
-def code_in_order(formula: Formula, variables: Variables) -> list[CodedTerm]:
-    """Code one model: a factor takes contrasts where earlier terms span the rest of its term."""
-    spanned = {frozenset[Expression]()} if formula.intercept else set()
-    coded = []
-    met_factor = formula.intercept
-    for term in formula.terms:
-        # Without an intercept, R gives indicators to the first factor that it meets.
-        indicators = [] if met_factor else _factors(term, variables)[:1]
-        met_factor = met_factor or bool(indicators)
-        coded.append(_code(term, variables, spanned, indicators))
-        spanned |= _spanned_by(term, variables)
-    return coded
-
-
-def code_for_search(
-    formula: Formula, variables: Variables, assured: Sequence[Iterable[int]], interrupt: Interrupt
+def code_terms(
+    formula: Formula, variables: Variables, assured: Assured, interrupt: Interrupt
 ) -> list[CodedTerm]:
-    """Code each term so that every subset spans what ``lm`` of that subset would.
+    """Give a factor contrasts where other terms span the rest of its term, and else indicators.
 
-    ``assured[i]`` lists the terms that are in every model that has term i.
+    In one model, those are the earlier terms. In a search they are the ``assured`` ones, so that
+    every subset spans what ``lm`` of that subset would.
     """
-    coded, terms = [], formula.terms
-    for term, others in zip(terms, assured, strict=True):
+    constant = {frozenset[Expression]()} if formula.intercept else set()
+    coded, spanned, terms = [], set(constant), formula.terms
+    # In one model without an intercept, R gives indicators to the first factor that it meets.
+    is_first = not formula.intercept and assured is None
+    for position, term in enumerate(terms):
         interrupt()
-        spanned = {frozenset[Expression]()} if formula.intercept else set()
-        if _factors(term, variables):
-            spanned = spanned.union(*(_spanned_by(terms[other], variables) for other in others))
-        coded.append(_code(term, variables, spanned, []))
+        factors = _factors(term, variables)
+        if factors and assured is not None:
+            spanned = constant.union(*(_spanned_by(terms[t], variables) for t in assured[position]))
+        coded.append(_code(term, variables, spanned, factors[:is_first]))
+        is_first = is_first and not factors
+        if assured is None:
+            spanned |= _spanned_by(term, variables)
     return coded
 
 
@@ -132,12 +127,7 @@ def _spanned_by(term: Term, variables: Variables) -> set[frozenset[Expression]]:
     }
 
 
-def _code(
-    term: Term,
-    variables: Variables,
-    spanned: set[frozenset[Expression]],
-    indicators: Sequence[Expression],
-) -> CodedTerm:
+def _code(term: Term, variables: Variables, spanned: set, indicators: list) -> CodedTerm:
     codings: list[Coding | None] = []
     labels = []
     for expression in term.variables:
@@ -178,9 +168,8 @@ def _coding(variable: Variable, levels: list, fields: Sequence, reduced: bool) -
 
 def warn_where_r_differs(formula: Formula, variables: Variables) -> None:
     """Warn of ``x:z + x:f``, where R takes x to be spanned by x:z and so leaves out a level."""
-    if not formula.terms or len(formula.terms[-1].variables) == 1:
-        return
-    if not any(variable.is_factor for variable in variables.values()):
+    has_products = formula.terms and len(formula.terms[-1].variables) > 1
+    if not (has_products and any(variable.is_factor for variable in variables.values())):
         return
     spanned: set[frozenset[Expression]] = {frozenset()}
     earlier: dict[Expression, list[Term]] = {}

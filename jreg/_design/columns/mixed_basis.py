@@ -16,9 +16,15 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from jreg._compensated import Compensated
-from jreg._design.columns.basis import Basis, Known, Recurrence, recurrence_of
+from jreg._design.columns.basis import (
+    Basis,
+    Known,
+    Powers,
+    Recurrence,
+    highest_powers,
+    recurrence_of,
+)
 from jreg._design.columns.coding import Block, CodedTerm, on_constant_and_levels
-from jreg._design.columns.powers import Powers, highest_powers
 from jreg._design.columns.storage import base_widening
 from jreg._design.formula.expression import Expression
 from jreg._design.variables.variable import Variables

@@ -89,8 +89,6 @@ def _column_prefix(dotted: str, columns: Container[str]) -> str:
 
 
 class _Resolver(ast.NodeTransformer):
-    """Replace each name by a numbered reference."""
-
     def __init__(self, columns: Container[str]) -> None:
         self._columns = columns
         self._parameters: list[str] = []

@@ -3,33 +3,26 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from jreg._design.wording import listing
 
 T = TypeVar("T")
 
 
-class Parameters(NamedTuple):
-    positional: list[str]
-    named: list[str]  # These cannot be filled by position, like those after R's `...`.
-    required: list[str]
-    takes_more: bool
-    keeps_state: bool
+class Parameters:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        every = inspect.signature(function).parameters
+        own = [each for each in every.values() if each.name != "_state"]
+        self.positional = [each.name for each in own if each.kind is each.POSITIONAL_OR_KEYWORD]
+        # These cannot be filled by position, like those after R's `...`.
+        self.named = [each.name for each in own if each.kind is each.KEYWORD_ONLY]
+        self.required = [n for n in self.positional if every[n].default is every[n].empty]
+        self.takes_more = any(each.kind is each.VAR_POSITIONAL for each in own)
+        self.keeps_state = "_state" in every
 
 
-@functools.cache
-def parameters_of(function: Callable[..., Any]) -> Parameters:
-    every = inspect.signature(function).parameters
-    own = [each for each in every.values() if each.name != "_state"]
-    positional = [each for each in own if each.kind is each.POSITIONAL_OR_KEYWORD]
-    return Parameters(
-        [each.name for each in positional],
-        [each.name for each in own if each.kind is each.KEYWORD_ONLY],
-        [each.name for each in positional if each.default is each.empty],
-        any(each.kind is each.VAR_POSITIONAL for each in own),
-        "_state" in every,
-    )
+parameters_of = functools.cache(Parameters)
 
 
 def match(

@@ -76,7 +76,6 @@ def like_training(column: pd.Series, dtype: Any, unit: float) -> pd.Index:
 
 
 def parsed(text: str | Categories, zone: Any = None, format: str | None = None) -> Clock:
-    """Read text as times."""
     labels = [text] if isinstance(text, str) else text.values.categories.astype(str)
     if format is None:
         labels = [label.replace("/", "-") for label in labels]

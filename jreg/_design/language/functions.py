@@ -1,4 +1,4 @@
-"""List the names that a formula knows: R's functions and constants, and formulaic's transforms."""
+"""Define the names that a formula knows: R's functions and constants, and formulaic's."""
 
 import functools
 from collections.abc import Callable
@@ -9,9 +9,92 @@ import numpy as np
 from formulaic import transforms
 
 from jreg._design.language import curves, dates, factors, operators
-from jreg._design.language.summaries import SUMMARIES
 from jreg._design.language.syntax import RANGE, WITHIN
-from jreg._design.language.values import Clock, Logical, is_missing, numbers, switch, whole
+from jreg._design.language.values import (
+    Clock,
+    Logical,
+    is_missing,
+    numbers,
+    shape_of,
+    switch,
+    whole,
+)
+
+
+def _summary(statistic: Callable[[np.ndarray], Any], given: tuple, na_rm: Any, least: int) -> Any:
+    """Compute a statistic of all the given values. It is missing if there are under ``least``."""
+    clock = next((value for value in given if isinstance(value, Clock)), None)
+    each = [
+        np.ravel(value.counted_in(clock.unit) if clock and type(value) is Clock else numbers(value))
+        for value in given
+    ]
+    values = np.concatenate(each) if len(each) > 1 else each[0]
+    if (gaps := np.isnan(values)).any():
+        values = values[~gaps]
+    unknown = len(values) < least or (not switch("na.rm", na_rm) and gaps.any())
+    result = np.nan * statistic(np.zeros(2)) if unknown else statistic(values)
+    return replace(clock, counts=np.asarray(result)) if clock else result
+
+
+def mean(x: Any, trim: Any = 0, na_rm: Any = False) -> Any:
+    if np.ndim(trim) or isinstance(trim, bool | str) or not 0 <= trim <= 0.5:
+        raise ValueError("its second argument, trim, must be a number from 0 to 0.5")
+
+    def trimmed(values: np.ndarray) -> Any:
+        if trim == 0.5:
+            return np.median(values)
+        left_out = int(len(values) * trim)
+        kept = np.sort(values)[left_out:-left_out] if left_out else values
+        # Extended precision gives R's last digit, on which x > mean(x) may turn.
+        return np.float64(kept.mean(dtype=np.longdouble))
+
+    return _summary(trimmed, (x,), na_rm, 1)
+
+
+def median(x: Any, na_rm: Any = False) -> Any:
+    return _summary(np.median, (x,), na_rm, 1)
+
+
+def var(x: Any, *, na_rm: Any = False) -> Any:
+    return _summary(lambda values: np.var(values, ddof=1), (numbers(x),), na_rm, 2)
+
+
+def sd(x: Any, na_rm: Any = False) -> Any:
+    return np.sqrt(var(x, na_rm=na_rm))
+
+
+def min_(x: Any, *more: Any, na_rm: Any = False) -> Any:
+    return _summary(np.min, (x, *more), na_rm, 1)
+
+
+def max_(x: Any, *more: Any, na_rm: Any = False) -> Any:
+    return _summary(np.max, (x, *more), na_rm, 1)
+
+
+def sum_(x: Any, *more: Any, na_rm: Any = False) -> Any:
+    return _summary(np.sum, (x, *more), na_rm, 0)
+
+
+def range_(x: Any, *more: Any, na_rm: Any = False) -> Any:
+    """Return R's least and greatest value of a vector, or Python's range of whole numbers."""
+    if all(isinstance(value, int) for value in (x, *more)):
+        return np.arange(x, *more)
+    return _summary(lambda values: np.array([values.min(), values.max()]), (x, *more), na_rm, 1)
+
+
+def quantile(x: Any, probs: Any = (0, 0.25, 0.5, 0.75, 1), na_rm: Any = False) -> Any:
+    return _summary(lambda values: np.quantile(values, numbers(probs)), (x,), na_rm, 1)
+
+
+def length(x: Any) -> int:
+    return int(np.prod(shape_of(x)))
+
+
+SUMMARIES: dict[str, Callable[..., Any]] = {
+    function.__name__.rstrip("_"): function
+    for function in (mean, median, var, sd, min_, max_, sum_, range_, quantile, length)
+}
+
 
 # A sequence is a Python list, and one of this length takes about 300 MB.
 _LONGEST_SEQUENCE = 10**7
@@ -85,7 +168,6 @@ def is_na(x: Any) -> Logical:
 
 
 def combine(*values: Any) -> list[Any]:
-    """Implement R's ``c``. It gives a list, so that Python's code can take it too."""
     return [item for value in values for item in factors.listed(value)]
 
 
@@ -206,3 +288,5 @@ LOOKUPS = frozenset("isin map replace".split())
 # These methods of a column, and of its .str, work row by row:
 ROW_METHODS = frozenset("abs astype between clip fillna isna isnull mask notna round where".split())
 TEXT_METHODS = frozenset("contains endswith len lower startswith strip upper".split())
+# These attributes of a column have a value for each row, from that row alone:
+FIELDS = frozenset("str dt cat values array".split())

@@ -84,7 +84,6 @@ def is_text(value: Any) -> bool:
 
 
 def numbers(value: Any) -> np.ndarray:
-    """Return the value as arithmetic takes it."""
     if isinstance(value, Logical):
         return value.values
     if isinstance(value, Clock):
@@ -125,7 +124,6 @@ def shape_of(value: Any) -> tuple[int, ...]:
 
 
 def level_name(level: Any) -> str:
-    """Write a level as it appears in the name of a coefficient."""
     return str(int(level)) if isinstance(level, float) and level.is_integer() else str(level)
 
 

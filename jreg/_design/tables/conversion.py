@@ -15,7 +15,6 @@ def _is_polars(data: Any) -> bool:
 
 
 def is_frame(data: Any) -> bool:
-    """Tell whether this is a pandas, Polars or Arrow table."""
     if _is_polars(data):
         return hasattr(data, "lazy")
     return isinstance(data, pd.DataFrame) or hasattr(type(data), "column_names")

@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from jreg._design import checks
-from jreg._design.interruption import Interrupt
+from jreg._design import Interrupt, checks
 from jreg._design.tables.conversion import as_column, to_pandas
 from jreg._design.wording import suggestion
 from jreg._threads import in_threads

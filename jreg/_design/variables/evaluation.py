@@ -5,27 +5,48 @@ code, which `python_code.py` runs.
 """
 
 import ast
+import builtins
+import copy
 import functools
+import importlib
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jreg._design.formula.expression import position, tree_of
+from jreg._design import checks
+from jreg._design.formula.expression import Expression, position, tree_of
 from jreg._design.language import operators
 from jreg._design.language.arguments import match, parameters_of
 from jreg._design.language.factors import CONTRASTS, as_character, cut
-from jreg._design.language.functions import ELEMENTWISE, R_FUNCTIONS, SEQUENCES, TAKE_LABELS
-from jreg._design.language.summaries import SUMMARIES
+from jreg._design.language.functions import (
+    ELEMENTWISE,
+    FUNCTIONS,
+    IN_PLACE_OF,
+    OVERRIDABLE,
+    R_FUNCTIONS,
+    SEQUENCES,
+    SUMMARIES,
+    TAKE_LABELS,
+)
 from jreg._design.language.values import Categories, Clock, Logical, is_missing, is_text, shape_of
+from jreg._design.tables.conversion import unmasked
 from jreg._design.tables.table import Table
-from jreg._design.variables.foreign import Foreign, as_python, as_r, has_exact_labels, is_summary
-from jreg._design.variables.outside import outside_value
+from jreg._design.variables.foreign import (
+    Foreign,
+    as_python,
+    as_r,
+    has_exact_labels,
+    is_summary,
+    read_column,
+)
 from jreg._design.variables.python_code import Doubt, PythonCode, Step, key_of
-from jreg._design.variables.reading import read_column
-from jreg._design.wording import listing
+from jreg._design.wording import listing, suggestion
+from jreg.errors import FormulaError
 
 # Each operator has R's function, and Python's for the values that R has no kind for.
 _OPERATORS: dict[type, tuple[Any, Any]] = {
@@ -127,18 +148,14 @@ class Evaluation(PythonCode):
 
     def _by_row(self, function: Callable, steps: list[Step], exactly: bool = False) -> Any:
         """Apply one of R's operations to operands that may have a value per row."""
-        if (index := self._other_index(steps)) is None:
+        held = [step.value.value for step in steps if isinstance(step.value, Foreign)]
+        indexes = [each.index for each in held if isinstance(each, pd.Series)]
+        apart = indexes and len(indexes[0]) != self._count and not any(s.from_data for s in steps)
+        if not (apart and all(map(indexes[0].equals, indexes))):
             return function(*(self._rows(step, exactly) for step in steps))
         # The caller's longer Series keeps all its rows until it meets the data, as in mean(q > 0).
         result = function(*(as_r(step.value, exactly) for step in steps))
-        return Foreign(as_python(result, index, nullable=True))
-
-    def _other_index(self, steps: list[Step]) -> pd.Index | None:
-        held = [step.value.value for step in steps if isinstance(step.value, Foreign)]
-        indexes = [each.index for each in held if isinstance(each, pd.Series)]
-        if not indexes or len(indexes[0]) == self._count or any(step.from_data for step in steps):
-            return None
-        return indexes[0] if all(indexes[0].equals(other) for other in indexes) else None
+        return Foreign(as_python(result, indexes[0], nullable=True))
 
     def _note_units(self, values: Sequence[Any]) -> None:
         if self._training:
@@ -252,3 +269,41 @@ def _known_to_r(value: Any) -> Any:
     if isinstance(value.value, pd.Series):
         return Categories(pd.Categorical(value.value), is_text=True)
     return None if value.value is None else np.asarray(value.value, dtype=np.float64)
+
+
+@dataclass(frozen=True)
+class Module:
+    """This stands for one of the caller's modules, since a module cannot be pickled."""
+
+    name: str
+
+
+def borrow(expression: Expression, table: Table, scope: Mapping[str, Any]) -> dict[int, Any]:
+    """Copy what an expression takes from the caller, by position among its references."""
+    borrowed = {}
+    for place, (role, name) in enumerate(expression.references):
+        if role in ("column", "labels"):
+            continue
+        called = role == "function"
+        is_builtin = hasattr(builtins, name) if called else name in ("bool", "float", "int", "str")
+        # The caller's value `c` or `T` prevails over R's, but their function `poly` does not.
+        prevails = name in OVERRIDABLE if callable(value := scope.get(name)) else not called
+        if name in scope and (name not in FUNCTIONS or prevails):
+            own = Module(value.__name__) if isinstance(value, ModuleType) else unmasked(value)
+            borrowed[place] = copy.copy(own)
+        elif name not in FUNCTIONS and not is_builtin:
+            known, kind = (FUNCTIONS, "function") if called else (table.names, "column")
+            hint = (called and IN_PLACE_OF.get(name)) or checks.misreading(table, name)
+            raise FormulaError(
+                f"{expression.name} uses {name!r}, which is not a {kind}. "
+                f"{hint or suggestion(name, known)}"
+            )
+    return borrowed
+
+
+def outside_value(name: str, place: int, borrowed: Mapping, known: Mapping = FUNCTIONS) -> Any:
+    """Return the value of a reference that is not a column."""
+    if place not in borrowed:
+        return known[name] if name in known else getattr(builtins, name)
+    value = borrowed[place]
+    return importlib.import_module(value.name) if isinstance(value, Module) else value

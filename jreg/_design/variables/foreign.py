@@ -1,4 +1,4 @@
-"""Carry values between R's operators and Python's code, such as ``np.log(x)`` or ``x.clip(0)``."""
+"""Convert columns and Python's values to R's kinds of value, and back for Python's code."""
 
 from dataclasses import dataclass, replace
 from numbers import Number
@@ -19,7 +19,9 @@ from jreg._design.language.values import (
     spelling,
 )
 from jreg._design.tables.conversion import as_column, unmasked
-from jreg._design.tables.table import as_floats
+from jreg._design.tables.table import as_floats, as_numbers, read_values
+from jreg._design.wording import listing
+from jreg.errors import DataError
 
 VECTORS = (np.ndarray, pd.Series, pd.Index, pd.api.extensions.ExtensionArray, list, tuple, range)
 # A float holds every integer up to this one exactly.
@@ -164,14 +166,12 @@ def as_python(value: Any, index: pd.Index, nullable: bool = False) -> Any:
 
 
 def has_rows(value: Any, count: int) -> bool:
-    """Tell whether one of Python's values is a vector or a table of this length."""
     if isinstance(value, list | tuple | range):
         return len(value) == count
     return tuple(getattr(value, "shape", ()))[:1] == (count,)
 
 
 def gaps_in(value: Any, count: int) -> np.ndarray | None:
-    """Mark the missing rows of any value that has ``count`` rows."""
     if isinstance(value, Column):
         value = value.value
     if isinstance(value, Foreign):
@@ -197,3 +197,85 @@ def is_summary(value: Any, count: int) -> bool:
     if isinstance(own, (*VECTORS, pd.DataFrame)):
         return not has_rows(own, count)
     return types.is_scalar(own)
+
+
+def read_column(name: str, series: pd.Series, as_labels: bool, kinds: dict[Any, Any]) -> Column:
+    """Read a training column and note its kind in ``kinds``, or read new rows as that kind."""
+    key = (name, as_labels)
+    if key not in kinds:
+        column = _first_reading(name, series, as_labels)
+        is_clock = isinstance(column.value, Clock)
+        kinds[key] = (_emptied(column.value), column.series.dtype if is_clock else None)
+        return column
+    trained, dtype = kinds[key]
+    if isinstance(trained, Clock):
+        times = dates.like_training(series, dtype, trained.unit)
+        return Column(pd.Series(times, series.index), dates.clock_of(times, trained.unit))
+    if isinstance(trained, Categories):
+        return _as_trained_labels(name, series, trained)
+    if isinstance(trained, Foreign):
+        return Column(series, Foreign(series))
+    values = trained_numbers(name, series)
+    return Column(series, Logical(values) if isinstance(trained, Logical) else values)
+
+
+def _emptied(value: Any) -> Any:
+    """Return a value of the same kind, without the rows."""
+    if isinstance(value, Categories):
+        levels = pd.Categorical([]) if value.is_text else value.values[:0].copy()
+        return replace(value, values=levels)
+    return Foreign(None) if isinstance(value, Foreign) else _mapped(value, lambda _: np.zeros(0))
+
+
+def _first_reading(name: str, series: pd.Series, as_labels: bool) -> Column:
+    declared = isinstance(series.dtype, pd.CategoricalDtype)
+    if as_labels or declared:
+        return Column(series, Categories(pd.Categorical(series), is_text=not declared))
+    values = read_values(name, series)
+    if isinstance(values, np.ndarray):
+        return Column(series, Logical(values) if is_logical(series) else values)
+    if values is not None:
+        return Column(series, Categories(values, is_text=True))
+    if (times := dates.as_times(series)) is None:
+        return Column(series, Foreign(series))
+    return Column(pd.Series(times, series.index), dates.clock_of(times))
+
+
+def trained_numbers(name: str, series: pd.Series) -> np.ndarray:
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        series = series.astype(object)
+    if (values := as_numbers(name, series)) is None:
+        raise DataError(
+            f"{name!r} held numbers when the model was fitted, "
+            f"but now holds {listing(series.dropna().unique())}."
+        )
+    return values
+
+
+def _as_trained_labels(name: str, series: pd.Series, trained: Categories) -> Column:
+    if trained.is_text:
+        plain = series.astype(object) if isinstance(series.dtype, pd.CategoricalDtype) else series
+        return Column(plain, Categories(pd.Categorical(plain), is_text=True))
+    # A level keeps its training position, which as.integer() and order depend on.
+    new, known = pd.Categorical(series).remove_unused_categories(), trained.values.categories
+    places = places_among(new.categories, known)
+    if len(unseen := new.categories[places < 0]):
+        if trained.values.ordered:
+            raise DataError(
+                f"{name!r} has the level {listing(unseen)}, which has no place in the order that "
+                f"the model was fitted on: {listing(known, 10)}."
+            )
+        places[places < 0] = len(known) + np.arange(len(unseen))
+        known = known.astype(object).append(unseen.astype(object))
+    codes = np.append(places, -1)[new.codes]
+    values = pd.Categorical.from_codes(codes, known, trained.values.ordered)
+    return Column(pd.Series(values, series.index), Categories(values))
+
+
+def places_among(labels: pd.Index, known: pd.Index) -> np.ndarray:
+    """Find new rows' labels among the training levels, or give -1. Their types may differ."""
+    places = known.astype(object).get_indexer(labels.astype(object))
+    if (places < 0).any():
+        spelt = {label: place for place, label in enumerate(map(spelling, known))}
+        places[places < 0] = [spelt.get(spelling(label), -1) for label in labels[places < 0]]
+    return places

@@ -17,8 +17,6 @@ from jreg._design.language.values import DAY, Clock, Logical, numbers
 from jreg._design.tables.table import Table
 from jreg._design.variables.foreign import Column, Foreign, as_python, as_r, gaps_in, has_rows
 
-_ACCESSORS = ("str", "dt", "cat")
-
 
 @dataclass
 class Memory:
@@ -51,17 +49,22 @@ class Doubt(NamedTuple):
     is_callers: bool = False
 
 
-class _Traits(NamedTuple):
+class _Traits:
     """These say what is known of one of Python's functions."""
 
-    name: str
-    is_method: bool  # It is a method of a Series.
-    is_ufunc: bool
-    is_stateful: bool  # It learns from the training rows, as formulaic's splines do.
-    is_lookup: bool
-    is_known: bool  # It works row by row, looks values up or is meant to draw on neighbours.
-    on_neighbours: bool
-    minds_gaps: bool  # If false, a row that is missing in an argument is missing in the result.
+    def __init__(self, function: Any, name: str, tests_gaps: bool) -> None:
+        self.name, owner = name, getattr(function, "__self__", None)
+        self.is_method = is_method = isinstance(owner, pd.Series)
+        self.is_ufunc = isinstance(function, np.ufunc) and function.signature is None
+        # Formulaic's splines are stateful: they learn from the training rows.
+        self.is_stateful = getattr(function, "__is_stateful_transform__", False)
+        self.is_lookup = (is_method and name in known.LOOKUPS) or function in (np.isin, np.digitize)
+        self.on_neighbours = name in known.NEIGHBOURS or isinstance(owner, pd.api.typing.Rolling)
+        on_text = name in known.TEXT_METHODS and isinstance(owner, pd.Series.str)
+        by_row = self.is_ufunc or on_text or (is_method and name in known.ROW_METHODS)
+        self.is_known = by_row or self.is_stateful or self.is_lookup or self.on_neighbours
+        # If this is false, a row that is missing in an argument is missing in the result.
+        self.minds_gaps = self.on_neighbours or tests_gaps or name in known.GAP_FILLERS
 
 
 def key_of(node: ast.expr) -> tuple[int, Any]:
@@ -113,6 +116,10 @@ class PythonCode(ABC):
         index = value.index
         return index.equals(self._index) or (index.is_unique and self._index.isin(index).all())
 
+    def _is_column(self, step: Step, or_longer: bool = False) -> bool:
+        own = getattr(step.value, "value", None)
+        return self._covers(own) and (or_longer or has_rows(own, self._count))
+
     def _aligned(self, step: Step) -> Step:
         """Match a Series to the data by its index, and note a vector that is not the data's."""
         if not isinstance(step.value, Foreign):
@@ -159,40 +166,31 @@ class PythonCode(ABC):
                 named[keyword.arg] = step
         return unnamed, named
 
-    def _traits(self, node: ast.expr, function: Any) -> _Traits:
-        name, owner = self._name_of(node), getattr(function, "__self__", None)
-        is_method = isinstance(owner, pd.Series)
-        is_ufunc = isinstance(function, np.ufunc) and function.signature is None
-        is_stateful = getattr(function, "__is_stateful_transform__", False)
-        on_window = isinstance(owner, pd.api.typing.Rolling)
-        on_text = name in known.TEXT_METHODS and isinstance(owner, pd.Series.str)
-        on_neighbours = name in known.NEIGHBOURS or on_window
-        is_lookup = (is_method and name in known.LOOKUPS) or function in (np.isin, np.digitize)
-        by_row = is_ufunc or is_stateful or on_text or (is_method and name in known.ROW_METHODS)
-        is_known = by_row or on_neighbours or is_lookup
-        calls = (each for each in ast.walk(node) if isinstance(each, ast.Call))
-        tests_gaps = any(self._name_of(call) in known.GAP_TESTS for call in calls)
-        minds_gaps = on_neighbours or tests_gaps or name in known.GAP_FILLERS
-        return _Traits(
-            name, is_method, is_ufunc, is_stateful, is_lookup, is_known, on_neighbours, minds_gaps
-        )
-
     def _python_call(
         self, node: ast.expr, callee: Foreign, unnamed: list[Step], named: dict[str, Step]
     ) -> Any:
-        function, traits = callee.value, self._traits(node, callee.value)
+        calls = (each for each in ast.walk(node) if isinstance(each, ast.Call))
+        tests_gaps = any(self._name_of(call) in known.GAP_TESTS for call in calls)
+        function, traits = callee.value, _Traits(callee.value, self._name_of(node), tests_gaps)
         steps = [*unnamed, *named.values()]
         # The arguments after these are settings, such as a spline's knots or the table of isin.
         rows = 1 if traits.is_stateful else len(steps)
         if traits.is_lookup:
             rows = int(not traits.is_method)
-        steps[:rows] = [self._in_row_order(step, traits) for step in steps[:rows]]
+        for place, step in enumerate(steps[:rows]):
+            # Unknown code may take a longer Series whole, as np.mean(q) does, so that one stays.
+            if traits.is_known or self._is_column(step, or_longer=traits.is_method):
+                steps[place] = self._aligned(step)
         values = [self._as_argument(step.value, traits) for step in steps]
         settings = dict(zip(named, values[len(unnamed) :], strict=True))
         if traits.is_stateful:
             settings["_state"] = self._state(node)
         if traits.is_method and traits.minds_gaps and callee.gaps is not None:
-            function = getattr(_showing(function.__self__, callee.gaps), traits.name, function)
+            # The Series may hide its gaps, since NaN > 0 is False, and this method must see them.
+            owner, hidden = function.__self__, callee.gaps
+            if len(hidden) == len(owner) and (hidden & owner.notna().to_numpy()).any():
+                owner = (owner.astype("boolean") if owner.dtype == bool else owner).mask(hidden)
+            function = getattr(owner, traits.name, function)
         result = self.given.get(key_of(node))
         if result is None:
             result = function(*values[: len(unnamed)], **settings)
@@ -212,12 +210,6 @@ class PythonCode(ABC):
             self.doubts.append(Doubt(key_of(node), result, is_meant=True))
         is_fixed = not any(step.from_data for step in steps[rows:])
         return made if traits.is_known and is_fixed else self._opaque(node, made)
-
-    def _in_row_order(self, step: Step, traits: _Traits) -> Step:
-        """Align an argument, but leave a longer Series whole for unknown code, as in np.mean(q)."""
-        own = getattr(step.value, "value", None)
-        reordered = self._covers(own) and (traits.is_method or has_rows(own, self._count))
-        return self._aligned(step) if traits.is_known or reordered else step
 
     def _as_argument(self, value: Any, traits: _Traits) -> Any:
         if _is_logical_column(value) and traits.is_method and traits.name in ("where", "mask"):
@@ -263,7 +255,9 @@ class PythonCode(ABC):
             case ast.Subscript(owner, key):
                 return self._subscript(node, self._step(owner), self._step(key))
             case ast.List(items) | ast.Tuple(items) | ast.Set(items):
-                values = [self._as_item(self._step(item)) for item in items]
+                # A Series in a list is matched by its index too, as in np.column_stack([x, q]).
+                steps = map(self._step, items)
+                values = [(self._aligned(s) if self._is_column(s) else s).value for s in steps]
                 kind = {ast.List: list, ast.Tuple: tuple, ast.Set: set}[type(node)]
                 return Foreign(kind(map(self._python, values)), self._gaps_of(values))
             case ast.Dict(keys, entries):
@@ -287,12 +281,6 @@ class PythonCode(ABC):
     def _plain(self, node: Any) -> Any:
         return node and self._python(self._step(node).value)
 
-    def _as_item(self, step: Step) -> Any:
-        """Match a Series in a list by its index too, as in np.column_stack([x, q])."""
-        own = getattr(step.value, "value", None)
-        is_column = self._covers(own) and has_rows(own, self._count)
-        return (self._aligned(step) if is_column else step).value
-
     def _attribute(self, node: ast.expr, owner: Step, name: str) -> Foreign:
         source = owner.value
         held = self._python(source)
@@ -303,7 +291,7 @@ class PythonCode(ABC):
         value = getattr(held, name)
         self._makes_gaps |= value is np.nan or value is pd.NA
         made = self._dated(node, Foreign(value, gaps_in(source, self._count)), [source])
-        is_field = self._name_of(owner.node) == "dt" or name in (*_ACCESSORS, "values", "array")
+        is_field = self._name_of(owner.node) == "dt" or name in known.FIELDS
         return made if is_field or not owner.from_data else self._opaque(node, made)
 
     def _subscript(self, node: ast.expr, owner: Step, key: Step) -> Any:
@@ -324,13 +312,6 @@ class PythonCode(ABC):
 
 def _is_logical_column(value: Any) -> bool:
     return isinstance(value, Column) and isinstance(value.value, Logical)
-
-
-def _showing(owner: pd.Series, gaps: np.ndarray) -> pd.Series:
-    """Return the Series with these rows missing, where its own values hide that they are."""
-    if len(gaps) != len(owner) or not (gaps & owner.notna().to_numpy()).any():
-        return owner
-    return (owner.astype("boolean") if owner.dtype == bool else owner).mask(gaps)
 
 
 def _by_position(column: pd.Series, place: Any) -> tuple[Any, Any]:

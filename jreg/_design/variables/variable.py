@@ -9,17 +9,15 @@ import numpy as np
 import pandas as pd
 from formulaic.transforms.contrasts import Contrasts, TreatmentContrasts
 
+from jreg._design import Interrupt, carry_on
 from jreg._design.formula.expression import Expression
-from jreg._design.interruption import Interrupt, carry_on
 from jreg._design.language.factors import as_factor
 from jreg._design.language.values import Categories, Logical, RawPowers, numbers
 from jreg._design.tables.table import Table, read_values
-from jreg._design.variables.evaluation import Evaluation
-from jreg._design.variables.foreign import Foreign, is_logical
+from jreg._design.variables.evaluation import Evaluation, borrow
+from jreg._design.variables.foreign import Foreign, is_logical, places_among, trained_numbers
 from jreg._design.variables.new_rows import TrainingRows, restriction
-from jreg._design.variables.outside import borrow
 from jreg._design.variables.python_code import Memory
-from jreg._design.variables.reading import places_among, trained_numbers
 from jreg._design.wording import listing
 from jreg.errors import DataError, FormulaError, JregError
 
@@ -76,9 +74,8 @@ class Variable:
         else:
             if self.only_on:
                 self.only_on.require(expression, table)
-            new = self._as_trained(
-                _evaluate(Evaluation(expression, table, self.borrowed, self.memory))
-            )
+            run = Evaluation(expression, table, self.borrowed, self.memory)
+            new = self._as_trained(_evaluate(run))
         return new if self.levels is None else self._with_levels_of(new)
 
     def _as_trained(self, new: "Variable") -> "Variable":
@@ -210,8 +207,8 @@ def from_result(expression: Expression, result: Any, table: Table) -> Variable:
     if isinstance(result, dict):
         columns = [table.per_row(expression.name, column) for column in result.values()]
         suffixes = tuple(f"[{key}]" for key in result)
-        variable = _from_numbers(expression, np.array(columns, dtype=np.float64), suffixes)
-        return replace(variable, raw_powers=isinstance(result, RawPowers))
+        variable = _from_numbers(expression, np.array(columns, dtype=np.float64))
+        return replace(variable, suffixes=suffixes, raw_powers=isinstance(result, RawPowers))
     if isinstance(result, pd.Series):
         return from_column(expression, result)
     if isinstance(result, Categories):
@@ -243,13 +240,9 @@ def from_column(expression: Expression, column: pd.Series, keep_codes: bool = Tr
     return _from_categories(expression, Categories(values))
 
 
-def _from_numbers(
-    expression: Expression, values: np.ndarray, suffixes: tuple[str, ...] = ("",)
-) -> Variable:
+def _from_numbers(expression: Expression, values: np.ndarray) -> Variable:
     finite = bool(np.isfinite(values).all())
-    return Variable(
-        expression, values, None if finite else np.isnan(values).any(axis=0), finite, suffixes
-    )
+    return Variable(expression, values, None if finite else np.isnan(values).any(axis=0), finite)
 
 
 def _from_categories(expression: Expression, categories: Categories) -> Variable:

@@ -17,7 +17,7 @@ from pandas.testing import assert_frame_equal, assert_series_equal
 from sklearn.model_selection import KFold
 
 import jreg
-from jreg._design.chunks.source import Gathering
+from jreg._design.chunks.source import Chunks
 from tests.data import shared_path
 
 ROWS = 300
@@ -25,7 +25,7 @@ ROWS = 300
 
 def in_small_blocks(source):
     """Have the rows reduced twenty at a time, so that a short table needs many merges."""
-    return Gathering(source, least_rows=20, least_entries=1)
+    return Chunks(source, least_rows=20, least_entries=1)
 
 
 @pytest.fixture
@@ -61,7 +61,7 @@ def chunks(frame, size=37):
 
 def csv_reader(frame, size=13, **options):
     text = frame.to_csv(index=False)
-    return in_small_blocks(pd.read_csv(io.StringIO(text), chunksize=size, **options))
+    return pd.read_csv(io.StringIO(text), chunksize=size, **options)
 
 
 def dealt(frame, count, seed):
@@ -118,9 +118,9 @@ def test_fits(frame, formula, weights):
     [
         lambda f, _: slices(f, 1),
         lambda f, _: [f[:0], f, f[:0]],
-        lambda f, _: csv_reader(f).chunks,
-        lambda f, _: csv_reader(f, dtype={"g": "category"}).chunks,
-        lambda f, _: csv_reader(f, dtype_backend="pyarrow").chunks,
+        lambda f, _: csv_reader(f),
+        lambda f, _: csv_reader(f, dtype={"g": "category"}),
+        lambda f, _: csv_reader(f, dtype_backend="pyarrow"),
         lambda f, _: (chunk.to_dict("list") for chunk in slices(f)),
         lambda f, _: map(pl.from_pandas, slices(f)),
         lambda f, _: pl.from_pandas(f).lazy().collect_batches(chunk_size=50),
@@ -171,8 +171,8 @@ def test_types_that_differ_between_chunks(frame):
 def test_numbers_in_one_chunk_and_text_in_another(frame, term, step):
     frame["code"] = np.append(np.resize(["1", "2"], 100), np.resize(["x", "1", "z"], 200))[::step]
     with pytest.raises(jreg.DataError, match=r"chunk \d.*code.*earlier chunk.*dtype=.*factor"):
-        jreg.lm(f"y ~ {term}", csv_reader(frame, 50))
-    fit = jreg.lm("y ~ factor(code)", csv_reader(frame, 50, dtype={"code": str}))
+        jreg.lm(f"y ~ {term}", in_small_blocks(csv_reader(frame, 50)))
+    fit = jreg.lm("y ~ factor(code)", in_small_blocks(csv_reader(frame, 50, dtype={"code": str})))
     same(fit.table, jreg.lm("y ~ factor(code)", frame).table)
 
 
@@ -239,7 +239,7 @@ def test_cross_validate(frame, select, weights):
     formulas = ["y ~ a + h", "y ~ 0 + g + b + offset(a)", "y ~ year + I(year^2) + factor(k)"]
     found, whole = (
         jreg.cross_validate(formulas, data, "fold", weights=weights, select=select)
-        for data in (csv_reader(frame), frame)
+        for data in (in_small_blocks(csv_reader(frame)), frame)
     )
     same(found[["cv", "cv_se", "rmse"]], whole[["cv", "cv_se", "rmse"]])
     assert (found[["mae", "mape"]] == "needs the rows").all(axis=None)
@@ -373,7 +373,7 @@ def test_a_reader_is_never_read_on_from_the_middle(frame):
         jreg.lm("y ~ scale(a)", reader)
     with pytest.raises(jreg.InputError, match="Open the reader again"):
         jreg.lm("y ~ a", reader)
-    for reader in (chunks(frame), csv_reader(frame)):
+    for reader in (slices(frame), csv_reader(frame)):
         jreg.lm("y ~ a", reader)
         with pytest.raises(jreg.InputError, match="again"):
             jreg.lm("y ~ a", reader)
