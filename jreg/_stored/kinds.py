@@ -26,6 +26,7 @@ KINDS = {
     "candidates": "jreg._api.polynomial.degrees:Candidates",
     "classical covariance": "jreg._api.fit.covariance:Classical",
     "estimates": "jreg._api.fit.estimates:Estimates",
+    "fold rows": "jreg._engine.linear.sample:FoldRows",
     "fold triangles": "jreg._engine.linear.streaming:FoldTriangles",
     "sample": "jreg._engine.linear.sample:Sample",
     "solution": "jreg.kernels.solve:Solution",

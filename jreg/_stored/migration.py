@@ -11,6 +11,7 @@ from typing import Any
 from jreg._api.fit.covariance import Classical
 from jreg._design.columns.coding import CodedTerm, ContrastMatrix
 from jreg._design.variables.rows import Rows
+from jreg._engine.linear.sample import FoldRows
 from jreg._stored.old_code import OldSource
 from jreg._tolerances import EXACT_TOL
 
@@ -35,14 +36,14 @@ _DROPPED = {
     "fit": "_statistics",
     "formula": "_positions",
     "recurrence": "monomials",
-    "sample": "_fold_pairs folds uncentred loose_rows",
+    "sample": "_fold_pairs folds uncentred loose_rows rows parts pairs",
 }
 # Version 0 lacks these fields. Its results keep the tolerance that decided their rank.
 _ADDED: dict[str, Fields] = {
     "average": {"_has_full_rank": False, "omitted": 0.0},
     "design": {"tol": None},
     "polynomial regressor": {"_linear": None},
-    "sample": {"tol": EXACT_TOL},
+    "sample": {"tol": EXACT_TOL, "fold_rows": FoldRows()},
     "span": {"_logicals": frozenset(), "most_widening": {}},
     "variable": {"logical": False, "memory": None, "only_on": None, "probe": None},
 }

@@ -14,10 +14,7 @@ from jreg.kernels._namespace import Array, Result, namespace
 
 
 def compiled_on_jax(function: Callable[..., Result]) -> Callable[..., Result]:
-    """Jit the function for JAX arrays, or JAX would compile its loops anew on every call.
-
-    Its keyword arguments are static.
-    """
+    """Jit with static keywords for JAX arrays, or JAX would compile each loop on every call."""
     compiled = jax.jit(function, static_argnames=inspect.getfullargspec(function).kwonlyargs)
 
     def call(*arrays: object, **static: Any) -> Result:

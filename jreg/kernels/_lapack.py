@@ -6,17 +6,21 @@ each function states its own.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.custom_batching import sequential_vmap
 
-from jreg.kernels._namespace import times
+from jreg.kernels._namespace import namespace, times
 
 
-def each_matrix(function: Callable[..., Any], *matrices: Array) -> Any:
+def each_matrix(function: Callable[..., Any], *matrices: Array | np.ndarray) -> Any:
+    if namespace(*matrices) is np:
+        return function(*matrices)
     looped: Callable[..., Any] = sequential_vmap(function)
     for _ in matrices[0].shape[:-2]:
         looped = jax.vmap(looped)
@@ -25,15 +29,12 @@ def each_matrix(function: Callable[..., Any], *matrices: Array) -> Any:
 
 @jax.custom_jvp
 def solve_upper(upper: Array, right: Array) -> Array:
-    return each_matrix(
-        lambda a, b: jax.lax.linalg.triangular_solve(a, b, left_side=True), upper, right
-    )
+    return each_matrix(partial(jax.lax.linalg.triangular_solve, left_side=True), upper, right)
 
 
 def _inverse(upper: Array) -> Array:
-    return solve_upper(
-        upper, jnp.broadcast_to(jnp.eye(upper.shape[-1], dtype=upper.dtype), upper.shape)
-    )
+    identity = jnp.eye(upper.shape[-1], dtype=upper.dtype)
+    return solve_upper(upper, jnp.broadcast_to(identity, upper.shape))
 
 
 @solve_upper.defjvp
@@ -57,13 +58,20 @@ def _qr_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
     return (q, r), (moved - times(q, upper), times(upper, r))
 
 
-def r_alone(rows: Array) -> Array:
-    """Return R without the cost of Q, and without a derivative."""
+def _r_alone(rows: Array) -> Any:
     return each_matrix(lambda a: jnp.linalg.qr(a, mode="r"), rows)
 
 
-upper_factor = jax.custom_jvp(r_alone)
+upper_factor, compress = jax.custom_jvp(_r_alone), jax.custom_jvp(_r_alone)
 upper_factor.defjvp(lambda *given: tuple(pair[1] for pair in _qr_jvp(*given)))
+
+
+@compress.defjvp
+def _compress_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    # Callers depend on RᵀR alone, so the tangent may leave the triangle. QR's own derivative
+    # inverts R, and would be NaN whenever a column is aliased.
+    q, r = qr(primals[0])
+    return r, times(q.mT, tangents[0])
 
 
 @jax.custom_jvp

@@ -10,16 +10,17 @@ import numpy as np
 
 # A kernel returns arrays of the library that it is given, and mypy checks it once for each.
 Array = TypeVar("Array", np.ndarray, jax.Array)
-# A count that is an int on NumPy, and traced in a compiled loop.
-Count: TypeAlias = int | jax.Array
-Result = TypeVar("Result")
-# A plain number, or an array of either library.
+Count: TypeAlias = int | jax.Array  # traced in a compiled loop
 Numbers: TypeAlias = float | np.ndarray | jax.Array
+Result = TypeVar("Result")
 
 
 def namespace(*arrays: object) -> ModuleType:
     """Return ``jax.numpy`` if any argument is a JAX array, and NumPy otherwise."""
-    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+    for array in arrays:
+        if type(array) is not np.ndarray and isinstance(array, jax.Array):
+            return jnp
+    return np
 
 
 def times(left: Array | np.ndarray, right: Array) -> Array:
@@ -67,23 +68,11 @@ def in_batches(function: Callable[[Array], Result], items: Array, size: int) -> 
     return jax.tree.map(lambda *leaves: np.concatenate(leaves), *results)
 
 
-def loop(
-    count: Count, step: Callable[[Count, Result], Result], state: Result, xp: ModuleType
-) -> Result:
+def loop(count: Count, step: Callable[..., Result], state: Result, xp: ModuleType) -> Result:
     if xp is jnp:
         return jax.lax.fori_loop(0, count, step, state)
     for index in range(count):
         state = step(index, state)
-    return state
-
-
-def until(
-    done: Callable[[Result], Array], step: Callable[[Result], Result], state: Result, xp: ModuleType
-) -> Result:
-    if xp is jnp:
-        return jax.lax.while_loop(lambda state: ~done(state), step, state)
-    while not done(state):
-        state = step(state)
     return state
 
 
@@ -99,9 +88,8 @@ def over_chunks(function: Callable[..., Any], arguments: tuple, count: jax.Array
 
     @jax.jit
     def batch(index: jax.Array) -> Any:
-        return function(
-            *jax.tree.map(lambda a: jax.lax.dynamic_slice_in_dim(a, index * size, size), arguments)
-        )
+        own = jax.tree.map(lambda a: jax.lax.dynamic_slice_in_dim(a, index * size, size), arguments)
+        return function(*own)
 
     def store(index: jax.Array, results: Any) -> Any:
         def put(whole: jax.Array, new: jax.Array) -> jax.Array:

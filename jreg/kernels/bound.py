@@ -21,8 +21,7 @@ AIMS = 4
 # These were tuned for speed. Any values give a true bound.
 _SQUARINGS, _LEAST_CONCERN = 4, 0.05
 _STEP, _FRACTION_STEP, _PRICE_STEP = 1.3, 0.6, 0.1
-# D and wᵀ E w are raised by these shares. They are allowances for rounding in their own
-# computation, of hundreds of eps or more, and too small to weaken the bound.
+# D and wᵀ E w are raised by these shares, as allowances for rounding in their own computation.
 _DIAGONAL_MARGIN, _OFFSET_MARGIN = 1e-9, 1e-13
 
 

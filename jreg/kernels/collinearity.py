@@ -12,33 +12,13 @@ def column_vifs(solution: Solution[Array]) -> Array:
     return (solution.inverse**2).sum(axis=-1)
 
 
-def in_a_dependency(columns: Array, tolerance: Array, solution: Solution[Array]) -> Array:
-    """Mark the aliased columns, and each other column without which one of them would add rank."""
-    xp = namespace(columns)
-    kept, inverse = solution.kept, solution.inverse
-    used = xp.where(kept[None], columns, 0)
-    coef = times(inverse, times(times(used, inverse).mT, columns - used))
-    floors = tolerance**2 + times(tolerance**2, coef**2)
-    return ~kept | (coef**2 > column_vifs(solution)[:, None] * floors[None]).any(axis=1)
+def log_generalized_vif(factor_columns: np.ndarray, inverse_rows: np.ndarray) -> np.ndarray:
+    """Return a term's log GVIF (Fox and Monette), from its rows of Rᵀ and of R⁻¹."""
+    return 2 * (_log_volume(factor_columns.mT) + _log_volume(inverse_rows.mT))
 
 
-def log_generalized_vif(factor_columns: Array, inverse_rows: Array) -> Array:
-    """Return the log of a term's GVIF (Fox and Monette), from its columns of R and rows of R⁻¹.
-
-    Both are given as rows.
-    """
-    return _log_gram_determinant(factor_columns) + _log_gram_determinant(inverse_rows)
-
-
-def _log_gram_determinant(vectors: Array) -> Array:
-    xp = namespace(vectors)
-    pivots = xp.linalg.diagonal(xp.linalg.qr(vectors.mT, mode="r"))
-    return 2 * xp.log(xp.abs(pivots)).sum(axis=-1)
-
-
-def condition_number(factor: Array) -> Array:
-    singular = namespace(factor).linalg.svd(factor, compute_uv=False)
-    return singular[..., 0] / singular[..., -1]
+def _log_volume(columns: np.ndarray) -> np.ndarray:
+    return np.log(np.abs(np.linalg.diagonal(np.linalg.qr(columns, mode="r")))).sum(axis=-1)
 
 
 def condition_from_inverse(matrix: Array, inverse: Array) -> Array:

@@ -19,15 +19,11 @@ Unrolled: TypeAlias = list[list[Array]]
 Matrix = TypeVar("Matrix", np.ndarray, jax.Array, list)
 State: TypeAlias = tuple[Matrix, ...]
 
-# Taking k columns gives the exact RSS of cross-products that are each off by up to k + 4 roundings
-# of eps / 2, or k + 7 on a GPU, whose float32 division is good to 2 ulp only. If all those errors
-# conspire, the RSS moves by (k + 7) (√k + 1)² / 2 times eps |G⁻¹| yᵀy, so 45 is a proof only up to
-# k = 3. If they are independent, their standard deviation is at most √(2 (k + 19) / 3) of those
-# units, or 5.5 at k = 26. Past 3 columns, 45 is thus a probabilistic allowance. Tests find errors
-# under a tenth of it, and docs/design.md has the derivation.
+# The margin is this many times eps |G⁻¹| yᵀy. That is proved for up to three columns, even with a
+# GPU's float32 division, which is good to 2 ulp only. Up to 26 columns it is eight standard
+# deviations or more, if roundings are independent. docs/design.md derives both.
 _ROUNDINGS = 45
-# At this bound on the norm of G⁻¹, the margin in float64 is 1e-3 of yᵀy. Past it a screen would
-# rule out little, and the analysis above, which is to first order, would soon fail. So it abstains.
+# Past this bound on |G⁻¹|, float64's margin is over 1e-3 of yᵀy, and a screen abstains.
 UNUSABLE = 1e11
 
 
@@ -65,9 +61,7 @@ def _take_stacked(where: Array, gram: Array, held: Array | None = None) -> State
     return gram, held[1:, 1:] - c[:, None] * u[None] - u[:, None] * c[None]
 
 
-def _take_unrolled(
-    where: Array, gram: Unrolled[Array], held: Unrolled[Array] | None = None
-) -> State[list]:
+def _take_unrolled(where: Array, gram: Unrolled[Array], held: Unrolled | None = None) -> State:
     pivot, *g = gram[0]
     reciprocal = where / pivot
     c = [entry * reciprocal for entry in g]

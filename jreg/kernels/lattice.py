@@ -1,12 +1,9 @@
 """Score every subset of a few terms, for a batch of nodes, at a few operations per model.
 
-Terms are decided in three ways. The first are *doubled*: the batch doubles while the matrix
-shrinks. The next are *flagged*: a flag that varies along a new axis takes or skips them. The last
-are *unrolled* into straight code. Only doubling touches memory. A *lane* is one choice of the
-doubled and flagged terms.
-
-Limits depend on a subset's numbers of terms and of columns, and subsets that agree in both form a
-*group*. Groups are numbered through a table of (terms, columns less terms), row by row.
+The first terms are *doubled*: the batch doubles while the matrix shrinks. The next are *flagged*: a
+flag along a new axis takes or skips them. The last are *unrolled*, and only doubling touches
+memory. A *lane* is one choice of the doubled and flagged terms. A *group* is the subsets of one
+size and rank, numbered through a table of (terms, columns less terms).
 """
 
 import functools
@@ -29,10 +26,7 @@ class Shape(NamedTuple):
 
     @classmethod
     def fitting(cls, widths: list[int], *limits: tuple[int, int]) -> "Shape":
-        """Fill the unrolled, flagged and doubled kinds in turn with the last terms.
-
-        Each of ``limits`` is the most terms and the most columns of one kind.
-        """
+        """Take the last terms, within (terms, columns) for the unrolled, flagged and doubled."""
         left, kinds = list(widths), []
         for terms, columns in limits:
             chosen: list[int] = []
@@ -125,10 +119,7 @@ def slack_of_errors(errors: Any, limits: Array, shape: Shape, branching: int) ->
 
 
 def subset_errors(state: State[Array], folds: Count, shape: Shape) -> Array:
-    """Return each subset's error, summed over the first ``folds`` and laid out as `Shape.groups`.
-
-    The state's matrices are (nodes, folds, m, m).
-    """
+    """Sum each subset's error over ``folds`` of (nodes, folds, m, m), laid out as the groups."""
     xp = namespace(*state)
     return over_nodes(lambda *state: xp.stack(_summed_leaves(state, folds, shape)), *state)
 
@@ -197,3 +188,49 @@ def over_nodes(kernel: Callable[..., Any], *arrays: Array) -> Any:
     xp = namespace(*arrays)
     results = kernel(*(xp.moveaxis(array, 0, -1).copy() for array in arrays))
     return jax.tree.map(lambda result: xp.moveaxis(result, -1, 0), results)
+
+
+def best_subsets(gram: Array, variance: Array | None, costs: Array, shape: Shape) -> Array:
+    """Return the index into `Shape.groups` of each problem's subset with the least score.
+
+    The score is RSS times cost or, given a ``variance``, RSS plus cost times variance.
+    """
+    xp = namespace(gram)
+    places = np.arange(costs[0].size).reshape(costs[0].shape)[..., None]
+
+    def kernel(gram: Array, variance: Array | None = None) -> Array:
+        least: Any = np.iinfo(np.int64).max
+        for leaf, rss in enumerate(leaves((gram,), shape)):
+            cost = costs[leaf][..., None]
+            score = rss * cost if variance is None else rss + cost * variance
+            # Positive floats order as their bits do, so the place can ride in the last few.
+            packed = (xp.abs(score).view(np.int64) & -costs.size) | (places + leaf * places.size)
+            least = xp.minimum(least, packed)
+        return least.min(axis=(0, 1)) & (costs.size - 1)
+
+    return over_nodes(kernel, gram) if variance is None else over_nodes(kernel, gram, variance)
+
+
+def choose_by_errors(
+    state: State[Array], folds: Count, costs: Array, shape: Shape, stepwise: bool
+) -> Array:
+    """Choose by least error times cost, or where single moves from the full model stop helping."""
+    xp = namespace(*state)
+    errors = subset_errors(state, folds, shape)
+    scores = (xp.maximum(errors, 1e-300) * costs).reshape(len(errors), -1)
+    if not stepwise:
+        return scores.argmin(axis=1)
+    moves = xp.asarray(np.append(0, 1 << np.arange(len(shape.widths))))
+
+    def step(path: tuple) -> tuple:
+        place = path[0]
+        move = moves[xp.take_along_axis(scores, place[:, None] ^ moves, axis=1).argmin(axis=1)]
+        return place ^ move, (move == 0).all()
+
+    full = xp.full(len(scores), scores.shape[1] - 1, dtype=moves.dtype)
+    path = full, xp.asarray(False)
+    if xp is not np:
+        return jax.lax.while_loop(lambda path: ~path[1], step, path)[0]
+    while not path[1]:
+        path = step(path)
+    return path[0]

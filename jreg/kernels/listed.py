@@ -1,16 +1,13 @@
 """Fit and cross-validate listed models. The verbs and the public kernels both run on this.
 
-A batch of models comes in one of two forms. Masks of shape (models, predictors) have a fixed
-shape, which suits a caller's ``jit``. Lists of columns, as integers of shape (models, width) that
-end with the response's, save the work on the columns that are left out.
+Models come as masks of shape (models, predictors), which suit a caller's ``jit``, or as lists of
+columns of shape (models, width) that end with the response's, which save work.
 """
 
 from collections.abc import Callable
 from typing import Generic, NamedTuple
 
-import numpy as np
-
-from jreg.kernels import _lapack
+from jreg.kernels._lapack import each_matrix
 from jreg.kernels._namespace import Array, in_batches, namespace, times
 from jreg.kernels.solve import Solution, fit, residuals
 
@@ -27,15 +24,13 @@ class Standardized(NamedTuple, Generic[Array]):
 
 
 def fit_models(
-    models: Array, data: Standardized[Array], full_rank: bool | Array, inverted: bool
+    models: Array, data: Standardized[Array], full_rank: bool | Array = False, inverted: bool = True
 ) -> Solution[Array]:
     """Fit each model. With ``full_rank``, the caller knows that no column is aliased."""
-    xp, rows = namespace(models), gather(data.rows, models)
-    masks = models if models.dtype == bool else None
-    noise, tolerance = (
-        xp.broadcast_to(each[models] if masks is None else each, rows.shape[:-2] + rows.shape[-1:])
-        for each in data[1:]
-    )
+    rows, masks = gather(data.rows, models), models if models.dtype == bool else None
+    noise, tolerance = (each[models] if masks is None else each for each in data[1:])
+    if noise.shape != (shape := rows.shape[:-2] + rows.shape[-1:]):
+        noise, tolerance = (namespace(rows).broadcast_to(a, shape) for a in (noise, tolerance))
     return fit(rows, noise, tolerance, masks, full_rank=full_rank, inverted=inverted)
 
 
@@ -56,10 +51,7 @@ def errors_from_products(columns: Array, products: Array, held_out: Array) -> Ar
     def coefficients(products: Array) -> Array:
         pairs = columns[:, :-1, None] * products.shape[-1] + columns[:, None]
         own = products.reshape(*products.shape[:-2], -1).take(pairs, axis=-1)
-        system = own[..., :-1], own[..., -1:]
-        if isinstance(own, np.ndarray):
-            return np.linalg.solve(*system)[..., 0]
-        return _lapack.each_matrix(namespace(own).linalg.solve, *system)[..., 0]
+        return each_matrix(namespace(own).linalg.solve, own[..., :-1], own[..., -1:])[..., 0]
 
     return _errors(columns, held_out, by_folds(coefficients, products, columns.size))
 
@@ -67,11 +59,7 @@ def errors_from_products(columns: Array, products: Array, held_out: Array) -> Ar
 def left_out_residuals(
     columns: Array, solution: Solution[Array], rows: Array, unexplained: Array, least: float
 ) -> tuple[Array, Array]:
-    """Return each row's residual when it is left out of each model, and 1 less its leverage.
-
-    ``unexplained`` is the latter for the intercept alone. Where it falls under ``least``, the
-    residual is not to be used.
-    """
+    """Return each row's left-out residual, and its 1 - leverage, which must be over ``least``."""
     rows, inverse = gather(rows, columns), solution.inverse * solution.kept[..., None]
     unexplained = unexplained - (times(rows[..., :-1], inverse) ** 2).sum(axis=-1)
     return residuals(rows, solution.coef) / namespace(rows).maximum(unexplained, least), unexplained

@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 
 from jreg.errors import InputError
 from jreg.kernels._arguments import compiled_on_jax, floating, read_data, shifted
-from jreg.kernels._namespace import Array, namespace, pad_axis
-from jreg.kernels.collinearity import column_vifs, in_a_dependency
+from jreg.kernels._namespace import Array, namespace, pad_axis, times
+from jreg.kernels.collinearity import column_vifs
 from jreg.kernels.solve import fit
 from jreg.kernels.triangle import alias_tolerance, to_triangle
 from jreg.kernels.units import coefficients, covariance_root
@@ -73,5 +73,9 @@ def _vif(X: Array, *, intercept: bool) -> Vifs[Array]:
     rows, noise = (pad_axis(each, -1, X.shape[1] + 1) for each in (triangle.rows, triangle.noise))
     tolerance = alias_tolerance(noise)
     solution = fit(rows, noise, tolerance)
-    involved = in_a_dependency(triangle.rows, tolerance[:-1], solution)
-    return Vifs(xp.where(involved, xp.inf, column_vifs(solution)))
+    kept, inverse, vifs = solution.kept, solution.inverse, column_vifs(solution)
+    # A kept column is explained too, if without it an aliased one would add rank.
+    used, squares = xp.where(kept[None], triangle.rows, 0), tolerance[:-1] ** 2
+    coef = times(inverse, times(times(used, inverse).mT, triangle.rows - used))
+    needed = coef**2 > vifs[:, None] * (squares + times(squares, coef**2))[None]
+    return Vifs(xp.where(~kept | needed.any(axis=1), xp.inf, vifs))

@@ -7,14 +7,13 @@ import numpy as np
 from jreg.kernels._namespace import Array, Count, loop, namespace, pad_axis, times, with_row
 from jreg.kernels.collinearity import condition_from_inverse
 from jreg.kernels.solve import invert
-from jreg.kernels.triangle import compress, shrink
+from jreg.kernels.triangle import MEAN_ROUNDINGS, SPREAD_ROUNDINGS, compress, shrink
 
 # Condition numbers are found for this many degrees at a time, and more folds than this go in pairs.
 _BAND, _FEW_FOLDS = 24, 10
-# The next three are judgements of what is rounding error, in a basis of unit vectors. Raising one
-# calls a degree unsupported sooner, and lowering it risks fitting that error. The first is the
-# length of a new polynomial, the second that of its residual in a training fold, and the third is 1
-# less a row's leverage.
+# Under these, rounding error is all there is to a new polynomial's length, to its residual in a
+# training fold, and to 1 less a row's leverage. They are judgements: a higher one calls a degree
+# unsupported sooner, and a lower one risks fitting that error.
 _LEAST_LENGTH_IN_EPS, _LEAST_PIVOT, _LEAST_UNEXPLAINED = 500, 1e-11, 1e-12
 
 
@@ -30,30 +29,15 @@ class Orthogonal(NamedTuple, Generic[Array]):
     supported: Array  # (..., degrees): whether the distinct values of x support each degree
 
 
-class Powers(NamedTuple, Generic[Array]):
-    """Triangles of shape (..., degrees, degrees). The Vandermonde matrix is basisᵀ ``factor``."""
-
-    factor: Array
-    inverse: Array
-
-
-class Conditioning(NamedTuple, Generic[Array]):
-    cond_raw: Array
-    cond_standardized: Array
-    log_det_raw: Array  # the log of √det(XᵀX)
-    log_det_standardized: Array
-    max_vif: Array
-
-
 class Figures(NamedTuple, Generic[Array]):
-    """What is reported of polynomials, by curve and candidate. It ends with a `Conditioning`."""
+    """What is reported of polynomials, by curve and candidate."""
 
     supported: Array
     rss: Array
     held_out: Array  # the mean squared error
     cond_raw: Array
     cond_standardized: Array
-    log_det_raw: Array
+    log_det_raw: Array  # the log of √det(XᵀX)
     log_det_standardized: Array
     max_vif: Array
 
@@ -65,16 +49,20 @@ class Figures(NamedTuple, Generic[Array]):
 def fit_every_degree(
     x: Array, y: Array, root_weights: Array, present: Array, max_degree: int, folds: int
 ) -> Figures[Array]:
-    """Fit curves of shape (..., rows). `jreg.polynomial` and `fit_degrees` both run on this.
+    """Fit curves of shape (..., rows), whose rows come in ``folds`` runs of equal length.
 
-    The rows come in ``folds`` runs of equal length. If that is 1, each row is left out in turn, and
-    if it is 0, the held-out errors are NaN.
+    With 1 fold each row is left out in turn, and with 0 the held-out errors are NaN.
     """
     xp = namespace(x)
     with np.errstate(all="ignore"):
         orthogonal = orthogonalize(x, root_weights, present, max_degree)
         response, rounding = _centred_response(y, root_weights)
-        rss, coef = _nested_rss(orthogonal.basis, response, rounding)
+        coef = times(orthogonal.basis, response[..., None])
+        residuals = response - times(coef.mT, orthogonal.basis)[..., 0, :]
+        least = (residuals**2).sum(axis=-1, keepdims=True)
+        squares = xp.concatenate([coef[..., 1:, 0] ** 2, least], axis=-1)
+        rss = xp.cumsum(squares[..., ::-1], axis=-1)[..., ::-1]
+        rss = xp.where(rss > rounding[..., None], rss, 0)
         if folds > 1:
             columns = xp.concatenate([orthogonal.basis, response[..., None, :]], axis=-2)
             columns = columns.reshape(*columns.shape[:-1], folds, -1)
@@ -126,11 +114,11 @@ def orthogonalize(
     return Orthogonal(basis, middle, below, mean[..., 0], sd[..., 0], supported > 0)
 
 
-def powers(orthogonal: Orthogonal[Array]) -> Powers[Array]:
-    """Return the triangles of raw x and of u, stacked on a new first axis.
+def powers(orthogonal: Orthogonal[Array]) -> tuple[Array, Array]:
+    """Return the triangle R for which the Vandermonde matrix is basisᵀ R, and its inverse.
 
-    A triangle and its inverse both come from the recurrence, so each is accurate however ill
-    conditioned they are.
+    Each has a new first axis, for raw x and for u. Both come from the recurrence, so each is
+    accurate however ill conditioned they are.
     """
     xp = namespace(orthogonal.middle)
     mean, sd = orthogonal.mean[..., None], orthogonal.sd[..., None]
@@ -160,48 +148,36 @@ def powers(orthogonal: Orthogonal[Array]) -> Powers[Array]:
         with_row(xp.zeros((*middle.shape, degrees), dtype=middle.dtype), 0, row)
         for row in (first * length, first / length)
     )
-    return Powers(*(each.mT for each in loop(degrees - 1, add_power, start, xp)))
+    factor, inverse = loop(degrees - 1, add_power, start, xp)
+    return factor.mT, inverse.mT
 
 
-def conditioning(factor: Array, inverse: Array, used: Array) -> Conditioning[Array]:
-    """Measure the columns ``used`` of raw and standardized triangles, stacked as by `powers`."""
+def conditioning(factor: Array, inverse: Array, used: Array) -> tuple[Array, ...]:
+    """Return the last five `Figures` of the columns ``used``, from triangles like `powers`'."""
     xp = namespace(factor)
     block = xp.broadcast_to(used[..., None] & used[..., None, :], factor.shape)
     pivots = xp.where(block[..., 0, :], xp.abs(xp.linalg.diagonal(factor)), 1)
     factor, inverse = xp.where(block, factor, 0), xp.where(block, inverse, 0)
     condition, log_det = condition_from_inverse(factor, inverse), xp.log(pivots).sum(axis=-1)
     vifs = (factor[1, ..., 1:, 1:] ** 2).sum(axis=-2) * (inverse[1, ..., 1:, :] ** 2).sum(axis=-1)
-    return Conditioning(
-        condition[0], condition[1], log_det[0], log_det[1], vifs.max(axis=-1, initial=1)
-    )
+    return condition[0], condition[1], log_det[0], log_det[1], vifs.max(axis=-1, initial=1)
 
 
-def _conditioning_by_degree(orthogonal: Orthogonal[Array]) -> Conditioning[Array]:
+def _conditioning_by_degree(orthogonal: Orthogonal[Array]) -> tuple[Array, ...]:
     xp = namespace(orthogonal.middle)
     degrees = orthogonal.middle.shape[-1]
-    triangles: Powers[Array] = powers(orthogonal)
+    triangles: tuple[Array, Array] = powers(orthogonal)
 
-    def band(start: int) -> Conditioning[Array]:
+    def band(start: int) -> tuple[Array, ...]:
         """Measure some degrees, on triangles only as large as the highest of them needs."""
         used = xp.tri(min(start + _BAND, degrees), dtype=bool)[start:]
         end = used.shape[1]
-        shape = (*triangles.factor.shape[:-2], len(used), end, end)
+        shape = (*triangles[0].shape[:-2], len(used), end, end)
         factor, inverse = (xp.broadcast_to(t[..., None, :end, :end], shape) for t in triangles)
         return conditioning(factor, inverse, used)
 
     bands = zip(*map(band, range(0, degrees, _BAND)), strict=True)
-    return Conditioning(*(xp.concatenate(field, axis=-1) for field in bands))
-
-
-def _nested_rss(basis: Array, response: Array, rounding: Array) -> tuple[Array, Array]:
-    """Return each degree's RSS, which is 0 within ``rounding``, and the response's coefficients."""
-    xp = namespace(basis, response)
-    coef = times(basis, response[..., None])
-    residuals = response - times(coef.mT, basis)[..., 0, :]
-    least = (residuals**2).sum(axis=-1, keepdims=True)
-    squares = xp.concatenate([coef[..., 1:, 0] ** 2, least], axis=-1)
-    rss = xp.cumsum(squares[..., ::-1], axis=-1)[..., ::-1]
-    return xp.where(rss > rounding[..., None], rss, 0), coef[..., 0]
+    return tuple(xp.concatenate(field, axis=-1) for field in bands)
 
 
 def _centred_response(y: Array, root_weights: Array) -> tuple[Array, Array]:
@@ -210,8 +186,8 @@ def _centred_response(y: Array, root_weights: Array) -> tuple[Array, Array]:
     weights = root_weights**2
     total = xp.maximum(weights.sum(axis=-1, keepdims=True), xp.finfo(y.dtype).tiny)
     response = root_weights * (y - (weights * y).sum(axis=-1, keepdims=True) / total)
-    # These are the squares of the allowances that triangle.py makes for a mean and a spread.
-    size = 16 * (weights * y**2).sum(axis=-1) + 256 * (response**2).sum(axis=-1)
+    size = MEAN_ROUNDINGS**2 * (weights * y**2).sum(axis=-1)
+    size = size + SPREAD_ROUNDINGS**2 * (response**2).sum(axis=-1)
     return response, xp.finfo(y.dtype).eps ** 2 * size
 
 
@@ -245,7 +221,7 @@ def _other_folds(fold_rows: Array) -> Array:
 
 def _leave_one_out_errors(basis: Array, coef: Array, response: Array) -> Array:
     xp = namespace(basis)
-    residuals = response[..., None, :] - xp.cumsum(basis * coef[..., None], axis=-2)
+    residuals = response[..., None, :] - xp.cumsum(basis * coef, axis=-2)
     unexplained = 1 - xp.cumsum(basis**2, axis=-2)
     free = unexplained > _LEAST_UNEXPLAINED
     errors = residuals / xp.where(free, unexplained, 1)

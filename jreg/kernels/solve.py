@@ -1,14 +1,13 @@
 """Solve least squares by orthogonal steps for a batch of models. Reported figures come from it."""
 
 import math
-from typing import Any, Generic, NamedTuple
+from typing import Generic, NamedTuple
 
 import jax
 import numpy as np
 
 from jreg.kernels import _lapack
 from jreg.kernels._namespace import Array, diagonal_matrix, namespace, times
-from jreg.kernels.orthogonal import project_out
 
 # From this many triangles on, substituting one row in all of them beats calling LAPACK on each.
 # Fewer triangles are solved by LAPACK, this many rows at a time.
@@ -26,7 +25,7 @@ class Solution(NamedTuple, Generic[Array]):
     inverse: Array
 
 
-def _upper_factor(rows: Array) -> Any:
+def _upper_factor(rows: Array) -> Array:
     xp = namespace(rows)
     return xp.linalg.qr(rows, mode="r") if xp is np else _lapack.upper_factor(rows)
 
@@ -127,10 +126,7 @@ def fit(
     full_rank: bool | Array = False,
     inverted: bool = True,
 ) -> Solution[Array]:
-    """Decide rank among the ``chosen`` columns, by default all, and then solve.
-
-    Deciding costs more than solving, so a caller that knows of ``full_rank`` says so.
-    """
+    """Decide rank among the ``chosen`` columns, unless it is known to be full, and solve."""
 
     def adding_rank(chosen: Array | None) -> Array:
         columns = rows[..., :-1]
@@ -147,3 +143,18 @@ def fit(
 
 def residuals(rows: Array, coef: Array) -> Array:
     return rows[..., -1] - times(rows[..., :-1], coef[..., None])[..., 0]
+
+
+def project_out(pivot: Array, others: Array, fitted: int, floor: Array) -> tuple[Array, Array]:
+    """Replace ``others`` (..., columns, rows) by their residuals on ``pivot`` (..., rows).
+
+    Only the first ``fitted`` rows decide the coefficients. Later rows are updated with them:
+    held-out rows become prediction errors, and unit vectors become coefficients. The second result
+    is 1 / |pivot|², or 0 where |pivot|² is within ``floor`` and the pivot is passed over as
+    aliased.
+    """
+    xp = namespace(pivot, others)
+    length = (pivot[..., :fitted] ** 2).sum(axis=-1)
+    weight = xp.where(length > floor, 1 / xp.where(length > floor, length, 1), 0)
+    coef = times(others[..., :fitted], pivot[..., :fitted, None]) * weight[..., None, None]
+    return others - coef * pivot[..., None, :], weight

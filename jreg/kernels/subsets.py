@@ -14,8 +14,7 @@ from jreg.kernels._namespace import Array, diagonal_matrix, in_batches, namespac
 from jreg.kernels.collinearity import column_vifs
 from jreg.kernels.criteria import AIC, BIC, log_likelihood
 from jreg.kernels.listed import Standardized, fit_models, held_out_errors
-from jreg.kernels.orthogonal import project_out
-from jreg.kernels.solve import independent
+from jreg.kernels.solve import independent, project_out
 from jreg.kernels.triangle import alias_tolerance, compress, split, to_triangle
 from jreg.kernels.units import coefficients
 
@@ -54,7 +53,7 @@ def _fit_subsets(data: Array, masks: Array, *, intercept: bool) -> SubsetFits[Ar
     columns, full_rank = _standardized(triangle.rows, triangle.noise)
 
     def fit_batch(masks: Array) -> SubsetFits[Array]:
-        solution = fit_models(masks, columns, full_rank, inverted=True)
+        solution = fit_models(masks, columns, full_rank)
         rank = solution.kept.sum(axis=-1) + int(intercept)
         rss = solution.rss * triangle.scale[-1] ** 2
         loglik = log_likelihood(rss, n)

@@ -21,10 +21,7 @@ def coefficients(triangle: Triangle[Array], standardized: Array, intercept: bool
 def covariance_root(
     triangle: Triangle[Array], solution: Solution[Array], weight: float, intercept: bool
 ) -> Array:
-    """Return a matrix A with A Aᵀ = (XᵀWX)⁻¹, and zero rows for aliased columns.
-
-    ``weight`` is the sum of the weights, or the number of rows.
-    """
+    """Return A with A Aᵀ = (XᵀWX)⁻¹, and zero rows if aliased. W's diagonal sums to ``weight``."""
     xp = namespace(solution.coef)
     root = xp.where(solution.kept[:, None], solution.inverse / triangle.scale[:-1, None], 0)
     if not intercept:

@@ -19,6 +19,7 @@ from jreg._design.chunks.stream import Stream
 from jreg._design.design import Design
 from jreg._design.folds import DEFAULT_FOLDS, read_folds, shuffled
 from jreg._engine.linear.exact_fit import Problem
+from jreg._engine.linear.fold_fits import fold_fits
 from jreg._engine.linear.sample import row_blocks
 from jreg._engine.runtime import blas, scheduler
 from jreg._engine.runtime.progress import expect_repeats, one_call
@@ -166,7 +167,7 @@ def held_out_summary(design: Design, folds: Folds) -> dict[str, Any]:
         rows = np.flatnonzero(weights)
         errors = problem.errors_left_out() * triangle.scale[-1] / np.sqrt(weights[rows])
         return _summarize_rows(design, rows, rows, errors)
-    pairs = zip(folds.held_out(design.nobs), problem.fold_fits(), strict=True)
+    pairs = zip(folds.held_out(design.nobs), fold_fits(sample), strict=True)
     return _summarize(design, [FoldFit(rows, triangle, *fit) for rows, fit in pairs])
 
 
@@ -210,7 +211,7 @@ def _reduced_squares(design: Design, fit: FoldFit) -> tuple[float, int]:
     """Return the held-out triangle's sum of squared errors, and its number of rows."""
     # Every sample from one set of triangles has the same shift.
     sample = reduce(design, Folds(fit.rows), fit.rows)
-    (rows,) = sample.parts
+    (rows,) = sample.fold_rows.held_out
     if sample.intercept:
         rows = rows[:, 1:] - rows[:, :1] * fit.centre
     return float(((rows @ fit.signed) ** 2).sum()), sample.n

@@ -5,7 +5,7 @@ import pandas as pd
 
 from jreg._api.fit.estimates import Estimates
 from jreg._api.reduction import reduce
-from jreg._engine.linear.exact_fit import LEAST_ROOM, Problem
+from jreg._engine.linear.exact_fit import LEAST_UNEXPLAINED, Problem
 from jreg._folds import LEAVE_ONE_OUT
 
 
@@ -40,7 +40,7 @@ def influence(estimates: Estimates) -> pd.DataFrame:
 def press(estimates: Estimates) -> float:
     estimates.design.require_rows("press", "cross_validate estimates the error by folds.")
     _, leverage, residuals = _weighted(estimates)
-    if leverage.max() < 1 - LEAST_ROOM:
+    if leverage.max() < 1 - LEAST_UNEXPLAINED:
         return float(((residuals / (1 - leverage)) ** 2).sum())
     if estimates.sample.n == 1:
         return np.nan

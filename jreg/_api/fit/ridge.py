@@ -16,7 +16,7 @@ from jreg._design.design import Design
 from jreg._design.folds import DEFAULT_FOLDS, read_folds
 from jreg._engine.linear.mixing import Mixing
 from jreg._engine.linear.ridge import Spectrum, default_penalties, ridge_path
-from jreg._engine.linear.sample import Sample
+from jreg._engine.linear.sample import FoldRows, Sample
 from jreg._report.page import Part, Printable, number, rows_used
 from jreg.errors import DataError, InputError
 from jreg.kernels import units
@@ -57,7 +57,7 @@ def ridge(
         gcv = rss / (sample.n - path.df) ** 2
     figures = {"penalty": penalties, "df": path.df, "rss": rss, "gcv": gcv}
     figures |= {"cv": path.cv * sample.total / sample.held_out, "max_vif": path.max_vif}
-    without_folds = replace(sample, rows=None, parts=(), pairs=())
+    without_folds = replace(sample, fold_rows=FoldRows())
     best = float(penalties[first + path.cv[first:].argmin()])
     return Ridge(best, pd.DataFrame(figures), design, without_folds, spectrum)
 

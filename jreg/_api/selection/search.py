@@ -18,8 +18,7 @@ from jreg._design.design import Design
 from jreg._design.tables.table import Table
 from jreg._engine.linear.exact_fit import Problem
 from jreg._engine.linear.mixing import MixedProblem
-from jreg._engine.linear.sample import Sample
-from jreg._engine.linear.sketch import sketch
+from jreg._engine.linear.sample import Sample, sketch
 from jreg._engine.runtime.checkpoint import Checkpoint
 from jreg._engine.runtime.fingerprint import Fingerprint
 from jreg._engine.runtime.run import Run

@@ -14,8 +14,7 @@ from jreg._api.selection.limits import require_a_model
 from jreg._api.selection.search import problem_of
 from jreg._api.statistics import criteria_columns, distances
 from jreg._design.design import Design
-from jreg._engine.linear.exact_fit import Measures
-from jreg._engine.linear.listed import describe
+from jreg._engine.linear.exact_fit import Measures, describe
 from jreg._engine.search.leaderboard import Leaderboard
 from jreg._engine.search.spec import Spec
 from jreg._report.page import Part, Printable, counted, number, rows_used, written_models

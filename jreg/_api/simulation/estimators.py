@@ -13,42 +13,31 @@ from jreg.errors import InputError, TooLargeError
 from jreg.kernels.criteria import AIC, CRITERIA
 
 
-def _penalized(name: re.Match, terms: list[str], penalty: float = 0.0) -> Estimator:
-    return GivenTerms(name[0], np.ones(len(terms), dtype=bool), penalty)
-
-
-def _best_subset(name: re.Match, terms: list[str]) -> Estimator:
-    return Selection(name[0], CRITERIA[name[0]])
-
-
-def _omit(name: re.Match, terms: list[str]) -> Estimator:
-    mask = np.ones(len(terms), dtype=bool)
-    for term in [name[1]] if name[1] in terms else map(str.strip, name[1].split(",")):
+def _omit(name: str, every: np.ndarray, terms: list[str], listed: str) -> Estimator:
+    omitted = [listed] if listed in terms else [term.strip() for term in listed.split(",")]
+    for term in omitted:
         if term not in terms:
-            raise InputError(
-                f"{name[0]} names {term!r}, which is not a term. {suggestion(term, terms)}"
-            )
-        mask[terms.index(term)] = False
-    return GivenTerms(name[0], mask)
+            hint = suggestion(term, terms)
+            raise InputError(f"{name} names {term!r}, which is not a term. {hint}")
+    return GivenTerms(name, ~np.isin(terms, omitted))
 
 
-# Each row has a name as messages show it, the pattern that reads it, and what makes the estimator
-# from the match and the terms' names.
-_ESTIMATORS: list[tuple[str, str, Callable[[re.Match, list[str]], Estimator]]] = [
-    ("ols", "ols", _penalized),
-    *(
-        (name, name, _best_subset)
-        for name, criterion in CRITERIA.items()
-        if isinstance(name, str) and (criterion.penalty or criterion.cross_validated)
-    ),
-    ("stepwise", "stepwise", lambda name, terms: Selection(name[0], AIC, stepwise=True)),
-    (
-        "ridge(penalty)",
+# Each name, as messages show it, has a pattern and a maker. The maker takes the name as it was
+# given, a mask of all the terms, their names, and the pattern's groups.
+_NAMES: dict[str, tuple[str, Callable[..., Estimator]]] = {
+    "ols": ("ols", lambda name, every, _: GivenTerms(name, every)),
+    **{
+        str(each): (str(each), lambda name, every, _: Selection(name, every, CRITERIA[name]))
+        for each in CRITERIA.values()
+        if each.penalty or each.cross_validated
+    },
+    "stepwise": ("stepwise", lambda name, every, _: Selection(name, every, AIC, stepwise=True)),
+    "ridge(penalty)": (
         r"ridge(?:\((\d*\.?\d+(?:e[-+]?\d+)?)\))?",
-        lambda name, terms: _penalized(name, terms, float(name[1] or 1)),
+        lambda name, every, _, penalty: GivenTerms(name, every, float(penalty or 1)),
     ),
-    ("omit(term, ...)", r"omit\((.+)\)", _omit),
-]
+    "omit(term, ...)": (r"omit\((.+)\)", _omit),
+}
 
 
 def read_estimators(given: Any, terms: list[str]) -> list[Estimator]:
@@ -63,8 +52,8 @@ def read_estimators(given: Any, terms: list[str]) -> list[Estimator]:
 
 
 def _read(name: str, terms: list[str]) -> Estimator:
-    for _, pattern, make in _ESTIMATORS:
+    for pattern, make in _NAMES.values():
         if match := re.fullmatch(pattern, name):
-            return make(match, terms)
-    *others, last = (repr(shown) for shown, _, _ in _ESTIMATORS)
+            return make(name, np.ones(len(terms), dtype=bool), terms, *match.groups())
+    *others, last = map(repr, _NAMES)
     raise InputError(f"estimators has {name!r}; each must be {', '.join(others)} or {last}.")

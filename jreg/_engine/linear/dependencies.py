@@ -7,10 +7,9 @@ import numpy as np
 from jreg._engine.linear.sample import Sample
 from jreg._tolerances import DEFAULT_TOL
 
-# A departure from a dependency of this many standard deviations is taken for rounding, and a new
-# row may depart this many times further than that, or than any fitted row does. Both are
-# judgements: lower values refuse rows that were merely rounded, and higher ones predict rows of
-# which the data says nothing.
+# A new row may depart from a dependency by _LEEWAY times this many standard deviations, or times
+# what a fitted row does. These are judgements: less refuses rows that were merely rounded, and more
+# predicts rows of which the data says nothing.
 _NEGLIGIBLE, _LEEWAY = 1e-5, 4
 
 
@@ -38,10 +37,7 @@ class Dependencies:
         return cls(coef, needed, np.linalg.norm(aliased - columns @ coef, axis=0), floor)
 
     def departures(self, sample: Sample, centred: np.ndarray) -> np.ndarray:
-        """Return how far rows are from each dependency, with shape (aliased, rows).
-
-        ``centred`` holds their predictors less the sample's means, with shape (columns, rows).
-        """
+        """Return how far ``centred`` (predictors, rows) is from each dependency, by row."""
         standardized = centred / sample.triangle.scale[:-1, None]
         return np.abs(standardized[~sample.kept] - self.coef.T @ standardized[sample.kept])
 

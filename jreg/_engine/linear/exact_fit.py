@@ -7,21 +7,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jreg._engine.linear.fold_fits import fold_fits
 from jreg._engine.linear.sample import Sample
+from jreg._engine.runtime import scheduler
 from jreg._engine.runtime.runner import NUMPY, Runner
+from jreg._engine.runtime.tuning import Tuning
+from jreg._labels import scatter
 from jreg._tolerances import FAR_FROM_ALIASED
-from jreg.kernels import collinearity, listed
-from jreg.kernels.listed import by_folds
+from jreg.kernels import listed
+from jreg.kernels.collinearity import column_vifs, log_generalized_vif
+from jreg.kernels.listed import Standardized, by_folds
 from jreg.kernels.solve import Solution, independent, invert, residuals
 
 _BATCH_ENTRIES = 2**19
-# The leave-one-out shortcut divides a residual by 1 less its leverage, and both are off by a few
-# eps. At this divisor about 11 digits are left. A row with a smaller one is refitted instead.
-LEAST_ROOM = 1e-5
+# Leave-one-out divides by 1 - leverage, which keeps 11 digits here. Rows below it are refitted.
+LEAST_UNEXPLAINED = 1e-5
 # A fold solved from cross-products errs by about eps times its largest VIF, counting the
-# response's. Under this limit that is 4e-13, well inside a tie. Above it, every fold goes through
-# QR.
+# response's. Under this limit that is 4e-13, well inside a tie. Above it, folds use QR.
 _MOST_INFLATION = 2e3
 
 
@@ -205,50 +206,41 @@ class Problem:
         static = (self._folds_have_full_rank,)
         return runner.apply(listed.held_out_errors, (columns,), shared, static)
 
-    def fold_fits(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """The full model's centre and standardized coefficients in each training fold."""
-        return fold_fits(self.sample)
-
     def errors_left_out(self) -> np.ndarray:
         """Return the full model's standardized and weighted residual on each row left out."""
         columns = np.arange(self.sample.width + 1)[None]
-        solution = listed.fit_models(
-            columns, self.sample.standardized, full_rank=False, inverted=True
-        )
+        solution = listed.fit_models(columns, self.sample.standardized)
         return self._leave_one_out(columns, solution, NUMPY)[0]
 
     def _leave_one_out(self, columns: np.ndarray, solution: Solution, runner: Runner) -> np.ndarray:
         sample = self.sample
         errors, unexplained = runner.apply(
-            listed.left_out_residuals, (columns, solution), sample.loose_rows, (LEAST_ROOM,)
+            listed.left_out_residuals, (columns, solution), sample.loose_rows, (LEAST_UNEXPLAINED,)
         )
-        doubtful, errors = unexplained < LEAST_ROOM, np.require(errors, requirements="W")
+        doubtful, errors = unexplained < LEAST_UNEXPLAINED, np.require(errors, requirements="W")
         for row in np.flatnonzero(doubtful.any(axis=0)).tolist():
             models = np.flatnonzero(doubtful[:, row])
             used, places = np.unique(columns[models], return_inverse=True)
             training, held_out = sample.without_row(row, used)
-            fold = listed.Standardized(
-                training, sample.triangle.noise[used], sample.tolerance[used]
-            )
-            coef = listed.fit_models(places, fold, full_rank=False, inverted=True).coef
+            fold = Standardized(training, sample.triangle.noise[used], sample.tolerance[used])
+            coef = listed.fit_models(places, fold).coef
             errors[models, row] = residuals(listed.gather(held_out, places), coef)[:, 0]
         return errors
 
     def _conditions(self, columns: np.ndarray, solution: Solution) -> np.ndarray:
-        return collinearity.condition_number(solution.factor)
+        singular = np.linalg.svd(solution.factor, compute_uv=False)
+        return singular[:, 0] / singular[:, -1]
 
     def _vifs(self, columns: np.ndarray, solution: Solution) -> np.ndarray:
         """Return VIFs by model and column. A wide term has its GVIF^(1/df) in its first column."""
         terms = self.term_of[columns]
         wide = self.widths[terms] > 1
-        vifs = np.where(wide, 1, collinearity.column_vifs(solution))
+        vifs = np.where(wide, 1, column_vifs(solution))
         starts = wide & (np.diff(terms, axis=1, prepend=-1) != 0)
         for width in np.unique(self.widths[terms[starts]]):
             models, start = np.nonzero(starts & (self.widths[terms] == width))
             own = (models[:, None], start[:, None] + np.arange(width))
-            log_gvif = collinearity.log_generalized_vif(
-                solution.factor.mT[own], solution.inverse[own]
-            )
+            log_gvif = log_generalized_vif(solution.factor.mT[own], solution.inverse[own])
             df = np.maximum(solution.kept[own].sum(axis=1), 1)
             vifs[models, start] = np.exp(log_gvif / df)
         return vifs
@@ -257,3 +249,25 @@ class Problem:
 def _inverse_diagonal(products: np.ndarray) -> np.ndarray:
     root = invert(np.linalg.cholesky(products, upper=True))
     return np.vecdot(root, root)
+
+
+def describe(
+    problem: Problem, masks: np.ndarray, progress: bool | None, cv: bool = True
+) -> Measures:
+    """Measure everything that a result's table shows."""
+    problem = problem.restrict(masks.sum(axis=0) > 0)
+    found, step = Measures.unknown(len(masks)), models_per_job(problem, masks, cv, Tuning())
+
+    def measure(models: np.ndarray) -> None:
+        scatter(found, models, problem.measure(masks[models], cv=cv, vif=True, condition=True))
+
+    # In order of size, most jobs have models of one width, which make one batch.
+    by_size = np.argsort(masks.sum(axis=1))
+    jobs = [by_size[at : at + step] for at in range(0, len(masks), step)]
+    scheduler.for_each(measure, jobs, len(masks), "Tabulating", progress)
+    return found
+
+
+def models_per_job(problem: Problem, masks: np.ndarray, cv: bool, tuning: Tuning) -> int:
+    width = masks.sum(axis=0)[problem.term_of].sum() / max(len(masks), 1)
+    return max(1, int(tuning.job_entries / (problem.cost(width, cv) + masks.shape[1])))

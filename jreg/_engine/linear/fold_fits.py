@@ -15,10 +15,7 @@ _LEAST_UNEXPLAINED = 1e-3
 
 
 def fold_fits(sample: Sample) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Return each training fold's mean, less the triangle's shift, and standardized coefficients.
-
-    A column that is aliased in a fold has the coefficient 0 there.
-    """
+    """Return each fold's mean less the shift, and standardized coefficients (0 if aliased)."""
     fits = {fold: found for fold, found in enumerate(_downdated(sample)) if found}
     others, triangle = np.delete(np.arange(sample.fold_count), list(fits)), sample.triangle
     for fold, (training, held_out) in zip(others.tolist(), sample.fold_pairs(others), strict=True):
@@ -49,4 +46,4 @@ def _downdated(sample: Sample) -> list[tuple[np.ndarray, np.ndarray] | None]:
         moved = (ones * centred).sum(axis=0) / (sample.weight - (ones**2).sum()) if first else 0
         return triangle.centre - moved, coef
 
-    return list(map(without, sample.parts))
+    return list(map(without, sample.fold_rows.held_out if sample.holds_each_row_once else ()))

@@ -7,18 +7,15 @@ from jreg._engine.linear.mixing import MixedProblem
 from jreg.kernels.solve import independent, solve
 from jreg.kernels.triangle import shrink
 
-# A rank-one update can lose as many digits as its column's VIF has, so past this VIF the model is
-# refitted instead. The value is a judgement that leaves 9 digits at worst. A lower one costs more
-# refits, and a higher one lets rounding choose between close moves.
+# A rank-one update can lose as many digits as its column's VIF has. This judgement leaves 9, and
+# past it the model is refitted, which is slower but keeps rounding from choosing between moves.
 _REFIT_ABOVE = 1e7
 
 
 class Model:
-    """A fit that moves by rank-one updates.
+    """A fit that holds each column's residual and *dual*, or row of the pseudo-inverse.
 
-    It holds every column's residual, and each kept column's *dual*: its row of the pseudo-inverse.
-    A column that is in the model but aliased is *waiting*, since it may add rank once another
-    leaves.
+    An aliased column of the model is *waiting*, since it may add rank once another leaves.
     """
 
     def __init__(self, problem: Problem, mask: np.ndarray) -> None:
@@ -122,10 +119,7 @@ class Model:
         return self._cleaned(rss), rank
 
     def _floors(self, columns: np.ndarray, lengths: np.ndarray | float) -> np.ndarray:
-        """Return the length up to which each column's residual adds no rank.
-
-        ``lengths`` are the residuals' squared lengths, which spare work where they are large.
-        """
+        """Return the length up to which each residual, of these squared ``lengths``, is aliased."""
         floors = self._tolerance[columns]
         if self.problem.sample.kept.all():
             return np.zeros_like(floors)

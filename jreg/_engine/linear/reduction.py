@@ -33,10 +33,7 @@ def row_blocks(rows: int, columns: int) -> Iterator[slice]:
 
 
 def probe_mean(block: Block, weights: np.ndarray | None, length: int) -> np.ndarray:
-    """Return the mean of about 1,000 rows, which is near enough to be a shift.
-
-    The intercept's column takes up the difference from the true mean.
-    """
+    """Return the mean of about 1,000 rows as a shift. The intercept's column takes up the rest."""
     step = 1 + length // 1024
     spread = np.arange(0, length, step) if weights is None else np.flatnonzero(weights)[::step]
     return np.average(block(spread), axis=1, weights=None if weights is None else weights[spread])
@@ -60,17 +57,15 @@ class ShiftedRows:
             out *= np.sqrt(self.weights[rows])
         return out.T
 
-    def factors(self, groups: Iterable[slice | np.ndarray]) -> list[np.ndarray]:
+    def factors(self, groups: Iterable[slice | np.ndarray]) -> tuple[np.ndarray, ...]:
         """Reduce each group of rows, given as their indices or as the slice of all rows."""
-        width, factors = len(self.shift) + self.intercept, []
-        for rows in groups:
-            blocks: list[Any] = (
-                list(row_blocks(rows.stop, width))
-                if isinstance(rows, slice)
-                else [rows[block] for block in row_blocks(max(len(rows), 1), width)]
-            )
-            factors.append(_factor(self, blocks))
-        return factors
+        return tuple(_factor(self, self._blocks(rows)) for rows in groups)
+
+    def _blocks(self, rows: slice | np.ndarray) -> list:
+        width = len(self.shift) + self.intercept
+        if isinstance(rows, slice):
+            return list(row_blocks(rows.stop, width))
+        return [rows[block] for block in row_blocks(max(len(rows), 1), width)]
 
 
 def _factor(read: Callable[[Any], np.ndarray], blocks: Sequence[Any]) -> np.ndarray:
@@ -117,9 +112,8 @@ def merge(blocks: Iterable[np.ndarray]) -> np.ndarray:
     pending: list[np.ndarray] = []
     for block in blocks:
         pending.append(shrink(block))
-        if len(pending) == 16 or (
-            len(pending) > 1 and sum(each.size for each in pending) > _MOST_ENTRIES
-        ):
+        large = len(pending) > 1 and sum(each.size for each in pending) > _MOST_ENTRIES
+        if large or len(pending) == 16:
             pending = [shrink(np.concatenate(pending))]
     return pending[0] if len(pending) == 1 else shrink(np.concatenate(pending))
 
@@ -130,14 +124,12 @@ def merge_folds(folds: Sequence[np.ndarray]) -> np.ndarray:
     return _factor(np.concatenate, [folds[at : at + step] for at in range(0, len(folds), step)])
 
 
-def with_complements(
-    folds: Sequence[np.ndarray], wanted: np.ndarray
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield the other folds' rows and its own for each wanted fold, holding few at a time."""
+def complements(folds: Sequence[np.ndarray], wanted: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield the other folds' rows for each wanted fold in rising order, holding few at a time."""
     heavy = len(folds) <= _FOLDS_AT_ONCE and len(folds) * folds[0].shape[1] ** 2 > 4 * _MOST_ENTRIES
     # The running merges below cost as much as three complements, and hold a triangle each.
     if len(wanted) <= 3 or heavy:
-        yield from ((merge([*folds[:fold], *folds[fold + 1 :]]), folds[fold]) for fold in wanted)
+        yield from (merge([*folds[:fold], *folds[fold + 1 :]]) for fold in wanted)
         return
     size = max(_FOLDS_AT_ONCE, math.isqrt(len(folds)))
     groups = [folds[start : start + size] for start in range(0, len(folds), size)]
@@ -145,8 +137,7 @@ def with_complements(
     outside = _complements([merge(own) for own in groups], none) if len(groups) > 1 else [none]
     for number, (own, others) in enumerate(zip(groups, outside, strict=True)):
         if len(places := wanted[wanted // size == number] % size):
-            pairs = zip(_complements(own, others), own, strict=True)
-            yield from itertools.compress(pairs, np.bincount(places))
+            yield from itertools.compress(_complements(own, others), np.bincount(places))
 
 
 def _complements(folds: Sequence[np.ndarray], outside: np.ndarray) -> Iterator[np.ndarray]:

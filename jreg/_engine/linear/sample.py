@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,10 +11,10 @@ from scipy.linalg import lapack
 from jreg._engine.linear.reduction import (
     Block,
     ShiftedRows,
+    complements,
     merge_folds,
     probe_mean,
     row_blocks,  # noqa: F401
-    with_complements,
 )
 from jreg._engine.runtime import blas
 from jreg._folds import Folds
@@ -23,6 +23,20 @@ from jreg._tolerances import DEFAULT_TOL, FAR_FROM_ALIASED
 from jreg.kernels.listed import Standardized, fit_models
 from jreg.kernels.solve import Solution, independent, solve
 from jreg.kernels.triangle import Triangle, alias_tolerance, compress, shrink, split, to_triangle
+
+
+@dataclass(frozen=True)
+class FoldRows:
+    """The rows for cross-validation. They keep the intercept's column, for each fold's own mean."""
+
+    every: np.ndarray | None = None  # only if each row is left out in turn
+    held_out: tuple[np.ndarray, ...] = ()  # each fold's, reduced
+    training: tuple[np.ndarray, ...] = ()  # the same, unless they are the other folds' rows
+
+    def changed(self, change: Callable[[np.ndarray], np.ndarray]) -> "FoldRows":
+        """Apply a change of columns to all the rows."""
+        folds = (tuple(shrink(change(r)) for r in each) for each in (self.held_out, self.training))
+        return FoldRows(None if self.every is None else change(self.every), *folds)
 
 
 @dataclass(frozen=True)
@@ -35,11 +49,7 @@ class Sample:
     weight: float
     log_weights: float
     held_out: int  # predictions that cross-validation makes
-    # Cross-validation uses one of these: every row, each fold's reduced rows, or reduced (training,
-    # held-out) pairs. They keep the intercept's column, since each fold has its own mean.
-    rows: np.ndarray | None = None
-    parts: tuple[np.ndarray, ...] = ()
-    pairs: tuple[tuple[np.ndarray, np.ndarray], ...] = ()
+    fold_rows: FoldRows = FoldRows()
     # The share of each column's length that may be error in the data, or one share for all.
     tol: np.ndarray | float = DEFAULT_TOL
 
@@ -82,9 +92,7 @@ class Sample:
         return replace(
             self,
             triangle=triangle._replace(rows=shrink(triangle.rows)),
-            rows=None if self.rows is None else self.rows[:, with_one],
-            parts=tuple(shrink(rows[:, with_one]) for rows in self.parts),
-            pairs=tuple((shrink(a[:, with_one]), shrink(b[:, with_one])) for a, b in self.pairs),
+            fold_rows=self.fold_rows.changed(lambda rows: rows[:, with_one]),
             tol=self.tols[columns],
         )
 
@@ -105,38 +113,30 @@ class Sample:
         rows[:, columns], squares = combined / scale[columns], (standardized / scale[columns]) ** 2
         noise[columns] = np.sqrt(noise[columns] ** 2 @ squares)
         tol[columns] = np.where(lengths > 0, np.sqrt(tol[columns] ** 2 @ squares), DEFAULT_TOL)
-        return replace(
-            self,
-            triangle=Triangle(rows, mixed(old.shift, 0), mixed(old.centre, 0), scale, noise),
-            rows=None if self.rows is None else mixed(self.rows),
-            parts=tuple(map(mixed, self.parts)),
-            pairs=tuple((mixed(a), mixed(b)) for a, b in self.pairs),
-            tol=tol,
-        )
+        triangle = Triangle(rows, mixed(old.shift, 0), mixed(old.centre, 0), scale, noise)
+        return replace(self, triangle=triangle, fold_rows=self.fold_rows.changed(mixed), tol=tol)
 
     def _with_intercept(self, columns: np.ndarray) -> np.ndarray:
         return np.append(0, columns + 1) if self.intercept else columns
 
     @property
     def leave_one_out(self) -> bool:
-        return self.rows is not None
+        return self.fold_rows.every is not None
 
     @property
     def holds_each_row_once(self) -> bool:
         """Whether each row is held out once, so that no held-out error is below the RSS."""
-        return not self.pairs
+        return not self.fold_rows.training
 
     @property
     def fold_count(self) -> int:
-        return len(self.pairs or self.parts)
+        return len(self.fold_rows.held_out)
 
     def fold_pairs(self, folds: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield the compressed training rows and the held-out rows of these folds, in order."""
-        if self.pairs:
-            pairs: Iterable[tuple[np.ndarray, np.ndarray]] = (self.pairs[fold] for fold in folds)
-        else:
-            pairs = with_complements(self.parts, folds)
-        return ((compress(training), held_out) for training, held_out in pairs)
+        training, held_out = self.fold_rows.training, self.fold_rows.held_out
+        others = (training[fold] for fold in folds) if training else complements(held_out, folds)
+        return zip(map(compress, others), (held_out[fold] for fold in folds), strict=True)
 
     def each_fold(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield each fold's standardized training and held-out rows."""
@@ -146,12 +146,10 @@ class Sample:
     @functools.cached_property
     def folds(self) -> tuple[np.ndarray, np.ndarray]:
         """The rows of `each_fold`, padded with zeros and stacked as (folds, rows, columns)."""
-        pairs, width = self.pairs or [(rows[:0], rows) for rows in self.parts], self.width + 1
-        most_training, most_held = np.max([list(map(len, pair)) for pair in pairs], axis=0)
-        if not self.pairs:
-            most_training = sum(map(len, self.parts)) - min(map(len, self.parts))
+        lengths, width = list(map(len, self.fold_rows.held_out)), self.width + 1
+        most_training = max(map(len, self.fold_rows.training), default=sum(lengths) - min(lengths))
         height = max(len(self.triangle.rows), min(most_training - self.intercept, width))
-        training, held_out = (np.zeros((len(pairs), rows, width)) for rows in (height, most_held))
+        training, held_out = (np.zeros((len(lengths), n, width)) for n in (height, max(lengths)))
         for fold, (fitted, held) in enumerate(self.each_fold()):
             training[fold, : len(fitted)], held_out[fold, : len(held)] = fitted, held
         return training, held_out
@@ -169,9 +167,10 @@ class Sample:
     @functools.cached_property
     def loose_rows(self) -> tuple[np.ndarray, np.ndarray]:
         """Every standardized row, and 1 less its leverage on the intercept."""
-        assert self.rows is not None
-        ones = self.rows[:, 0] if self.intercept else np.zeros(len(self.rows))
-        return self.centred(self.rows) / self.triangle.scale, 1 - ones**2 / self.weight
+        rows = self.fold_rows.every
+        assert rows is not None
+        ones = rows[:, 0] if self.intercept else np.zeros(len(rows))
+        return self.centred(rows) / self.triangle.scale, 1 - ones**2 / self.weight
 
     def centred(self, rows: np.ndarray) -> np.ndarray:
         """Centre a fold's rows on the whole sample's mean, and drop the intercept's column."""
@@ -179,8 +178,8 @@ class Sample:
 
     def without_row(self, row: int, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the training and held-out rows that leave one row out, on these columns."""
-        assert self.rows is not None
-        rows = self.rows[:, self._with_intercept(columns)]
+        assert self.fold_rows.every is not None
+        rows = self.fold_rows.every[:, self._with_intercept(columns)]
         training = compress(np.delete(rows, row, axis=0))
         return split(training, rows[row : row + 1], self.triangle.scale[columns], self.intercept)
 
@@ -193,7 +192,7 @@ class Sample:
 
     def fit(self, used: np.ndarray) -> Solution:
         """Decide rank and solve on the marked columns, which include the response."""
-        return fit_models(np.flatnonzero(used), self.standardized, full_rank=False, inverted=True)
+        return fit_models(np.flatnonzero(used), self.standardized)
 
     @functools.cached_property
     def full_model(self) -> Solution:
@@ -216,23 +215,24 @@ def reduce_rows(
     shifted = ShiftedRows(block, weights, shift, intercept)
 
     n = held_out = int(positive.sum())
-    for_folds: dict = {}
+    fold_rows = FoldRows()
     if folds and folds.labels is not None:
         groups = (rows for rows in rows_by_label(folds.labels) if len(rows))
-        for_folds["parts"] = tuple(shifted.factors(groups))
-        factor = merge_folds(for_folds["parts"])
+        fold_rows = FoldRows(held_out=shifted.factors(groups))
+        factor = merge_folds(fold_rows.held_out)
     else:
         (factor,) = shifted.factors([slice(0, length)])
     if folds and folds.leave_one_out:
-        for_folds["rows"] = shifted(np.flatnonzero(positive))
+        fold_rows = FoldRows(every=shifted(np.flatnonzero(positive)))
     elif folds and folds.pairs:
-        for_folds["pairs"] = tuple(tuple(shifted.factors(pair)) for pair in folds.pairs)
-        held_out = sum(int(positive[test].sum()) for _, test in folds.pairs)
+        training, tests = zip(*folds.pairs, strict=True)
+        fold_rows = FoldRows(held_out=shifted.factors(tests), training=shifted.factors(training))
+        held_out = sum(int(positive[test].sum()) for test in tests)
     triangle = to_triangle(factor, shift, intercept)
     if weights is None:
-        return Sample(triangle, intercept, n, n, 0.0, held_out, **for_folds)
+        return Sample(triangle, intercept, n, n, 0.0, held_out, fold_rows)
     log_weights = float(np.log(weights[positive]).sum())
-    return Sample(triangle, intercept, n, float(weights.sum()), log_weights, held_out, **for_folds)
+    return Sample(triangle, intercept, n, float(weights.sum()), log_weights, held_out, fold_rows)
 
 
 def _plainly_independent(columns: np.ndarray, tolerance: np.ndarray) -> bool:
@@ -258,3 +258,31 @@ def kept_columns(rows: np.ndarray, tolerance: np.ndarray, most: int) -> np.ndarr
             (trial,) = kept.nonzero()
             kept[trial] = independent(rows[:, trial], tolerance[trial])
     return kept
+
+
+def sketch(sample: Sample) -> tuple[np.ndarray, float]:
+    """Return the numbers by which checkpoints and hosts recognise the data, and their tolerance.
+
+    They depend on every fold's cross-products. Checkpoints store them, so they must not change.
+    """
+    triangle = sample.triangle
+
+    def probe(length: int) -> np.ndarray:
+        return np.cos(np.arange(length)) / np.sqrt(length)
+
+    def products(rows: np.ndarray) -> np.ndarray:
+        return rows @ probe(rows.shape[1]) @ rows
+
+    folds = sample.fold_rows.held_out
+    if training := sample.fold_rows.training:
+        folds = tuple(rows for pair in zip(training, folds, strict=True) for rows in pair)
+    pieces = [
+        np.array([sample.n, sample.weight]),
+        np.log(triangle.scale),
+        triangle.mean / triangle.scale,
+        products(triangle.rows),
+        *(products(sample.centred(rows) / triangle.scale) for rows in folds),
+    ]
+    if sample.leave_one_out:
+        pieces.append(probe(sample.n) @ sample.loose_rows[0])
+    return np.concatenate(pieces), 1e-12 + 100 * triangle.noise.max()

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jreg._engine.linear.reduction import Block, ShiftedRows, merge, probe_mean
-from jreg._engine.linear.sample import Sample
+from jreg._engine.linear.sample import FoldRows, Sample
 from jreg._engine.runtime import blas
 from jreg._labels import rows_by_label
 from jreg.kernels._namespace import pad_axis
@@ -44,16 +44,10 @@ class FoldTriangles:
         shift = constant * intercept
         change = np.vstack([constant - shift, columns[1:]])
         change = np.hstack([np.eye(len(change), int(intercept)), change])
-        n = int(self.counts[among].sum())
-        return Sample(
-            to_triangle(whole @ change, shift, intercept),
-            intercept,
-            n,
-            float(self.weights[among].sum()),
-            float(self.log_weights[among].sum()),
-            n,
-            parts=tuple(merge([upper @ change]) for upper in chosen) if folded else (),
-        )
+        triangle, n = to_triangle(whole @ change, shift, intercept), int(self.counts[among].sum())
+        weight, log_weights = float(self.weights[among].sum()), float(self.log_weights[among].sum())
+        folds = FoldRows(held_out=tuple(chosen) if folded else ()).changed(lambda r: r @ change)
+        return Sample(triangle, intercept, n, weight, log_weights, n, folds)
 
 
 class RunningTriangles:

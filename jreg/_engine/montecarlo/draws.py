@@ -1,8 +1,4 @@
-"""Draw replicates' cross-products of [1, X, noise], with as few random numbers as their law allows.
-
-A replicate is drawn fold by fold, and has one fold unless an estimator cross-validates. Replicates
-are on the last axis.
-"""
+"""Draw replicates' cross-products of [1, X, noise], from as few random numbers as possible."""
 
 import functools
 from collections.abc import Callable
@@ -28,7 +24,7 @@ class Scenario:
     # The Cholesky factor of the predictors' correlation, or the centred fixed design.
     matrix: np.ndarray | None
     noise: Noise
-    folds: int
+    folds: int  # 1 unless an estimator cross-validates
 
     @functools.cached_property
     def second_moments(self) -> np.ndarray:

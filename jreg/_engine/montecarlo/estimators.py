@@ -1,8 +1,4 @@
-"""Define the estimators that a simulation compares. Arrays have the replicates last.
-
-A new estimator is a subclass of `Estimator`, and a row in the table of names that
-`jreg._api.simulation.estimators` holds.
-"""
+"""Define the estimators that a simulation compares. Arrays have the replicates last."""
 
 import math
 from abc import ABC, abstractmethod
@@ -41,44 +37,37 @@ Fitter = Callable[[np.ndarray], Fits]
 
 @dataclass(frozen=True)
 class Estimator(ABC):
-    """A way to estimate the coefficients. A study knows its estimators by this alone."""
+    """A way to estimate the coefficients. Each has a row in the API's table of names."""
 
     name: str
+    mask: np.ndarray  # the terms that it may use
     most_terms: ClassVar[float] = math.inf
 
     @property
     def uses_folds(self) -> bool:
-        """Whether replicates must be drawn fold by fold."""
         return False
 
-    @abstractmethod
     def check(self, scenario: Scenario) -> None:
         """Raise an error, before any work, if this estimator cannot serve the scenario."""
+        n, coefficients = scenario.n, int(self.mask.sum()) + 1
+        training = n - -(-n // scenario.folds) if self.uses_folds else n
+        if training <= coefficients:
+            folds = f", and a training fold only {training}" * (training < n)
+            raise InputError(
+                f"n={n} is too small for {self.name}: its {coefficients} coefficients need "
+                f"more rows{folds}."
+            )
 
     @abstractmethod
     def prepare(self, scenario: Scenario, replicates: int, hardware: Hardware) -> Fitter:
         """Do the work that replicates share. ``replicates`` counts those of the whole study."""
-
-    def require_rows(self, scenario: Scenario, terms: int) -> None:
-        n = scenario.n
-        training = n - -(-n // scenario.folds) if self.uses_folds else n
-        if training <= terms + 1:
-            folds = f", and a training fold only {training}" * (training < n)
-            raise InputError(
-                f"n={n} is too small for {self.name}: its {terms + 1} coefficients need "
-                f"more rows{folds}."
-            )
 
 
 @dataclass(frozen=True)
 class GivenTerms(Estimator):
     """Least squares on the terms of a mask, or ridge regression if there is a penalty."""
 
-    mask: np.ndarray
     penalty: float = 0.0
-
-    def check(self, scenario: Scenario) -> None:
-        self.require_rows(scenario, int(self.mask.sum()))
 
     def prepare(self, scenario: Scenario, replicates: int, hardware: Hardware) -> Fitter:
         eliminate = _sharing_one_inverse() if scenario.kind == "fixed" else _eliminate
@@ -100,8 +89,8 @@ class Selection(Estimator):
         return self.criterion.cross_validated
 
     def check(self, scenario: Scenario) -> None:
+        super().check(scenario)
         beta = scenario.beta
-        self.require_rows(scenario, len(beta))
         if beta @ scenario.second_moments[1:, 1:] @ beta > _MOST_SIGNAL * scenario.sigma**2:
             raise InputError(
                 f"sigma={scenario.sigma:g} is so small beside beta that {self.name} would "

@@ -90,12 +90,15 @@ class _Batched:
     def __init__(self, spec: Spec, reps: int, hardware: Hardware) -> None:
         problem, ranking = spec.problem, spec.ranking
         sample = problem.sample
-        assert sample.rows is not None
+        assert sample.fold_rows.every is not None
         self.intercept, self.logarithmic = sample.intercept, ranking.logarithmic
         self.order = problem.term_of[np.sort(np.unique(problem.term_of, return_index=True)[1])]
         self.tables = Tables(problem.widths[self.order], 1, reps, hardware)
         self.columns = np.ascontiguousarray(
-            (sample.rows / np.append(np.ones(int(sample.intercept)), sample.triangle.scale)).T
+            (
+                sample.fold_rows.every
+                / np.append(np.ones(int(sample.intercept)), sample.triangle.scale)
+            ).T
         )
         self.tolerance = sample.tolerance[:-1].max(initial=0)
         self.spare = sample.n - sample.intercept - sample.width

@@ -1,6 +1,7 @@
 """Run a study's replicates in batches, and keep only their sums."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -86,12 +87,11 @@ def simulate(
     scheduler.run(own, total, "Simulating", run.progress, len(own) > 2, unit="replicates")
     for keyed in hosts.gather(list(results.items())):
         results |= {tuple(key): [(Totals(*a), b) for a, b in sums] for key, sums in keyed}
+    by_scenario = itertools.groupby(sorted(results), key=lambda key: key[0])
     return [
         functools.reduce(_add, pieces)
-        for place in range(len(scenarios))
-        for pieces in zip(
-            *(results[key] for key in sorted(results) if key[0] == place), strict=True
-        )
+        for _, keys in by_scenario
+        for pieces in zip(*(results[key] for key in keys), strict=True)
     ]
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from jreg._engine.runtime.hardware import Hardware
 from jreg._engine.runtime.runner import NUMPY
-from jreg.kernels import choice, lattice
+from jreg.kernels import lattice
 
 MOST_TERMS = 20
 _LEAST_COMPILED_TERMS = 9
@@ -34,12 +34,12 @@ class Tables:
     def best(
         self, gram: np.ndarray, costs: np.ndarray, variance: np.ndarray | None = None
     ) -> np.ndarray:
-        """Return the place of each problem's best subset, as `choice.best_subsets` scores them."""
+        """Return the place that `lattice.best_subsets` chooses for each problem."""
         if not len(gram):
             return np.zeros(0, dtype=np.intp)
         step = max(8, min(256, 16 * self._step)) if self.runner.compiled else self._step
         return self.runner.map(
-            choice.best_subsets,
+            lattice.best_subsets,
             (gram, variance),
             (costs.reshape(self.shape.groups.shape),),
             (self.shape,),
@@ -55,9 +55,9 @@ class Tables:
     def by_errors(
         self, state: tuple[np.ndarray, ...], costs: np.ndarray, stepwise: bool
     ) -> np.ndarray:
-        """Return the places that `choice.by_errors` chooses, from (problems, folds, m, m) each."""
+        """Return the place that `lattice.choose_by_errors` chooses for each problem."""
         return self.runner.map(
-            choice.by_errors,
+            lattice.choose_by_errors,
             (state,),
             (state[0].shape[1], costs.reshape(self.shape.groups.shape)),
             (self.shape, stepwise),

@@ -1,13 +1,11 @@
 """Fit every degree to many curves of one predictor, in batches of like length."""
 
-import functools
 from collections.abc import Iterator
 
 import numpy as np
 
 from jreg._engine.runtime import scheduler
 from jreg._engine.runtime.runner import NUMPY, Runner
-from jreg._engine.runtime.scheduler import Job
 from jreg._labels import scatter, sorted_by_label
 from jreg.kernels.polynomial import Figures, fit_every_degree
 
@@ -34,16 +32,15 @@ def fit_curves(
     counts = counts.reshape(groups, folds)
     figures = Figures.empty(groups, max_degree + 1)
 
-    def fit(chosen: np.ndarray) -> tuple[list[Job], float]:
+    def fit(chosen: np.ndarray) -> None:
         place = np.arange(counts[chosen].max())
         present = (place < counts[chosen, :, None]).reshape(len(chosen), -1)
         rows = order.take(starts[chosen, :, None] + place, mode="clip").reshape(present.shape)
         batch = x[rows], y[rows], np.sqrt(weights[rows]) * present, present
         scatter(figures, chosen, runner.apply(fit_every_degree, batch, (), (max_degree, folds)))
-        return [], len(chosen) / groups
 
-    jobs = [Job(functools.partial(fit, chosen)) for chosen in _batches(counts, max_degree + 2)]
-    scheduler.run(jobs, groups * (max_degree + 1), "Fitting", progress, len(jobs) > 1)
+    batches = list(_batches(counts, max_degree + 2))
+    scheduler.for_each(fit, batches, groups * (max_degree + 1), "Fitting", progress)
     return figures
 
 

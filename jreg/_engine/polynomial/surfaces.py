@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from jreg._engine.linear.exact_fit import Problem
-from jreg._engine.linear.listed import in_jobs
+from jreg._engine.linear.exact_fit import Problem, models_per_job
 from jreg._engine.linear.sample import reduce_rows
+from jreg._engine.runtime import scheduler
+from jreg._engine.runtime.tuning import Tuning
 from jreg._folds import Folds
 from jreg._labels import scatter
 from jreg.kernels import polynomial
@@ -50,14 +51,14 @@ def fit_surfaces(
     columns = sample.uncentred
     figures = Figures.empty(1, len(masks))
 
-    def measure(batch: slice) -> None:
+    def measure(batch: np.ndarray) -> None:
         found = problem.measure(masks[batch, 1:], cv=True)
         figures.supported[0, batch] = ~found.aliased
         figures.rss[0, batch] = found.rss * sample.total
         figures.held_out[0, batch] = found.cv * sample.total / sample.held_out
         widths = np.where(found.aliased, 0, found.rank + 1)
         for width in np.unique(widths[widths > 0]):
-            models = batch.start + np.flatnonzero(widths == width)
+            models = batch[widths == width]
             own = np.nonzero(masks[models])[1].reshape(-1, width)
             upper = compress(columns.T[own].mT)
             square = slice(None), own[:, :, None], own[:, None]
@@ -66,7 +67,9 @@ def fit_surfaces(
                 conditioning = polynomial.conditioning(*triangles, np.ones(width, dtype=bool))
             scatter(figures[3:], (0, models), conditioning)
 
-    in_jobs(measure, problem, masks[:, 1:], True, "Fitting", progress)
+    step = models_per_job(problem, masks[:, 1:], True, Tuning())
+    jobs = np.split(np.arange(len(masks)), np.arange(step, len(masks), step))
+    scheduler.for_each(measure, jobs, len(masks), "Fitting", progress)
     return figures
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jreg._engine.linear.listed import models_per_job
+from jreg._engine.linear.exact_fit import models_per_job
 from jreg._engine.runtime.fingerprint import digest
 from jreg._engine.runtime.run import Run
 from jreg._engine.runtime.scheduler import Job, Rest

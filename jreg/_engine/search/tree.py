@@ -6,12 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from jreg._echelon import entangled
-from jreg._engine.linear.exact_fit import LEAST_ROOM
+from jreg._engine.linear.exact_fit import LEAST_UNEXPLAINED
 from jreg._engine.linear.mixing import Change, MixedProblem, Mixing
 from jreg._engine.search.order import Order
 from jreg._engine.search.spec import Spec
-from jreg.kernels.orthogonal import project_out
-from jreg.kernels.solve import independent, regularized_inverse
+from jreg.kernels.solve import independent, project_out, regularized_inverse
 from jreg.kernels.triangle import compress
 
 # A squared residual within this factor of its floor is at the edge of the tolerance.
@@ -175,7 +174,7 @@ class Tree:
     def row_weights(self, nodes: Nodes, rows: slice) -> np.ndarray:
         """Return 1 / (1 - leverage), or 0 for a row that decides its own fit."""
         allowance = nodes.allowance[:, : self.folds][:, rows]
-        return (allowance > LEAST_ROOM) / np.maximum(allowance, LEAST_ROOM)
+        return (allowance > LEAST_UNEXPLAINED) / np.maximum(allowance, LEAST_UNEXPLAINED)
 
     def models_below(self, nodes: Nodes, level: int) -> np.ndarray:
         """Bound the number of models below each node from above. The bound is 0 if it has none."""
