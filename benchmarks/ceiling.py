@@ -12,7 +12,7 @@ from benchmarks.case import Case, timed
 from benchmarks.enumeration import check, search
 from benchmarks.workloads import synthetic
 from jreg._engine.search.screens import plan
-from jreg.kernels import lattice
+from jreg.kernels._core import lattice
 
 _ORDER = 3072
 

@@ -9,8 +9,8 @@ import numpy as np
 from jreg._engine.linear.sample import Sample
 from jreg._engine.search.ranking import full_variance
 from jreg.errors import InputError
-from jreg.kernels import criteria
-from jreg.kernels.criteria import AIC, AICC, BIC, CRITERIA, Criterion
+from jreg.kernels._core import criteria
+from jreg.kernels._core.criteria import AIC, AICC, BIC, CRITERIA, Criterion
 
 
 def read_criterion(given: Any, *other_names: str) -> Criterion:

@@ -29,9 +29,9 @@ KINDS = {
     "fold rows": "jreg._engine.linear.sample:FoldRows",
     "fold triangles": "jreg._engine.linear.streaming:FoldTriangles",
     "sample": "jreg._engine.linear.sample:Sample",
-    "solution": "jreg.kernels.solve:Solution",
+    "solution": "jreg.kernels._core.solve:Solution",
     "spectrum": "jreg._engine.linear.ridge:Spectrum",
-    "triangle": "jreg.kernels.triangle:Triangle",
+    "triangle": "jreg.kernels._core.triangle:Triangle",
     # These hold its formula and its data.
     "abscissae": "jreg._design.chunks.span:_Abscissae",
     "basis": "jreg._design.columns.basis:Basis",

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jreg.errors import InputError
-from jreg.kernels._namespace import Array, Result, namespace
+from jreg.kernels._core.arrays import Array, Result, namespace
 
 
 def compiled_on_jax(function: Callable[..., Result]) -> Callable[..., Result]:

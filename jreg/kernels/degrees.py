@@ -7,9 +7,9 @@ from numpy.typing import ArrayLike
 
 from jreg.errors import InputError
 from jreg.kernels._arguments import compiled_on_jax, floating, read_data
-from jreg.kernels._namespace import Array, namespace
-from jreg.kernels.criteria import AIC, log_likelihood
-from jreg.kernels.polynomial import fit_every_degree
+from jreg.kernels._core.arrays import Array, namespace
+from jreg.kernels._core.criteria import AIC, log_likelihood
+from jreg.kernels._core.polynomial import fit_every_degree
 
 
 class DegreeFits(NamedTuple, Generic[Array]):

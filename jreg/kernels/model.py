@@ -7,11 +7,11 @@ from numpy.typing import ArrayLike
 
 from jreg.errors import InputError
 from jreg.kernels._arguments import compiled_on_jax, floating, read_data, shifted
-from jreg.kernels._namespace import Array, namespace, pad_axis, times
-from jreg.kernels.collinearity import column_vifs
-from jreg.kernels.solve import fit
-from jreg.kernels.triangle import alias_tolerance, to_triangle
-from jreg.kernels.units import coefficients, covariance_root
+from jreg.kernels._core.arrays import Array, namespace, pad_axis, times
+from jreg.kernels._core.collinearity import column_vifs
+from jreg.kernels._core.solve import fit
+from jreg.kernels._core.triangle import alias_tolerance, to_triangle
+from jreg.kernels._core.units import coefficients, covariance_root
 
 
 class LeastSquares(NamedTuple, Generic[Array]):

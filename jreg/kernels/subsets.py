@@ -10,13 +10,13 @@ from numpy.typing import ArrayLike
 
 from jreg.errors import InputError, TooLargeError
 from jreg.kernels._arguments import compiled_on_jax, read_data, read_masks, shifted
-from jreg.kernels._namespace import Array, diagonal_matrix, in_batches, namespace
-from jreg.kernels.collinearity import column_vifs
-from jreg.kernels.criteria import AIC, BIC, log_likelihood
-from jreg.kernels.listed import Standardized, fit_models, held_out_errors
-from jreg.kernels.solve import independent, project_out
-from jreg.kernels.triangle import alias_tolerance, compress, split, to_triangle
-from jreg.kernels.units import coefficients
+from jreg.kernels._core.arrays import Array, diagonal_matrix, in_batches, namespace
+from jreg.kernels._core.collinearity import column_vifs
+from jreg.kernels._core.criteria import AIC, BIC, log_likelihood
+from jreg.kernels._core.listed import Standardized, fit_models, held_out_errors
+from jreg.kernels._core.solve import independent, project_out
+from jreg.kernels._core.triangle import alias_tolerance, compress, split, to_triangle
+from jreg.kernels._core.units import coefficients
 
 MOST_COLUMNS = 28
 # These bound the memory of a batch of masks, and of a level of `all_subsets`.

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from jreg._api.arguments import several
 from jreg._design.tables.table import Table, as_numbers
 from jreg._design.wording import listing
-from jreg._engine.linear.sample import row_blocks
+from jreg._engine.linear.reduction import row_blocks
 from jreg._engine.runtime import blas
 from jreg.errors import DataError, TooLargeError
 from jreg.plot._canvas import LITERAL, cloud, extent, inches_for, panel, shortened, term_panel

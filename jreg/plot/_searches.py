@@ -16,7 +16,7 @@ from jreg._api.selection.bootstrap import Bootstrap
 from jreg._api.selection.stepwise import Stepwise
 from jreg._api.selection.subsets_result import Subsets, design_of
 from jreg.errors import InputError
-from jreg.kernels.criteria import Criterion
+from jreg.kernels._core.criteria import Criterion
 from jreg.plot._arguments import one_of, require
 from jreg.plot._canvas import MOST_TERMS, cloud, label, largest, legend, panel, term_panel
 from jreg.plot._polynomials import by_degree

@@ -21,7 +21,7 @@ from jreg._design.tables.table import Table
 from jreg._report.page import PrintedFrame
 from jreg._report.regression_table import RegressionTable
 from jreg.errors import InputError
-from jreg.kernels import criteria
+from jreg.kernels._core import criteria
 
 _STARS = (0.05, 0.01, 0.001)
 _LABELS = {"r2": "R²", "adj_r2": "Adjusted R²", "sigma": "Residual std. error"}

@@ -20,14 +20,14 @@ from jreg._design.design import Design
 from jreg._design.folds import DEFAULT_FOLDS, read_folds, shuffled
 from jreg._engine.linear.exact_fit import Problem
 from jreg._engine.linear.fold_fits import fold_fits
-from jreg._engine.linear.sample import row_blocks
+from jreg._engine.linear.reduction import row_blocks
 from jreg._engine.runtime import blas, scheduler
 from jreg._engine.runtime.progress import expect_repeats, one_call
 from jreg._engine.runtime.scheduler import Job
 from jreg._folds import Folds
 from jreg._report.page import PrintedFrame
 from jreg.errors import DataError, InputError
-from jreg.kernels.triangle import Triangle
+from jreg.kernels._core.triangle import Triangle
 
 _OTHER_SELECT = "Select by another criterion, such as 'aic'."
 

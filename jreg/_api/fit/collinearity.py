@@ -18,7 +18,7 @@ from jreg._echelon import entangled
 from jreg._engine.linear.mixing import log_raw_vif
 from jreg._report.page import Part, Printable, PrintedFrame, number
 from jreg.errors import InputError
-from jreg.kernels import collinearity
+from jreg.kernels._core import collinearity
 
 
 def vif(model: Any, data: Any = None, *, weights: Any = None) -> pd.DataFrame:

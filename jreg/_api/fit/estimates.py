@@ -13,11 +13,12 @@ from jreg._design.design import Design
 from jreg._echelon import entangled
 from jreg._engine.linear.dependencies import Dependencies
 from jreg._engine.linear.mixing import Mixing
+from jreg._engine.linear.reduction import row_blocks
 from jreg._engine.linear.refine import refine, rounding_bounds
-from jreg._engine.linear.sample import Sample, row_blocks
-from jreg.kernels import units
-from jreg.kernels.solve import invert, residuals
-from jreg.kernels.triangle import Triangle
+from jreg._engine.linear.sample import Sample
+from jreg.kernels._core import units
+from jreg.kernels._core.solve import invert, residuals
+from jreg.kernels._core.triangle import Triangle
 
 # Coefficients are refined when their bound on rounding exceeds this share of one of them. The
 # figures are by judgement: smaller ones refine more fits, and larger ones leave more rounding.

@@ -11,7 +11,7 @@ from jreg._design.design import Design
 from jreg._design.tables.table import Table
 from jreg._design.wording import listing
 from jreg._warnings import warn_caller
-from jreg.kernels.triangle import Triangle
+from jreg.kernels._core.triangle import Triangle
 
 
 def rows_to_predict(design: Design, new: Any) -> tuple[Design, Table | None]:

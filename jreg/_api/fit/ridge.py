@@ -19,7 +19,7 @@ from jreg._engine.linear.ridge import Spectrum, default_penalties, ridge_path
 from jreg._engine.linear.sample import FoldRows, Sample
 from jreg._report.page import Part, Printable, number, rows_used
 from jreg.errors import DataError, InputError
-from jreg.kernels import units
+from jreg.kernels._core import units
 
 
 def ridge(

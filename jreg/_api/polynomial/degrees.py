@@ -12,7 +12,7 @@ from jreg._api.fit.covariance import f_test
 from jreg._api.statistics import every_criterion
 from jreg._engine.polynomial.curves import Figures
 from jreg.errors import TooLargeError
-from jreg.kernels.criteria import BACKWARD, Criterion
+from jreg.kernels._core.criteria import BACKWARD, Criterion
 
 MOST_DEGREE, MOST_COLUMNS, MOST_CANDIDATES = 100, 2000, 200_000
 

@@ -14,7 +14,7 @@ from jreg._design.wording import listing
 from jreg._report.page import Part, Printable, counted, rows_used
 from jreg._tolerances import EXACT_TOL
 from jreg.errors import InputError
-from jreg.kernels.criteria import Criterion
+from jreg.kernels._core.criteria import Criterion
 
 _REASONS = ("there are too few distinct values", "no residual degree of freedom is left")
 _SHOWN_ROWS, _SHOWN_GROUPS = 10, 20

@@ -23,9 +23,9 @@ from jreg._engine.runtime.progress import one_call
 from jreg._engine.search.reducers import averaging
 from jreg._report.page import Part, Printable, counted, rows_used
 from jreg.errors import DataError, InputError
-from jreg.kernels import units
-from jreg.kernels.criteria import Criterion
-from jreg.kernels.triangle import Triangle
+from jreg.kernels._core import units
+from jreg.kernels._core.criteria import Criterion
+from jreg.kernels._core.triangle import Triangle
 
 # A term with less weight than this moves no prediction.
 _NEGLIGIBLE = 1e-9

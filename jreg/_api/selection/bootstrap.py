@@ -19,7 +19,7 @@ from jreg._engine.runtime.run import Run
 from jreg._folds import LEAVE_ONE_OUT
 from jreg._report.page import Part, Printable, counted, rows_used, written_models
 from jreg.errors import DataError, InputError
-from jreg.kernels.criteria import Criterion
+from jreg.kernels._core.criteria import Criterion
 
 
 def bootstrap(

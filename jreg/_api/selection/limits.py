@@ -18,7 +18,7 @@ from jreg._engine.search.space import Space
 from jreg._engine.search.strategy import cost_per_model, most_listed
 from jreg._report.page import counted
 from jreg.errors import DataError, InputError, TooLargeError
-from jreg.kernels.criteria import Criterion
+from jreg.kernels._core.criteria import Criterion
 
 # A result's table has at most so many rows, and so many rows times terms.
 MOST_ROWS, MOST_CELLS = 2**20, 2**27

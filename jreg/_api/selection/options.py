@@ -13,7 +13,7 @@ from jreg._api.devices import read_hardware
 from jreg._api.statistics import read_criterion
 from jreg._engine.runtime.run import Run
 from jreg.errors import InputError, TooLargeError
-from jreg.kernels.criteria import Criterion
+from jreg.kernels._core.criteria import Criterion
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from jreg._engine.search.spec import Spec
 from jreg._engine.search.stepwise import Step
 from jreg._report.page import Part, Printable, counted, rows_used
 from jreg.errors import InputError
-from jreg.kernels.criteria import Criterion
+from jreg.kernels._core.criteria import Criterion
 
 
 def stepwise(

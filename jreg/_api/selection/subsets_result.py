@@ -19,7 +19,7 @@ from jreg._engine.search.leaderboard import Leaderboard
 from jreg._engine.search.spec import Spec
 from jreg._report.page import Part, Printable, counted, number, rows_used, written_models
 from jreg.errors import InputError
-from jreg.kernels.criteria import Criterion
+from jreg.kernels._core.criteria import Criterion
 
 _SHOWN_ROWS = 30
 

@@ -14,7 +14,7 @@ from jreg._engine.search.leaderboard import Leaderboard
 from jreg._engine.search.shortlist import shortlist, unit_columns
 from jreg._engine.search.spec import Spec
 from jreg.errors import TooLargeError
-from jreg.kernels.criteria import AIC, Criterion
+from jreg.kernels._core.criteria import AIC, Criterion
 
 # These are shares of the time that is left. Setting up the whole search may take the first. For a
 # shortlist, the others go to copying the rows, to the forward path and to setting up its search.

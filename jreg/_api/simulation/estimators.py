@@ -10,7 +10,7 @@ from jreg._api.arguments import several
 from jreg._design.wording import suggestion
 from jreg._engine.montecarlo.estimators import Estimator, GivenTerms, Selection
 from jreg.errors import InputError, TooLargeError
-from jreg.kernels.criteria import AIC, CRITERIA
+from jreg.kernels._core.criteria import AIC, CRITERIA
 
 
 def _omit(name: str, every: np.ndarray, terms: list[str], listed: str) -> Estimator:

@@ -13,10 +13,10 @@ from jreg._engine.runtime.runner import NUMPY, Runner
 from jreg._engine.runtime.tuning import Tuning
 from jreg._labels import scatter
 from jreg._tolerances import FAR_FROM_ALIASED
-from jreg.kernels import listed
-from jreg.kernels.collinearity import column_vifs, log_generalized_vif
-from jreg.kernels.listed import Standardized, by_folds
-from jreg.kernels.solve import Solution, independent, invert, residuals
+from jreg.kernels._core import listed
+from jreg.kernels._core.collinearity import column_vifs, log_generalized_vif
+from jreg.kernels._core.listed import Standardized, by_folds
+from jreg.kernels._core.solve import Solution, independent, invert, residuals
 
 _BATCH_ENTRIES = 2**19
 # Leave-one-out divides by 1 - leverage, which keeps 11 digits here. Rows below it are refitted.
@@ -215,7 +215,7 @@ class Problem:
     def _leave_one_out(self, columns: np.ndarray, solution: Solution, runner: Runner) -> np.ndarray:
         sample = self.sample
         errors, unexplained = runner.apply(
-            listed.left_out_residuals, (columns, solution), sample.loose_rows, (LEAST_UNEXPLAINED,)
+            listed.left_out_residuals, (columns, solution), sample.each_row, (LEAST_UNEXPLAINED,)
         )
         doubtful, errors = unexplained < LEAST_UNEXPLAINED, np.require(errors, requirements="W")
         for row in np.flatnonzero(doubtful.any(axis=0)).tolist():

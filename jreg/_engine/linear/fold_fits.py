@@ -5,9 +5,9 @@ from scipy.linalg import lapack
 
 from jreg._engine.linear.sample import Sample
 from jreg._tolerances import FAR_FROM_ALIASED
-from jreg.kernels.collinearity import column_vifs
-from jreg.kernels.solve import fit
-from jreg.kernels.triangle import split
+from jreg.kernels._core.collinearity import column_vifs
+from jreg.kernels._core.solve import fit
+from jreg.kernels._core.triangle import split
 
 # Taking a fold out of the whole fit divides by I less its block of the hat matrix. While that has
 # no eigenvalue under this, at most 3 digits are lost. Any other fold is refitted.

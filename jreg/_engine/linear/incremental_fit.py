@@ -4,15 +4,15 @@ import numpy as np
 
 from jreg._engine.linear.exact_fit import Problem
 from jreg._engine.linear.mixing import MixedProblem
-from jreg.kernels.solve import independent, solve
-from jreg.kernels.triangle import shrink
+from jreg.kernels._core.solve import independent, solve
+from jreg.kernels._core.triangle import shrink
 
 # A rank-one update can lose as many digits as its column's VIF has. This judgement leaves 9, and
 # past it the model is refitted, which is slower but keeps rounding from choosing between moves.
 _REFIT_ABOVE = 1e7
 
 
-class Model:
+class MovingFit:
     """A fit that holds each column's residual and *dual*, or row of the pseudo-inverse.
 
     An aliased column of the model is *waiting*, since it may add rank once another leaves.
@@ -163,18 +163,18 @@ class Model:
         return response @ response + lost**2 - cross**2 / np.maximum(lengths, 1 / _REFIT_ABOVE)
 
 
-class MixedModel:
+class MixedFit:
     """An incremental fit with mixed terms, whose moves are solved on the others' residuals."""
 
     def __init__(self, problem: MixedProblem, mask: np.ndarray) -> None:
         self.problem, self.mask, self._mixed = problem, mask.copy(), problem.mixed
-        self._others = Model(problem, mask & ~self._mixed)
+        self._others = MovingFit(problem, mask & ~self._mixed)
         self._settle()
 
     def _settle(self) -> None:
         """Refit for the mixed terms now in, and find their columns after toggling each of them."""
         problem, owners = self.problem, self.problem.term_of[self.problem.mixing.columns]
-        self._whole = Model(problem.settled(self.mask), self.mask)
+        self._whole = MovingFit(problem.settled(self.mask), self.mask)
         toggled = self.mask[owners] ^ (owners == np.flatnonzero(self._mixed)[:, None])
         self._toggled = problem.mixing.change(np.arange(len(owners)), toggled)
 

@@ -13,9 +13,9 @@ from jreg._echelon import echelon, entangled
 from jreg._engine.linear.exact_fit import Measures, Problem
 from jreg._engine.linear.sample import Sample
 from jreg._labels import scatter
-from jreg.kernels import collinearity
-from jreg.kernels.solve import Solution, invert
-from jreg.kernels.triangle import shrink
+from jreg.kernels._core import collinearity
+from jreg.kernels._core.solve import Solution, invert
+from jreg.kernels._core.triangle import shrink
 
 
 class Change(NamedTuple):

@@ -12,7 +12,7 @@ from scipy.linalg import lapack
 
 from jreg._engine.runtime import blas
 from jreg._threads import in_threads
-from jreg.kernels.triangle import shrink
+from jreg.kernels._core.triangle import shrink
 
 # Gives the predictors and then the response on some rows, with shape (columns, rows).
 Block = Callable[[slice | np.ndarray], np.ndarray]

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from jreg._compensated import Compensated
-from jreg.kernels.solve import Solution
-from jreg.kernels.triangle import Triangle
+from jreg.kernels._core.solve import Solution
+from jreg.kernels._core.triangle import Triangle
 
 # Refinement stops once a correction is this share of the first, or after this many passes.
 _SETTLED, _MOST_PASSES = 1e-4, 4

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg
 
 from jreg._engine.linear.sample import Sample, kept_columns
-from jreg.kernels.solve import back_substitute, invert
+from jreg.kernels._core.solve import back_substitute, invert
 
 
 class Path(NamedTuple):
@@ -111,7 +111,7 @@ def _residuals(rows: np.ndarray, coef: np.ndarray) -> np.ndarray:
 
 
 def _leave_one_out(sample: Sample, spectrum: Spectrum, penalties: np.ndarray) -> np.ndarray:
-    rows, unexplained = sample.loose_rows
+    rows, unexplained = sample.each_row
     left = rows[:, :-1] @ spectrum.fitting.T / spectrum.values
     # Residuals and leverages are split into those of least squares and what the penalty adds. Where
     # a leverage is 1 to within rounding, the first are exactly 0, and so nothing cancels.

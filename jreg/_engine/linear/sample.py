@@ -8,21 +8,21 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import lapack
 
-from jreg._engine.linear.reduction import (
-    Block,
-    ShiftedRows,
-    complements,
-    merge_folds,
-    probe_mean,
-    row_blocks,  # noqa: F401
-)
+from jreg._engine.linear.reduction import Block, ShiftedRows, complements, merge_folds, probe_mean
 from jreg._engine.runtime import blas
 from jreg._folds import Folds
 from jreg._labels import rows_by_label
 from jreg._tolerances import DEFAULT_TOL, FAR_FROM_ALIASED
-from jreg.kernels.listed import Standardized, fit_models
-from jreg.kernels.solve import Solution, independent, solve
-from jreg.kernels.triangle import Triangle, alias_tolerance, compress, shrink, split, to_triangle
+from jreg.kernels._core.listed import Standardized, fit_models
+from jreg.kernels._core.solve import Solution, independent, solve
+from jreg.kernels._core.triangle import (
+    Triangle,
+    alias_tolerance,
+    compress,
+    shrink,
+    split,
+    to_triangle,
+)
 
 
 @dataclass(frozen=True)
@@ -165,7 +165,7 @@ class Sample:
         return np.vstack([means * np.sqrt(self.weight), np.pad(rows, ((0, 0), (1, 0)))])
 
     @functools.cached_property
-    def loose_rows(self) -> tuple[np.ndarray, np.ndarray]:
+    def each_row(self) -> tuple[np.ndarray, np.ndarray]:
         """Every standardized row, and 1 less its leverage on the intercept."""
         rows = self.fold_rows.every
         assert rows is not None
@@ -284,5 +284,5 @@ def sketch(sample: Sample) -> tuple[np.ndarray, float]:
         *(products(sample.centred(rows) / triangle.scale) for rows in folds),
     ]
     if sample.leave_one_out:
-        pieces.append(probe(sample.n) @ sample.loose_rows[0])
+        pieces.append(probe(sample.n) @ sample.each_row[0])
     return np.concatenate(pieces), 1e-12 + 100 * triangle.noise.max()

@@ -10,8 +10,8 @@ from jreg._engine.linear.reduction import Block, ShiftedRows, merge, probe_mean
 from jreg._engine.linear.sample import FoldRows, Sample
 from jreg._engine.runtime import blas
 from jreg._labels import rows_by_label
-from jreg.kernels._namespace import pad_axis
-from jreg.kernels.triangle import to_triangle
+from jreg.kernels._core.arrays import pad_axis
+from jreg.kernels._core.triangle import to_triangle
 
 # A combination of columns that is this much shorter than they are counts as their rounding error,
 # and becomes zero. That is about 450 eps, a judgement of what the merges may leave.

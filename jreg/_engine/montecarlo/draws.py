@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from jreg.kernels.triangle import compress
+from jreg.kernels._core.triangle import compress
 
 # Gives noise of shape (replicates, rows) from a generator; None is standard normal.
 Noise = Callable[[np.random.Generator, tuple[int, int]], np.ndarray] | None

@@ -12,8 +12,8 @@ from jreg._engine.montecarlo.draws import Scenario
 from jreg._engine.montecarlo.subset_tables import MOST_TERMS, Tables
 from jreg._engine.runtime.hardware import Hardware
 from jreg.errors import DataError, InputError
-from jreg.kernels import crossproducts
-from jreg.kernels.criteria import Criterion
+from jreg.kernels._core import crossproducts
+from jreg.kernels._core.criteria import Criterion
 
 # Replicates are solved from cross-products, which lose nine digits of sixteen when a correlation
 # matrix has this eigenvalue, or the signal has this many times the noise's variance.

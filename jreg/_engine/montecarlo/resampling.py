@@ -16,7 +16,7 @@ from jreg._engine.runtime.run import Run
 from jreg._engine.runtime.scheduler import Job
 from jreg._engine.search.spec import Spec
 from jreg._tolerances import FAR_FROM_ALIASED
-from jreg.kernels import crossproducts
+from jreg.kernels._core import crossproducts
 
 # Each block of resamples has its own stream, so the draws depend on the seed and n alone.
 _BLOCK_ROWS, _MOST_IN_BLOCK = 2**20, 256

@@ -13,7 +13,7 @@ from jreg._engine.montecarlo.estimators import Estimator, Fits, Fitter
 from jreg._engine.runtime import scheduler
 from jreg._engine.runtime.run import Run
 from jreg._engine.runtime.scheduler import Job, check_cancelled
-from jreg.kernels._namespace import Numbers
+from jreg.kernels._core.arrays import Numbers
 
 # A batch's size decides which random stream each replicate has, so changing it changes results.
 _BATCH_ENTRIES, _MOST_JOBS = 2**19, 256

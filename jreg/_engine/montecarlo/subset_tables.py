@@ -4,7 +4,7 @@ import numpy as np
 
 from jreg._engine.runtime.hardware import Hardware
 from jreg._engine.runtime.runner import NUMPY
-from jreg.kernels import lattice
+from jreg.kernels._core import lattice
 
 MOST_TERMS = 20
 _LEAST_COMPILED_TERMS = 9

@@ -7,7 +7,7 @@ import numpy as np
 from jreg._engine.runtime import scheduler
 from jreg._engine.runtime.runner import NUMPY, Runner
 from jreg._labels import scatter, sorted_by_label
-from jreg.kernels.polynomial import Figures, fit_every_degree
+from jreg.kernels._core.polynomial import Figures, fit_every_degree
 
 # Every group is padded to every fold, so with more folds than this a batch would be mostly padding.
 MOST_FOLDS = 128

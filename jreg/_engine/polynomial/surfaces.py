@@ -10,10 +10,10 @@ from jreg._engine.runtime import scheduler
 from jreg._engine.runtime.tuning import Tuning
 from jreg._folds import Folds
 from jreg._labels import scatter
-from jreg.kernels import polynomial
-from jreg.kernels.polynomial import Figures
-from jreg.kernels.solve import invert
-from jreg.kernels.triangle import compress
+from jreg.kernels._core import polynomial
+from jreg.kernels._core.polynomial import Figures
+from jreg.kernels._core.solve import invert
+from jreg.kernels._core.triangle import compress
 
 
 def fit_surfaces(

@@ -16,7 +16,7 @@ from jax.sharding import Mesh, PartitionSpec
 from jreg._engine.runtime.forks import require_live_jax
 from jreg._engine.runtime.scheduler import aside, check_cancelled
 from jreg._engine.runtime.tuning import Tuning
-from jreg.kernels._namespace import over_chunks
+from jreg.kernels._core.arrays import over_chunks
 
 Kernel = Callable[..., Any]
 

@@ -11,8 +11,8 @@ import numpy as np
 from jreg._engine.linear.sample import Sample
 from jreg._engine.search.spec import Spec
 from jreg._tolerances import EXACT_TOL, FAR_FROM_ALIASED
-from jreg.kernels.solve import regularized_inverse
-from jreg.kernels.triangle import alias_tolerance
+from jreg.kernels._core.solve import regularized_inverse
+from jreg.kernels._core.triangle import alias_tolerance
 
 # Cross-products lose about as many digits as a VIF has. Past this one, a screen's margin would let
 # too much through, so the walk decides the term.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jreg._engine.linear.sample import Sample
-from jreg.kernels.criteria import Criterion
+from jreg.kernels._core.criteria import Criterion
 
 
 @dataclass(frozen=True)

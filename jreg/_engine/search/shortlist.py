@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jreg._engine.linear.sample import Block, ShiftedRows
+from jreg._engine.linear.reduction import Block, ShiftedRows
 from jreg._engine.runtime.scheduler import seconds_left
 from jreg._engine.search.space import Space
 

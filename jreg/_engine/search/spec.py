@@ -10,7 +10,7 @@ from jreg._engine.linear.exact_fit import Problem
 from jreg._engine.linear.sample import Sample
 from jreg._engine.search.ranking import Ranking
 from jreg._engine.search.space import Space
-from jreg.kernels.criteria import Criterion
+from jreg.kernels._core.criteria import Criterion
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jreg._engine.linear.exact_fit import Problem
-from jreg._engine.linear.incremental_fit import MixedModel, Model
+from jreg._engine.linear.incremental_fit import MixedFit, MovingFit
 from jreg._engine.linear.mixing import MixedProblem
 from jreg._engine.runtime.progress import watch
 from jreg._engine.search.ranking import Ranking
@@ -29,7 +29,7 @@ class _Move(NamedTuple):
 def step_path(problem: Problem, space: Space, ranking: Ranking, direction: str) -> list[Step]:
     start = space.included if direction == "forward" else np.ones(len(space), dtype=bool)
     model = (
-        MixedModel(problem, start) if isinstance(problem, MixedProblem) else Model(problem, start)
+        MixedFit(problem, start) if isinstance(problem, MixedProblem) else MovingFit(problem, start)
     )
     # R lists a term that it adds last, and that order decides which aliased term it drops.
     entered = np.arange(len(space))
@@ -49,7 +49,7 @@ def step_path(problem: Problem, space: Space, ranking: Ranking, direction: str) 
 
 
 def _best_move(
-    model: Model | MixedModel, space: Space, ranking: Ranking, direction: str, entered: np.ndarray
+    model: MovingFit | MixedFit, space: Space, ranking: Ranking, direction: str, entered: np.ndarray
 ) -> _Move | None:
     drops = np.flatnonzero(space.droppable(model.mask) & (direction != "forward"))
     drops = drops[np.argsort(entered[drops])]

@@ -10,8 +10,8 @@ from jreg._engine.linear.exact_fit import LEAST_UNEXPLAINED
 from jreg._engine.linear.mixing import Change, MixedProblem, Mixing
 from jreg._engine.search.order import Order
 from jreg._engine.search.spec import Spec
-from jreg.kernels.solve import independent, project_out, regularized_inverse
-from jreg.kernels.triangle import compress
+from jreg.kernels._core.solve import independent, project_out, regularized_inverse
+from jreg.kernels._core.triangle import compress
 
 # A squared residual within this factor of its floor is at the edge of the tolerance.
 _EDGE = 2
@@ -84,7 +84,7 @@ class Tree:
                 np.zeros(len(passengers)),
             )
         elif self.leave_one_out:
-            loose, allowance = sample.loose_rows
+            loose, allowance = sample.each_row
             rows = np.concatenate([rows, loose[None]], axis=1)
         elif self.k_fold:
             training, held_out = sample.folds

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jreg._engine.linear.incremental_fit import Model
+from jreg._engine.linear.incremental_fit import MovingFit
 from jreg._engine.runtime.run import Run
 from jreg._engine.runtime.scheduler import check_cancelled, until
 from jreg._engine.search.leaderboard import Leaderboard
 from jreg._engine.search.ranking import Ranking
 from jreg._engine.search.spec import Spec
-from jreg.kernels.criteria import AIC
+from jreg.kernels._core.criteria import AIC
 
 # A forward pass ends after this many steps that do not improve the criterion.
 _PATIENCE = 4
@@ -50,7 +50,7 @@ class _Passes:
         self.narrow = spec.problem.widths[: len(spec.space)] == 1
 
     def forward(self) -> Iterator[_Found]:
-        model = Model(self.spec.problem, self.space.included)
+        model = MovingFit(self.spec.problem, self.space.included)
         yield _own(model)
         least, waited, deadline = np.inf, 0, max(self.deadline, time.monotonic()) + _GRACE
         while waited < _PATIENCE and model.mask.sum() < self.space.max_size:
@@ -73,24 +73,24 @@ class _Passes:
             or time.monotonic() > self.deadline
         ):
             return
-        model = Model(self.spec.problem, np.ones(len(space), dtype=bool))
+        model = MovingFit(self.spec.problem, np.ones(len(space), dtype=bool))
         yield _own(model)
         while (found := self._step(model, space.droppable(model.mask), self.deadline)) is not None:
             yield found
             if self.spec.per_size or self._key(model) < self.nearly_best:
                 yield from self._exchanges(model)
 
-    def _exchanges(self, model: Model) -> Iterator[_Found]:
+    def _exchanges(self, model: MovingFit) -> Iterator[_Found]:
         while time.monotonic() < self.deadline and self._exchange(model):
             yield _own(model)
 
-    def _key(self, model: Model) -> float:
+    def _key(self, model: MovingFit) -> float:
         return float(self.keys(np.array(model.rss), np.array(model.rank)))
 
     def keys(self, rss: np.ndarray, rank: np.ndarray) -> np.ndarray:
         return self.ranking.key(rss, np.minimum(rank, self.ranking.max_rank))
 
-    def _step(self, model: Model, movable: np.ndarray, deadline: float) -> _Found | None:
+    def _step(self, model: MovingFit, movable: np.ndarray, deadline: float) -> _Found | None:
         """Make the best move, and return it with the next best."""
         terms = np.flatnonzero(movable)
         if not len(terms) or time.monotonic() > deadline:
@@ -113,7 +113,7 @@ class _Passes:
         top = self.spec.top
         return masks[:top], rss[order[:top]], rank[order[:top]]
 
-    def _exchange(self, model: Model) -> bool:
+    def _exchange(self, model: MovingFit) -> bool:
         """Make the best exchange of one column for another, if it helps."""
         leaving = np.flatnonzero(self.narrow & self.space.droppable(model.mask))
         entering = np.flatnonzero(self.narrow & self.space.addable(model.mask))
@@ -130,5 +130,5 @@ class _Passes:
         return model.rss < before
 
 
-def _own(model: Model) -> _Found:
+def _own(model: MovingFit) -> _Found:
     return model.mask[None].copy(), np.array([model.rss]), np.array([model.rank])

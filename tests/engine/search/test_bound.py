@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import jreg
 from benchmarks.workloads import synthetic
 from jreg._engine.search.space import Space
-from jreg.kernels import bound
+from jreg.kernels._core import bound
 from tests.data import shared
 from tests.hardware import tuned
 from tests.problems import awkward, plain

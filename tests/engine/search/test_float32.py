@@ -10,7 +10,7 @@ import jreg
 from jreg._engine.runtime.runner import Runner
 from jreg._engine.search.screens import precision
 from jreg._engine.search.screens.products import Products
-from jreg.kernels import lattice
+from jreg.kernels._core import lattice
 from tests.data import shared
 from tests.hardware import tuned
 from tests.problems import awkward

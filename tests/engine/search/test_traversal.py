@@ -15,7 +15,7 @@ from jreg._engine.search.order import choose_order
 from jreg._engine.search.resume import Stage
 from jreg._engine.search.traversal import Reducer, traverse
 from jreg._engine.search.tree import Tree
-from jreg.kernels.criteria import CRITERIA, Criterion
+from jreg.kernels._core.criteria import CRITERIA, Criterion
 from tests.hardware import TINY_STEPS, on_hosts
 from tests.problems import awkward, plain
 

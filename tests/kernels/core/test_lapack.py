@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from jax.test_util import check_grads
 
-from jreg.kernels import _lapack
+from jreg.kernels._core import lapack
 
 
 def test_batches_of_factorisations_at_once_do_not_hang():
@@ -27,10 +27,10 @@ def test_batches_of_factorisations_at_once_do_not_hang():
 @pytest.mark.parametrize(
     "function",
     [
-        lambda a: _lapack.qr(a),
-        lambda a: _lapack.upper_factor(a),
-        lambda a: _lapack.solve_upper(a[..., :3, :] + 3 * np.eye(3)[None], a[..., 2:, :]),
-        lambda a: _lapack.eigh(a.mT @ a)[0],
+        lambda a: lapack.qr(a),
+        lambda a: lapack.upper_factor(a),
+        lambda a: lapack.solve_upper(a[..., :3, :] + 3 * np.eye(3)[None], a[..., 2:, :]),
+        lambda a: lapack.eigh(a.mT @ a)[0],
     ],
 )
 def test_the_factorisations_derivatives_against_differences(function):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from jreg.kernels.solve import back_substitute
+from jreg.kernels._core.solve import back_substitute
 
 
 @pytest.mark.parametrize("shape", [(0, 0), (1, 1), (130, 130), (2, 100, 100), (10, 20, 7, 7)])

@@ -16,7 +16,7 @@ from jreg._engine.search.leaderboard import Leaderboard
 from jreg._engine.search.regions import DROPPED, KEPT, OPEN
 from jreg._engine.search.tree import Tree
 from jreg._threads import core_count
-from jreg.kernels import bound
+from jreg.kernels._core import bound
 
 # The steps that improve a node's bound. A root has no parent to start from, so it gets more.
 _STEPS, _FIRST_STEPS = 20, 40

@@ -8,7 +8,7 @@ import numpy as np
 
 from jreg._engine.runtime.runner import joined
 from jreg._engine.search.regions import DROPPED
-from jreg.kernels.bound import Dual, Node
+from jreg.kernels._core.bound import Dual, Node
 
 _BATCH_BYTES = 2**20
 # A CPU relaxes this many nodes at a time, and they all wait for the one that drops most columns.

@@ -9,8 +9,8 @@ from jreg._engine.search.leaderboard import Leaderboard
 from jreg._engine.search.regions import DROPPED, KEPT, OPEN
 from jreg._engine.search.traversal import Outcome
 from jreg._engine.search.tree import Nodes, Tree
-from jreg.kernels import bound, crossproducts
-from jreg.kernels.solve import Solution, fit
+from jreg.kernels._core import bound, crossproducts
+from jreg.kernels._core.solve import Solution, fit
 
 # The bound updates an inverse, so its margin grows with the trace of the inverse correlations. At
 # this trace the margin is 1e-5 of an RSS, and past it the walk goes on instead.

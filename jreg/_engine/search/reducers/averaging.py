@@ -19,8 +19,8 @@ from jreg._engine.search.resume import Stage
 from jreg._engine.search.screens.products import poison
 from jreg._engine.search.traversal import Outcome, Reducer, Shortcut, traverse
 from jreg._engine.search.tree import Nodes, Tree
-from jreg.kernels import averaging, crossproducts
-from jreg.kernels.lattice import Shape
+from jreg.kernels._core import averaging, crossproducts
+from jreg.kernels._core.lattice import Shape
 
 STAGE = "average"
 _NODES, _NUMPY_MODELS = 256, 2**15

@@ -12,9 +12,9 @@ from jreg._engine.search.screens.precision import Precision, narrow
 from jreg._engine.search.screens.products import Products, cross_products, diagonal, isolate, poison
 from jreg._engine.search.traversal import WALK_COST, Outcome
 from jreg._engine.search.tree import Nodes, Tree
-from jreg.kernels import crossproducts, lattice
-from jreg.kernels.lattice import Shape
-from jreg.kernels.triangle import compress
+from jreg.kernels._core import crossproducts, lattice
+from jreg.kernels._core.lattice import Shape
+from jreg.kernels._core.triangle import compress
 
 # On a CPU, a compiled call of this many nodes, or of fits under CV, takes tens of milliseconds.
 _NODES, _CV_FITS = 1024, 1024

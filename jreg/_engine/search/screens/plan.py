@@ -9,7 +9,7 @@ from jreg._engine.runtime.hardware import Hardware
 from jreg._engine.search.leaderboard import Leaderboard
 from jreg._engine.search.screens.lattice import LatticeScreen
 from jreg._engine.search.tree import Tree
-from jreg.kernels.lattice import Shape
+from jreg.kernels._core.lattice import Shape
 
 # An accelerator gets a screen above the usual one, or the host could not keep it fed. That screen
 # has the first of these numbers of further terms for which a node fits in memory.

@@ -6,7 +6,7 @@ import numpy as np
 
 from jreg._engine.runtime.hardware import Hardware
 from jreg._engine.search.screens.products import Products, diagonal
-from jreg.kernels import crossproducts
+from jreg.kernels._core import crossproducts
 
 # Past this bound on G's inverse, float32's margin is a tenth of all that the terms explain.
 _UNUSABLE = 0.1 / crossproducts.margin(1.0, 1.0, dtype=np.float32)

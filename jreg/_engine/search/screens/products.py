@@ -7,7 +7,7 @@ import numpy as np
 
 from jreg._engine.runtime.scheduler import check_cancelled
 from jreg._engine.search.tree import Nodes, Tree
-from jreg.kernels.crossproducts import UNUSABLE
+from jreg.kernels._core.crossproducts import UNUSABLE
 
 # Adding this many squared tolerances to a column's scale makes an aliased column look unusable.
 _ALIAS_WEIGHT = 2 * UNUSABLE

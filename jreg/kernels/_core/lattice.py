@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jreg.kernels._namespace import Array, Count, loop, namespace, stored
-from jreg.kernels.crossproducts import State, Unrolled, corner, skip, take, unroll
+from jreg.kernels._core.arrays import Array, Count, loop, namespace, stored
+from jreg.kernels._core.crossproducts import State, Unrolled, corner, skip, take, unroll
 
 
 class Shape(NamedTuple):

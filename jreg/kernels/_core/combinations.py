@@ -1,7 +1,7 @@
 """Score listed combinations of a few columns, for nodes that may take only a few more terms."""
 
-from jreg.kernels._namespace import Array, Count, namespace
-from jreg.kernels.crossproducts import UNUSABLE, State, corner, margin, take
+from jreg.kernels._core.arrays import Array, Count, namespace
+from jreg.kernels._core.crossproducts import UNUSABLE, State, corner, margin, take
 
 # Wider combinations are stacked, because unrolling them would take long to compile.
 MOST_UNROLLED = 6

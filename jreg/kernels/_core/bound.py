@@ -14,7 +14,7 @@ from typing import Generic, NamedTuple
 
 import numpy as np
 
-from jreg.kernels._namespace import Array, Count, loop, namespace, times
+from jreg.kernels._core.arrays import Array, Count, loop, namespace, times
 
 # Each node has this many vectors w, aimed at different numbers of dropped columns.
 AIMS = 4

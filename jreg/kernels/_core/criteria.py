@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from jreg.kernels._namespace import Numbers, namespace
+from jreg.kernels._core.arrays import Numbers, namespace
 
 
 @dataclass(frozen=True)

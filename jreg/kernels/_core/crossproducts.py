@@ -13,7 +13,7 @@ from typing import Any, TypeAlias, TypeVar
 import jax
 import numpy as np
 
-from jreg.kernels._namespace import Array, Numbers, namespace
+from jreg.kernels._core.arrays import Array, Numbers, namespace
 
 Unrolled: TypeAlias = list[list[Array]]
 Matrix = TypeVar("Matrix", np.ndarray, jax.Array, list)

@@ -7,9 +7,9 @@ columns of shape (models, width) that end with the response's, which save work.
 from collections.abc import Callable
 from typing import Generic, NamedTuple
 
-from jreg.kernels._lapack import each_matrix
-from jreg.kernels._namespace import Array, in_batches, namespace, times
-from jreg.kernels.solve import Solution, fit, residuals
+from jreg.kernels._core.arrays import Array, in_batches, namespace, times
+from jreg.kernels._core.lapack import each_matrix
+from jreg.kernels._core.solve import Solution, fit, residuals
 
 # A factorisation makes several copies, so large folds are solved this many entries at a time.
 _FOLD_ENTRIES = 2**21

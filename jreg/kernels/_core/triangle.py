@@ -5,8 +5,8 @@ from typing import Generic, NamedTuple
 import numpy as np
 
 from jreg._tolerances import DEFAULT_TOL
-from jreg.kernels import _lapack
-from jreg.kernels._namespace import Array, Numbers, namespace
+from jreg.kernels._core import lapack
+from jreg.kernels._core.arrays import Array, Numbers, namespace
 
 # A column's rounding error is taken to be eps times these multiples of the lengths of its mean, for
 # storage, and of its spread, for QR. They are judgements: with less, rounding error could be fitted
@@ -37,7 +37,7 @@ class Triangle(NamedTuple, Generic[Array]):
 def compress(rows: Array) -> Array:
     """Return R of the QR decomposition."""
     xp = namespace(rows)
-    return xp.linalg.qr(rows, mode="r") if xp is np else _lapack.compress(rows)
+    return xp.linalg.qr(rows, mode="r") if xp is np else lapack.compress(rows)
 
 
 def shrink(rows: Array) -> Array:

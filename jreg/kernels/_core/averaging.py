@@ -12,9 +12,9 @@ from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
-from jreg.kernels._namespace import Array, namespace, stored, times
-from jreg.kernels.crossproducts import Matrix, State, Unrolled, corner, skip, take, unroll
-from jreg.kernels.lattice import Shape, over_nodes
+from jreg.kernels._core.arrays import Array, namespace, stored, times
+from jreg.kernels._core.crossproducts import Matrix, State, Unrolled, corner, skip, take, unroll
+from jreg.kernels._core.lattice import Shape, over_nodes
 
 
 class Sums(NamedTuple, Generic[Array]):

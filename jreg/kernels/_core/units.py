@@ -1,8 +1,8 @@
 """Carry a fit from standardized columns back to the data's units."""
 
-from jreg.kernels._namespace import Array, namespace, times
-from jreg.kernels.solve import Solution
-from jreg.kernels.triangle import Triangle
+from jreg.kernels._core.arrays import Array, namespace, times
+from jreg.kernels._core.solve import Solution
+from jreg.kernels._core.triangle import Triangle
 
 
 def coefficients(triangle: Triangle[Array], standardized: Array, intercept: bool) -> Array:

@@ -4,10 +4,10 @@ from typing import Generic, NamedTuple
 
 import numpy as np
 
-from jreg.kernels._namespace import Array, Count, loop, namespace, pad_axis, times, with_row
-from jreg.kernels.collinearity import condition_from_inverse
-from jreg.kernels.solve import invert
-from jreg.kernels.triangle import MEAN_ROUNDINGS, SPREAD_ROUNDINGS, compress, shrink
+from jreg.kernels._core.arrays import Array, Count, loop, namespace, pad_axis, times, with_row
+from jreg.kernels._core.collinearity import condition_from_inverse
+from jreg.kernels._core.solve import invert
+from jreg.kernels._core.triangle import MEAN_ROUNDINGS, SPREAD_ROUNDINGS, compress, shrink
 
 # Condition numbers are found for this many degrees at a time, and more folds than this go in pairs.
 _BAND, _FEW_FOLDS = 24, 10

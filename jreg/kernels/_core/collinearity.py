@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from jreg.kernels import _lapack
-from jreg.kernels._namespace import Array, namespace, times
-from jreg.kernels.solve import Solution
+from jreg.kernels._core import lapack
+from jreg.kernels._core.arrays import Array, namespace, times
+from jreg.kernels._core.solve import Solution
 
 
 def column_vifs(solution: Solution[Array]) -> Array:
@@ -32,6 +32,6 @@ def _spectral_norm(matrix: Array) -> Array:
     finite = xp.isfinite(largest) & (largest > 0)
     unit = xp.where(finite, matrix / xp.where(finite, largest, 1), 0)
     gram = times(unit.mT, unit)
-    squares = np.linalg.eigvalsh(gram) if isinstance(gram, np.ndarray) else _lapack.eigh(gram)[0]
+    squares = np.linalg.eigvalsh(gram) if isinstance(gram, np.ndarray) else lapack.eigh(gram)[0]
     norm = largest[..., 0, 0] * xp.sqrt(squares[..., -1])
     return xp.where(finite[..., 0, 0], norm, xp.inf)

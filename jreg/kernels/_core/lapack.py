@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array
 from jax.custom_batching import sequential_vmap
 
-from jreg.kernels._namespace import namespace, times
+from jreg.kernels._core.arrays import namespace, times
 
 
 def each_matrix(function: Callable[..., Any], *matrices: Array | np.ndarray) -> Any:
