@@ -15,7 +15,7 @@ _LEAST_UNEXPLAINED = 1e-3
 
 
 def fold_fits(sample: Sample) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Return each fold's mean less the shift, and standardized coefficients (0 if aliased)."""
+    """Return each training fold's mean, less the shift, and its standardized coefficients."""
     fits = {fold: found for fold, found in enumerate(_downdated(sample)) if found}
     others, triangle = np.delete(np.arange(sample.fold_count), list(fits)), sample.triangle
     for fold, (training, held_out) in zip(others.tolist(), sample.fold_pairs(others), strict=True):

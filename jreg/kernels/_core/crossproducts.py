@@ -19,9 +19,9 @@ Unrolled: TypeAlias = list[list[Array]]
 Matrix = TypeVar("Matrix", np.ndarray, jax.Array, list)
 State: TypeAlias = tuple[Matrix, ...]
 
-# The margin is this many times eps |G⁻¹| yᵀy. That is proved for up to three columns, even with a
-# GPU's float32 division, which is good to 2 ulp only. Up to 26 columns it is eight standard
-# deviations or more, if roundings are independent. docs/design.md derives both.
+# An RSS's margin is this many times eps |G⁻¹| yᵀy. For eliminating up to three columns that is a
+# proof to first order, even with a GPU's float32 division, which is good to 2 ulp only. For more it
+# is a probabilistic allowance, of eight standard deviations at 26. docs/design.md derives both.
 _ROUNDINGS = 45
 # Past this bound on |G⁻¹|, float64's margin is over 1e-3 of yᵀy, and a screen abstains.
 UNUSABLE = 1e11

@@ -26,7 +26,7 @@ class Shape(NamedTuple):
 
     @classmethod
     def fitting(cls, widths: list[int], *limits: tuple[int, int]) -> "Shape":
-        """Take the last terms, within (terms, columns) for the unrolled, flagged and doubled."""
+        """Fill the three kinds from the last term back, each up to its limit of (terms, columns)."""
         left, kinds = list(widths), []
         for terms, columns in limits:
             chosen: list[int] = []
@@ -119,7 +119,10 @@ def slack_of_errors(errors: Any, limits: Array, shape: Shape, branching: int) ->
 
 
 def subset_errors(state: State[Array], folds: Count, shape: Shape) -> Array:
-    """Sum each subset's error over ``folds`` of (nodes, folds, m, m), laid out as the groups."""
+    """Return errors laid out as `Shape.groups`, summed over the first ``folds`` folds.
+
+    The state's matrices are (nodes, folds, m, m).
+    """
     xp = namespace(*state)
     return over_nodes(lambda *state: xp.stack(_summed_leaves(state, folds, shape)), *state)
 
@@ -214,7 +217,7 @@ def best_subsets(gram: Array, variance: Array | None, costs: Array, shape: Shape
 def choose_by_errors(
     state: State[Array], folds: Count, costs: Array, shape: Shape, stepwise: bool
 ) -> Array:
-    """Choose by least error times cost, or where single moves from the full model stop helping."""
+    """Return the subset of least error times cost, or the end of a stepwise path on that score."""
     xp = namespace(*state)
     errors = subset_errors(state, folds, shape)
     scores = (xp.maximum(errors, 1e-300) * costs).reshape(len(errors), -1)

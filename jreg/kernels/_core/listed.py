@@ -59,7 +59,10 @@ def errors_from_products(columns: Array, products: Array, held_out: Array) -> Ar
 def left_out_residuals(
     columns: Array, solution: Solution[Array], rows: Array, unexplained: Array, least: float
 ) -> tuple[Array, Array]:
-    """Return each row's left-out residual, and its 1 - leverage, which must be over ``least``."""
+    """Return each row's residual when it is left out of each model, and 1 less its leverage.
+
+    Where the second is under ``least``, the first is not to be used.
+    """
     rows, inverse = gather(rows, columns), solution.inverse * solution.kept[..., None]
     unexplained = unexplained - (times(rows[..., :-1], inverse) ** 2).sum(axis=-1)
     return residuals(rows, solution.coef) / namespace(rows).maximum(unexplained, least), unexplained

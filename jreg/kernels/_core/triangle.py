@@ -12,7 +12,7 @@ from jreg.kernels._core.arrays import Array, Numbers, namespace
 # storage, and of its spread, for QR. They are judgements: with less, rounding error could be fitted
 # as data, and with more, a column far from zero would be taken for a constant sooner.
 MEAN_ROUNDINGS, SPREAD_ROUNDINGS = 4, 16
-# A column or its residual counts only at this many times its rounding error, for one true digit.
+# A column or its residual must be this many times its rounding error, so that one digit is true.
 _CLEARANCE = 16
 
 
@@ -73,7 +73,7 @@ def to_triangle(shifted: Array, shift: Array, intercept: bool) -> Triangle[Array
 
 
 def split(training: Array, held_out: Array, scale: Array, intercept: bool) -> tuple[Array, Array]:
-    """Centre compressed training rows and held-out rows on the training mean, and scale them."""
+    """Centre a fold's rows on the training mean, and scale them. ``training`` is compressed."""
     if intercept:
         centre = training[:1, 1:] / training[0, 0]
         training, held_out = training[1:, 1:], held_out[:, 1:] - held_out[:, :1] * centre
