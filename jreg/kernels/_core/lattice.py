@@ -26,7 +26,7 @@ class Shape(NamedTuple):
 
     @classmethod
     def fitting(cls, widths: list[int], *limits: tuple[int, int]) -> "Shape":
-        """Fill the three kinds from the last term back, each up to its limit of (terms, columns)."""
+        """Fill the three kinds from the last term back, each up to its (terms, columns)."""
         left, kinds = list(widths), []
         for terms, columns in limits:
             chosen: list[int] = []
