@@ -9,14 +9,8 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from jreg._design.checks import size_limits as limits
 from jreg._design.checks.size_limits import DEFAULT_FOLDS as DEFAULT_FOLDS
-from jreg._design.checks.size_limits import (
-    check_count,
-    check_trained,
-    check_two_labels,
-    factorize_labels,
-    generator,
-)
 from jreg._design.chunks.stream import Reduced
 from jreg._design.design import Design
 from jreg._design.tables.conversion import as_column
@@ -41,7 +35,7 @@ def read_folds(folds: Any, seed: Any, design: Design, table: Table) -> Folds:
             trained = all(positive[train].any() for train, _ in row_folds.pairs)
         else:
             trained = len(np.unique(row_folds.labels[positive])) > 1
-        check_trained(trained, design.nobs)
+        limits.check_trained(trained, design.nobs)
     return row_folds
 
 
@@ -70,8 +64,8 @@ def _read(folds: Any, seed: Any, design: Design, table: Table) -> Folds:
 
 
 def shuffled(count: int, seed: Any, rows: int) -> np.ndarray:
-    check_count(count, rows)
-    return generator(seed).permutation(rows) % count
+    limits.check_count(count, rows)
+    return limits.generator(seed).permutation(rows) % count
 
 
 def _split(splitter: Any, design: Design) -> Iterable[tuple[np.ndarray, np.ndarray]]:
@@ -162,6 +156,6 @@ def _labelled(folds: Any, design: Design, table: Table) -> np.ndarray:
         for_complete_rows = not isinstance(folds, str) and len(folds) == len(design.index)
     if not for_complete_rows:
         folds = table.per_row("folds", folds)[design.complete]
-    labels, distinct = factorize_labels(pd.Series(as_column(folds)).set_axis(design.index))
-    check_two_labels(distinct)
+    labels, distinct = limits.factorize_labels(pd.Series(as_column(folds)).set_axis(design.index))
+    limits.check_two_labels(distinct)
     return labels

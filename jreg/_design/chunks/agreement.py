@@ -8,13 +8,7 @@ import numpy as np
 import pandas as pd
 from formulaic.transforms.contrasts import Contrasts, TreatmentContrasts
 
-from jreg._design.checks.size_limits import (
-    check_count,
-    check_trained,
-    check_two_labels,
-    factorize_labels,
-    generator,
-)
+from jreg._design.checks import size_limits as limits
 from jreg._design.chunks.source import needs_rows
 from jreg._design.language.factors import MovedFirst
 from jreg._design.tables.table import Table, as_numbers
@@ -133,9 +127,9 @@ class ChunkFolds:
         self._count = int(folds) if isinstance(folds, Integral) else None
         self._left, self._dealt = np.zeros(0, dtype=np.intp), 0
         if self._count is not None:
-            check_count(self._count, None)
+            limits.check_count(self._count, None)
             _check_limit(self._count)
-            self._generator = generator(seed)
+            self._generator = limits.generator(seed)
         elif folds is not None and self.column is None:
             others = "A splitter, a list of splits or a fold label per row"
             what = "folds='loo'" if isinstance(folds, str) else others
@@ -144,7 +138,7 @@ class ChunkFolds:
     def labels(self, table: Table, complete: np.ndarray) -> np.ndarray:
         """Return the fold of each complete row."""
         if self.column is not None:
-            labels, distinct = factorize_labels(table.column(self.column)[complete])
+            labels, distinct = limits.factorize_labels(table.column(self.column)[complete])
             self._kinds.check_labels(self.column, distinct)
             codes = self._levels.codes(distinct)
             _check_limit(codes.max() + 1)
@@ -161,12 +155,12 @@ class ChunkFolds:
     def check(self, sizes: np.ndarray) -> None:
         """Check the folds at the end. ``sizes`` counts each one's rows of positive weight."""
         if self.column is not None:
-            check_two_labels(self._levels.met)
+            limits.check_two_labels(self._levels.met)
         elif self._count is not None:
-            check_count(self._count, self._dealt)
+            limits.check_count(self._count, self._dealt)
         else:
             return
-        check_trained(len(sizes) > 1, sizes.sum())
+        limits.check_trained(len(sizes) > 1, sizes.sum())
 
 
 def _check_limit(count: int) -> None:

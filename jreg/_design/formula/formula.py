@@ -11,14 +11,7 @@ import numpy as np
 
 from jreg._design import Interrupt, carry_on
 from jreg._design.formula.expression import Expression, describe, plain_column, quote
-from jreg._design.language.syntax import (
-    RANGE,
-    WITHIN,
-    is_bracketed,
-    is_call_of,
-    parse_sides,
-    parse_terms,
-)
+from jreg._design.language import syntax
 from jreg._design.wording import suggestion
 from jreg.errors import DataError, FormulaError, InputError, TooLargeError
 
@@ -84,7 +77,7 @@ class Formula:
         if name in self._positions:
             return self._positions[name]
         try:
-            products = Expansion(parse_terms(name, self.columns), self.columns, ()).products
+            products = Expansion(syntax.parse_terms(name, self.columns), self.columns, ()).products
         except InputError:
             products = []
         if len(products) == 1 and _key(products[0]) in self._positions:
@@ -121,8 +114,8 @@ def variables_of(*formulas: Formula) -> list[Expression]:
 def parse(source: str, columns: tuple[str, ...], reserved: tuple[str, ...] = ()) -> Formula:
     """Parse ``response ~ terms``. `.` leaves out the response's and the ``reserved`` columns."""
     try:
-        left, right = parse_sides(source, known := set(columns))
-        if is_call_of(left, "cbind"):
+        left, right = syntax.parse_sides(source, known := set(columns))
+        if syntax.is_call_of(left, "cbind"):
             raise FormulaError(
                 "jreg fits one response at a time, so cbind() cannot be on the left. Make a call "
                 "for each response; the coefficients are the same as in R's joint fit."
@@ -209,15 +202,15 @@ class Expansion:
             case ast.BinOp(left, ast.Div(), right):
                 outer, inner = self._operands(left, right, adding)
                 return _extend(outer, _crossed(_merged(outer), inner))
-            case ast.Call(_, [left, right]) if is_call_of(node, WITHIN):
-                if is_call_of(right, "c") or isinstance(right, ast.List):
+            case ast.Call(_, [left, right]) if syntax.is_call_of(node, syntax.WITHIN):
+                if syntax.is_call_of(right, "c") or isinstance(right, ast.List):
                     raise FormulaError(
                         "Among the terms, %in% nests one in another. To test membership, wrap it: "
                         "I(x %in% c(4, 6))."
                     )
                 inner, outer = self._operands(left, right, adding)
                 return _crossed(_merged(outer), inner)
-            case ast.Call(_, [left, right]) if is_call_of(node, RANGE):
+            case ast.Call(_, [left, right]) if syntax.is_call_of(node, syntax.RANGE):
                 if _adds_one(left) or _adds_one(right):
                     raise FormulaError(
                         "R and statsmodels read a 1 inside an interaction differently. Write the "
@@ -280,7 +273,7 @@ class Expansion:
     def _power(self, base: ast.expr, order: ast.expr, adding: bool) -> _Products:
         products = result = self._expand(base, adding)
         is_dot = isinstance(base, ast.Name) and base.id == "."
-        if products and not (is_dot or is_bracketed(base)):
+        if products and not (is_dot or syntax.is_bracketed(base)):
             text = self.written[-1].text
             raise FormulaError(
                 f"Outside I(), a power crosses terms, so {text}^2 is just {text}. "

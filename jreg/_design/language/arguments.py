@@ -1,9 +1,11 @@
-"""Match a call's arguments to a function's parameters, as R does."""
+"""Match a call's arguments to a function's parameters as R does, and read their values."""
 
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
+
+import numpy as np
 
 from jreg._design.wording import listing
 
@@ -58,3 +60,17 @@ def match(
 def _shown(names: Sequence[str]) -> str:
     """List names as R spells them, with dots where Python has underscores."""
     return listing((name.rstrip("_").replace("_", ".") for name in names), 12)
+
+
+def whole(name: str, value: Any, least: int, most: int = 10_000) -> int:
+    """Read an argument that must be one whole number."""
+    if np.ndim(value) or isinstance(value, str | None) or value % 1 or not least <= value <= most:
+        raise ValueError(f"{name} must be a whole number from {least} to {most:,}")
+    return int(value)
+
+
+def switch(name: str, value: Any) -> bool:
+    """Read an argument that must be TRUE or FALSE."""
+    if np.ndim(value) or value not in (0, 1):
+        raise ValueError(f"{name} must be TRUE or FALSE")
+    return bool(value)

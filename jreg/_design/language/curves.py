@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from formulaic import transforms
 
-from jreg._design.language.values import RawPowers, numbers, switch, whole
+from jreg._design.language.arguments import switch, whole
+from jreg._design.language.values import RawPowers, numbers
 
 Columns = dict[int, np.ndarray]
 

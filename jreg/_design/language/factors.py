@@ -11,18 +11,15 @@ from formulaic.transforms import contrasts as formulaic
 from formulaic.transforms.contrasts import Contrasts, PolyContrasts, TreatmentContrasts
 
 from jreg._design.language import dates
+from jreg._design.language.arguments import switch, whole
 from jreg._design.language.values import (
-    DAY,
     Categories,
     Clock,
     Logical,
     is_text,
     numbers,
-    relabelled,
     spelling,
-    switch,
     truth,
-    whole,
 )
 from jreg._design.wording import listing
 
@@ -57,7 +54,7 @@ def as_factor(x: Any) -> Categories:
     levels = values.categories
     if levels.dtype == np.float64 and (levels.to_numpy() % 1).any():
         # R tells numbers apart by 15 digits, so 0.1 + 0.2 is the level 0.3.
-        values = relabelled(values, [float(spelling(level)) for level in levels])
+        values = _relabelled(values, [float(spelling(level)) for level in levels])
     return Categories(values, trimmed=True, for_codes=getattr(x, "for_codes", False))
 
 
@@ -99,7 +96,7 @@ def factor(
             labels = [f"{labels[0]}{number}" for number in range(1, len(known) + 1)]
         if len(labels) != len(known):
             raise ValueError(f"it has {len(labels)} labels for the levels {listing(known)}")
-        values = relabelled(_as_in_training(values, known), labels)
+        values = _relabelled(_as_in_training(values, known), labels)
     if ordered is not None and switch("ordered", ordered):
         # New rows may lack a level that the code compares them with.
         if (order := _state.setdefault("order", values.categories)) is not values.categories:
@@ -234,7 +231,7 @@ def cut(
         labels = _intervals(edges, right, closed, whole("dig.lab", dig_lab, 1))
     if len(labels := listed(labels)) != len(edges) - 1:
         raise ValueError(f"it has {len(labels)} labels for {len(edges) - 1} intervals")
-    values = relabelled(pd.Categorical.from_codes(codes, range(len(labels))), labels)
+    values = _relabelled(pd.Categorical.from_codes(codes, range(len(labels))), labels)
     if switch("ordered_result", ordered_result):
         return Categories(values.as_ordered(), PolyContrasts())
     return Categories(values)
@@ -281,11 +278,11 @@ def as_character(x: Any) -> Any:
             return x
     if isinstance(x, Clock) and x.is_span:
         x = x.counts
-    elif isinstance(x, Clock) and x.unit == DAY:
+    elif isinstance(x, Clock) and x.unit == dates.DAY:
         x = dates.as_date(x)
     values = as_factor(x).values.as_unordered()
     labels = list(map(spelling, values.categories))
-    return Categories(relabelled(values, labels, sort=True), is_text=True, trimmed=True)
+    return Categories(_relabelled(values, labels, sort=True), is_text=True, trimmed=True)
 
 
 def _codes(x: Categories, state: dict) -> np.ndarray:
@@ -339,3 +336,9 @@ def as_logical(x: Any) -> Logical:
     meanings |= dict.fromkeys(["F", "FALSE", "False", "false"], 0.0)
     labels = map(spelling, made.values.categories)
     return Logical(made.by_level([meanings.get(label, np.nan) for label in labels]))
+
+
+def _relabelled(values: pd.Categorical, labels: Any, sort: bool = False) -> pd.Categorical:
+    """Give each level a new label. Levels with the same label merge; None makes one missing."""
+    codes, distinct = pd.factorize(pd.Index(labels), sort=sort)
+    return pd.Categorical.from_codes(np.append(codes, -1)[values.codes], distinct, values.ordered)

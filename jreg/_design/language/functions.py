@@ -9,16 +9,9 @@ import numpy as np
 from formulaic import transforms
 
 from jreg._design.language import curves, dates, factors, operators
+from jreg._design.language.arguments import switch, whole
 from jreg._design.language.syntax import RANGE, WITHIN
-from jreg._design.language.values import (
-    Clock,
-    Logical,
-    is_missing,
-    numbers,
-    shape_of,
-    switch,
-    whole,
-)
+from jreg._design.language.values import Clock, Logical, is_missing, numbers, shape_of
 
 
 def _summary(statistic: Callable[[np.ndarray], Any], given: tuple, na_rm: Any, least: int) -> Any:

@@ -147,23 +147,3 @@ def require_one_order(labels: Any) -> None:
             f"the order of {listing(text)} depends on whether capitals come first. State it, as "
             "in ordered(g, levels=c('a', 'B')) or factor(g, levels=c('a', 'B'))"
         )
-
-
-def relabelled(values: pd.Categorical, labels: Any, sort: bool = False) -> pd.Categorical:
-    """Give each level a new label. Levels with the same label merge; None makes one missing."""
-    codes, distinct = pd.factorize(pd.Index(labels), sort=sort)
-    return pd.Categorical.from_codes(np.append(codes, -1)[values.codes], distinct, values.ordered)
-
-
-def whole(name: str, value: Any, least: int, most: int = 10_000) -> int:
-    """Read an argument that must be one whole number."""
-    if np.ndim(value) or isinstance(value, str | None) or value % 1 or not least <= value <= most:
-        raise ValueError(f"{name} must be a whole number from {least} to {most:,}")
-    return int(value)
-
-
-def switch(name: str, value: Any) -> bool:
-    """Read an argument that must be TRUE or FALSE."""
-    if np.ndim(value) or value not in (0, 1):
-        raise ValueError(f"{name} must be TRUE or FALSE")
-    return bool(value)

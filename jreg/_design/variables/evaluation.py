@@ -20,19 +20,10 @@ import pandas as pd
 
 from jreg._design import checks
 from jreg._design.formula.expression import Expression, position, tree_of
+from jreg._design.language import functions as known
 from jreg._design.language import operators
 from jreg._design.language.arguments import match, parameters_of
 from jreg._design.language.factors import CONTRASTS, as_character, cut
-from jreg._design.language.functions import (
-    ELEMENTWISE,
-    FUNCTIONS,
-    IN_PLACE_OF,
-    OVERRIDABLE,
-    R_FUNCTIONS,
-    SEQUENCES,
-    SUMMARIES,
-    TAKE_LABELS,
-)
 from jreg._design.language.values import Categories, Clock, Logical, is_missing, is_text, shape_of
 from jreg._design.tables.conversion import unmasked
 from jreg._design.tables.table import Table
@@ -67,7 +58,7 @@ _OPERATORS: dict[type, tuple[Any, Any]] = {
 }
 # Besides a function's first parameter, these take a value per row. The others are settings.
 _ROW_PARAMETERS = frozenset({"y", "yes", "no", "time2"})
-_R_FUNCTIONS = {id(function) for function in R_FUNCTIONS.values()}
+_R_FUNCTIONS = {id(function) for function in known.R_FUNCTIONS.values()}
 
 
 class Evaluation(PythonCode):
@@ -189,19 +180,21 @@ class Evaluation(PythonCode):
     ) -> Any:
         parameters = parameters_of(function)
         matched, more = match(parameters, unnamed, named)
-        if function in SEQUENCES.values():
+        if function in known.SEQUENCES.values():
             settings = {name: self._setting(step) for name, step in matched.items()}
             return self._opaque(node, Foreign(function(*map(self._setting, more), **settings)))
         by_row = [*parameters.positional[:1], *(_ROW_PARAMETERS & matched.keys())]
-        by_row += ["base"] * (function is ELEMENTWISE["log"] and "base" in matched)
+        by_row += ["base"] * (function is known.ELEMENTWISE["log"] and "base" in matched)
         steps = [matched.pop(name) for name in by_row] + more
         settings = {name: self._setting(step) for name, step in matched.items()}
         if parameters.keeps_state:
             settings["_state"] = self._state(node)
-        self._makes_gaps |= function in (cut, ELEMENTWISE["as.logical"]) or "extrapolation" in named
+        self._makes_gaps |= (
+            function in (cut, known.ELEMENTWISE["as.logical"]) or "extrapolation" in named
+        )
 
         def apply(*values: Any) -> Any:
-            if function is not ELEMENTWISE["I"]:
+            if function is not known.ELEMENTWISE["I"]:
                 values = tuple(map(_known_to_r, values))
             if more:
                 result = function(*values, **settings)
@@ -211,7 +204,7 @@ class Evaluation(PythonCode):
                 self._note_units(values)
             return result
 
-        if function in SUMMARIES.values():
+        if function in known.SUMMARIES.values():
             values = [_known_to_r(as_r(step.value)) for step in steps]
             if "na_rm" in parameters.positional + parameters.named and "na_rm" not in settings:
                 settings["na_rm"] = self._skips_gaps
@@ -225,9 +218,9 @@ class Evaluation(PythonCode):
             if steps[1].from_data:
                 among = self._state(node).setdefault("among", among)
             return self._by_row(lambda x: apply(x, among), steps[:1], exactly)
-        if function is as_character or function in TAKE_LABELS.values():
+        if function is as_character or function in known.TAKE_LABELS.values():
             self._require_defined(steps)
-        if function in ELEMENTWISE.values():
+        if function in known.ELEMENTWISE.values():
             return self._by_row(apply, steps, exactly=function is as_character)
         return apply(*(self._rows(step) for step in steps))
 
@@ -287,23 +280,25 @@ def borrow(expression: Expression, table: Table, scope: Mapping[str, Any]) -> di
         called = role == "function"
         is_builtin = hasattr(builtins, name) if called else name in ("bool", "float", "int", "str")
         # The caller's value `c` or `T` prevails over R's, but their function `poly` does not.
-        prevails = name in OVERRIDABLE if callable(value := scope.get(name)) else not called
-        if name in scope and (name not in FUNCTIONS or prevails):
+        prevails = name in known.OVERRIDABLE if callable(value := scope.get(name)) else not called
+        if name in scope and (name not in known.FUNCTIONS or prevails):
             own = Module(value.__name__) if isinstance(value, ModuleType) else unmasked(value)
             borrowed[place] = copy.copy(own)
-        elif name not in FUNCTIONS and not is_builtin:
-            known, kind = (FUNCTIONS, "function") if called else (table.names, "column")
-            hint = (called and IN_PLACE_OF.get(name)) or checks.misreading(table, name)
+        elif name not in known.FUNCTIONS and not is_builtin:
+            choices, kind = (known.FUNCTIONS, "function") if called else (table.names, "column")
+            hint = (called and known.IN_PLACE_OF.get(name)) or checks.misreading(table, name)
             raise FormulaError(
                 f"{expression.name} uses {name!r}, which is not a {kind}. "
-                f"{hint or suggestion(name, known)}"
+                f"{hint or suggestion(name, choices)}"
             )
     return borrowed
 
 
-def outside_value(name: str, place: int, borrowed: Mapping, known: Mapping = FUNCTIONS) -> Any:
+def outside_value(
+    name: str, place: int, borrowed: Mapping, names: Mapping = known.FUNCTIONS
+) -> Any:
     """Return the value of a reference that is not a column."""
     if place not in borrowed:
-        return known[name] if name in known else getattr(builtins, name)
+        return names[name] if name in names else getattr(builtins, name)
     value = borrowed[place]
     return importlib.import_module(value.name) if isinstance(value, Module) else value
