@@ -17,27 +17,27 @@ HEADER = (
 )
 
 
-def _figure(value):
+def figure(value):
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}" if value >= 10 else f"{value:.2g}"
 
 
-def _seconds(value):
-    return f"{_figure(value)} s" if value >= 0.1 else f"{_figure(1000 * value)} ms"
+def seconds(value):
+    return f"{figure(value)} s" if value >= 0.1 else f"{figure(1000 * value)} ms"
 
 
 def row(result):
     warm, peers = result["warm"], result["peers"]
     cells = [
         result["name"],
-        _seconds(result["first"]),
-        _seconds(warm),
+        seconds(result["first"]),
+        seconds(warm),
         f"{result['models'] / warm:.1e}".replace("e+0", "e").replace("e+", "e")
         if result["models"]
         else "",
         f"{result['memory'] / 1e6:.0f} MB",
         "<br>".join(peers),
-        "<br>".join(map(_seconds, peers.values())),
-        "<br>".join(f"{_figure(seconds / warm)}×" for seconds in peers.values()),
+        "<br>".join(map(seconds, peers.values())),
+        "<br>".join(f"{figure(theirs / warm)}×" for theirs in peers.values()),
         result["target"],
     ]
     return f"| {' | '.join(cells)} |"
@@ -49,7 +49,7 @@ def gaps(results):
     rivals = [(min(r["peers"].values()), r) for r in results if r["peers"]]
     for theirs, result in sorted(rivals, key=lambda pair: pair[0] / pair[1]["warm"]):
         warm, peer = result["warm"], min(result["peers"], key=result["peers"].get)
-        figures = f"{_figure(theirs / warm):>8}× {_seconds(warm):>9} {_seconds(theirs):>9}"
+        figures = f"{figure(theirs / warm):>8}× {seconds(warm):>9} {seconds(theirs):>9}"
         lines.append(f"{figures}  {result['name']} | {peer}")
     return "\n".join(lines)
 
@@ -57,28 +57,26 @@ def gaps(results):
 def _geometric_mean(results):
     ratios = [r["peers"]["lmSubsets"] / r["warm"] for r in results if "lmSubsets" in r["peers"]]
     return (
-        f"Geometric mean against lmSubsets: {_figure(statistics.geometric_mean(ratios))}×. "
+        f"Geometric mean against lmSubsets: {figure(statistics.geometric_mean(ratios))}×. "
         if ratios
         else ""
     )
 
 
-def write(group, results):
+def machine():
     libraries = ", ".join(f"{name} {version(name)}" for name in ("jax", "numpy", "pandas"))
-    machine = (
+    return (
         f"{cpuinfo.get_cpu_info()['brand_raw']}, {core_count()} cores; "
         f"Python {platform.python_version()}, {libraries}."
     )
-    table = "\n".join(
-        [
-            f"<!-- {group} -->",
-            HEADER,
-            *map(row, results),
-            "",
-            _geometric_mean(results) + machine,
-            "<!-- end -->",
-        ]
-    )
+
+
+def write(group, results):
+    replace(group, [HEADER, *map(row, results), "", _geometric_mean(results) + machine()])
+
+
+def replace(group, lines):
+    table = "\n".join([f"<!-- {group} -->", *lines, "<!-- end -->"])
     page = PAGE.read_text(encoding="utf-8")
     page = re.sub(f"<!-- {group} -->.*?<!-- end -->", lambda _: table, page, flags=re.DOTALL)
     PAGE.write_text(page, encoding="utf-8")

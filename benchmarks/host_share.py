@@ -1,0 +1,150 @@
+"""Measure each verb's ceiling: the most that an infinitely fast accelerator could gain.
+
+    python -m benchmarks.host_share [--only NAME] [--scale 0.1] [--write]
+
+Each job runs twice. The first run is a user's, on every core. In the second, the CPU stands in for
+an accelerator and gets batches of its shapes, and the time inside those launches is taken off. What
+is left is the host's own time, on one thread. The ceiling is the ratio of the two.
+"""
+
+import argparse
+import contextlib
+import math
+import os
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+import jreg
+from benchmarks import report
+from benchmarks.case import timed
+from benchmarks.workloads import synthetic
+from jreg._engine.runtime.hardware import Hardware
+from jreg._engine.runtime.runner import Programs, Runner
+from jreg._engine.runtime.tuning import Tuning
+
+
+class Job(NamedTuple):
+    name: str
+    # Given a scale, this makes the data and returns the call, which is a function of ``devices``.
+    # At a scale of 1 the call takes about ten seconds on two cores.
+    prepare: Callable
+    target: int
+
+
+def _by_terms(verb, terms, **options):
+    def prepare(scale):
+        frame = synthetic("collinear", terms + round(math.log2(scale)), 101)
+        return lambda on: verb("y ~ .", frame, devices=on, **options)
+
+    return prepare
+
+
+def _bound(scale):
+    frame = synthetic("collinear", 80 + round(3 * math.log2(scale)), 101)
+    return lambda on: jreg.subsets("y ~ .", frame, top=1, method="bound", devices=on)
+
+
+def _study(estimator, p, reps):
+    def prepare(scale):
+        options = {"estimators": estimator, "reps": int(reps * scale)}
+        return lambda on: jreg.simulate(np.arange(p) % 2, 100, 0.5, devices=on, **options)
+
+    return prepare
+
+
+def _bootstrap(p, reps):
+    def prepare(scale):
+        frame = synthetic("collinear", p, 101)
+        return lambda on: jreg.bootstrap("y ~ .", frame, reps=int(reps * scale), devices=on)
+
+    return prepare
+
+
+JOBS = [
+    Job("Enumeration by AIC", _by_terms(jreg.subsets, 36, method="enumerate"), 200),
+    Job("Enumeration by 10-fold CV", _by_terms(jreg.subsets, 30, criterion="cv"), 200),
+    Job("`average`", _by_terms(jreg.average, 31), 200),
+    Job("Branch and bound", _bound, 10),
+    Job("`simulate`, OLS, 5 terms", _study("ols", 5, 3e7), 100),
+    Job("`simulate`, BIC, 10 terms", _study("bic", 10, 4e6), 100),
+    Job("`simulate`, CV, 10 terms", _study("cv", 10, 4e5), 100),
+    Job("`bootstrap`, 15 terms", _bootstrap(15, 3e5), 30),
+    Job("`bootstrap`, 20 terms", _bootstrap(20, 2e4), 30),
+]
+
+
+class Meter(Programs):
+    """Adds up what a real accelerator would spare the host, and what would be sent to and from it."""
+
+    def __init__(self):
+        super().__init__()
+        self.seconds, self.launches, self.bytes = 0.0, 0, 0
+
+    def get(self, program):
+        began, function = time.perf_counter(), super().get(program)
+
+        def launch(*arguments):
+            results = jax.block_until_ready(function(*arguments))
+            self.seconds += time.perf_counter() - began
+            self.launches += 1
+            self.bytes += sum(array.nbytes for array in jax.tree.leaves((arguments, results)))
+            return results
+
+        return launch
+
+
+@contextlib.contextmanager
+def _on_one_core():
+    """jreg counts its cores by this thread's affinity. XLA's own threads keep theirs."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+def host_seconds(call):
+    tuning, meter = Tuning(as_accelerator=True, device_bytes=2**29), Meter()
+    hardware = Hardware(tuning=tuning)
+    hardware.single = Runner(jax.devices("cpu")[:1], tuning, meter)
+    with _on_one_core():
+        seconds, _ = timed(call, hardware)
+    return seconds - meter.seconds, meter
+
+
+def measure(job, scale):
+    # A smaller job compiles what the host itself needs.
+    job.prepare(scale / 8)(None)
+    call = job.prepare(scale)
+    (usual, _), (host, meter) = timed(call, None), host_seconds(call)
+    cells = [report.seconds(usual), report.seconds(host), f"{meter.launches:,}"]
+    cells += [f"{report.figure(meter.bytes / 1e6)} MB", report.figure(usual / host), job.target]
+    return f"| {job.name} | {' | '.join(map(str, cells))} |"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--only", default="", help="run the jobs whose name has this")
+    parser.add_argument("--scale", type=float, default=1)
+    parser.add_argument("--write", action="store_true", help="rewrite docs/performance.md's table")
+    options = parser.parse_args()
+    lines = [
+        "| Job | On the CPU | The host's share | Launches | Moved | Ceiling | Target |",
+        "|---|--:|--:|--:|--:|--:|--:|",
+    ]
+    print(*lines, sep="\n")
+    for job in JOBS:
+        if options.only in job.name:
+            lines.append(measure(job, options.scale))
+            print(lines[-1], flush=True)
+    if options.write:
+        report.replace("host-share", [*lines, "", report.machine()])
+
+
+if __name__ == "__main__":
+    main()
