@@ -7,16 +7,14 @@ from jreg import _stored, kernels
 from jreg._api.comparison.compare import anova, compare, regression_table
 from jreg._api.comparison.cross_validation import cross_validate
 from jreg._api.fit.collinearity import Conditioning, conditioning, vif
-from jreg._api.fit.lm import lm
-from jreg._api.fit.result import Fit
+from jreg._api.fit.lm import Fit, lm
 from jreg._api.fit.ridge import Ridge, ridge
 from jreg._api.polynomial.polynomial import polynomial
 from jreg._api.polynomial.result import Polynomial
 from jreg._api.selection.average import Average, average
 from jreg._api.selection.bootstrap import Bootstrap, bootstrap
 from jreg._api.selection.stepwise import Stepwise, stepwise
-from jreg._api.selection.subsets import subsets
-from jreg._api.selection.subsets_result import Subsets
+from jreg._api.selection.subsets import Subsets, subsets
 from jreg._api.simulation.simulate import Simulation, simulate
 from jreg.errors import (
     CheckpointError,

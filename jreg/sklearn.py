@@ -4,6 +4,7 @@ import itertools
 import math
 import warnings
 from collections.abc import Iterable
+from dataclasses import KW_ONLY, dataclass, fields
 from numbers import Integral
 from typing import Any, Self
 
@@ -41,8 +42,6 @@ def _with_nan(values: Any) -> Any:
 class _Estimator(BaseEstimator):
     """Turn scikit-learn's arguments into those of the verbs. Rows are matched by position."""
 
-    cv: Any
-
     def _features(self, X: Any, reset: bool) -> pd.DataFrame:
         if self._keeps_columns(X):
             validate_data(self, X, reset=reset, skip_check_array=True)
@@ -74,70 +73,45 @@ class _Estimator(BaseEstimator):
         check_consistent_length(X, y, sample_weight)
         return X, y, sample_weight
 
-    def _folds(self) -> Any:
-        ours = isinstance(self.cv, Integral) or (isinstance(self.cv, str) and self.cv == "loo")
-        return self.cv if ours else check_cv(self.cv)
+    def _arguments(self: Any, **changed: Any) -> dict[str, Any]:
+        """Return the parameters under the verb's names, such as intercept for fit_intercept."""
+        own = {each.name.removeprefix("fit_"): getattr(self, each.name) for each in fields(self)}
+        cv = own.pop("cv")
+        ours = isinstance(cv, Integral) or (isinstance(cv, str) and cv == "loo")
+        return own | changed | {"folds": cv if ours else check_cv(cv)}
 
 
+@dataclass(repr=False, eq=False)
 class _BestSubset(_Estimator):
-    def __init__(
-        self,
-        criterion: str | float = "aic",
-        *,
-        include: Iterable[str | int] = (),
-        exclude: Iterable[str | int] = (),
-        min_size: int = 0,
-        max_size: int | None = None,
-        exclusive: Iterable[Iterable[str | int]] = (),
-        max_vif: float | None = None,
-        cv: Any = 10,
-        seed: int = 0,
-        fit_intercept: bool = True,
-        top: int | None = 1,
-        method: str = "auto",
-        time_limit: float | None = None,
-        progress: bool | None = False,
-    ) -> None:
-        self.criterion = criterion
-        self.include = include
-        self.exclude = exclude
-        self.min_size = min_size
-        self.max_size = max_size
-        self.exclusive = exclusive
-        self.max_vif = max_vif
-        self.cv = cv
-        self.seed = seed
-        self.fit_intercept = fit_intercept
-        self.top = top
-        self.method = method
-        self.time_limit = time_limit
-        self.progress = progress
+    criterion: str | float = "aic"
+    _: KW_ONLY
+    include: Iterable[str | int] = ()
+    exclude: Iterable[str | int] = ()
+    min_size: int = 0
+    max_size: int | None = None
+    exclusive: Iterable[Iterable[str | int]] = ()
+    max_vif: float | None = None
+    cv: Any = 10
+    seed: int = 0
+    fit_intercept: bool = True
+    top: int | None = 1
+    method: str = "auto"
+    time_limit: float | None = None
+    progress: bool | None = False
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Search every subset of the features. ``sample_weight`` is the verb's ``weights``."""
         X, y, weights = self._training(X, y, sample_weight)
-        self.search_ = jreg.subsets(
-            X,
-            y,
-            self.criterion,
-            self.top,
+        arguments = self._arguments(
             include=self._named("include", self.include),
             exclude=self._named("exclude", self.exclude),
-            min_size=self.min_size,
             max_size=self._size_limit(X, y, weights) if self.max_size is None else self.max_size,
             exclusive=[
                 group if isinstance(group, str) else self._named("exclusive", group)
                 for group in several(self.exclusive)
             ],
-            max_vif=self.max_vif,
-            folds=self._folds(),
-            seed=self.seed,
-            weights=weights,
-            intercept=self.fit_intercept,
-            method=self.method,
-            time_limit=self.time_limit,
-            progress=self.progress,
         )
+        self.search_ = jreg.subsets(X, y, weights=weights, **arguments)
         if not self.search_.exact:
             warnings.warn(
                 f"The search ran out of time, and a model may be better by {self.search_.gap:g}. "
@@ -245,6 +219,7 @@ class BestSubsetSelector(SelectorMixin, _BestSubset):
         return tags
 
 
+@dataclass(repr=False, eq=False)
 class PolynomialRegressor(RegressorMixin, _Estimator):
     """Least squares on the polynomial of the best degree.
 
@@ -262,26 +237,15 @@ class PolynomialRegressor(RegressorMixin, _Estimator):
     3
     """
 
-    def __init__(
-        self,
-        max_degree: Any = None,
-        criterion: str | float = "aic",
-        *,
-        degrees: str = "total",
-        min_degree: int = 0,
-        alpha: float = 0.05,
-        cv: Any = 10,
-        seed: int = 0,
-        progress: bool | None = False,
-    ) -> None:
-        self.max_degree = max_degree
-        self.criterion = criterion
-        self.degrees = degrees
-        self.min_degree = min_degree
-        self.alpha = alpha
-        self.cv = cv
-        self.seed = seed
-        self.progress = progress
+    max_degree: Any = None
+    criterion: str | float = "aic"
+    _: KW_ONLY
+    degrees: str = "total"
+    min_degree: int = 0
+    alpha: float = 0.05
+    cv: Any = 10
+    seed: int = 0
+    progress: bool | None = False
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit every degree and keep the best. ``sample_weight`` is the verb's ``weights``."""
@@ -297,19 +261,9 @@ class PolynomialRegressor(RegressorMixin, _Estimator):
             self.support_ = estimated if estimated.any() else self.support_
         X = X.loc[:, self.support_]
         response = next(name for k in itertools.count() if (name := "y" + "_" * k) not in X)
-        self.search_ = jreg.polynomial(
-            f"{response} ~ .",
-            X.assign(**{response: y}),
-            self._degree_limit(len(y) if weights is None else np.count_nonzero(weights)),
-            self.criterion,
-            self._folds(),
-            degrees=self.degrees,
-            min_degree=self.min_degree,
-            alpha=self.alpha,
-            seed=self.seed,
-            weights=weights,
-            progress=self.progress,
-        )
+        top = self._degree_limit(len(y) if weights is None else np.count_nonzero(weights))
+        arguments = self._arguments(max_degree=top, weights=weights)
+        self.search_ = jreg.polynomial(f"{response} ~ .", X.assign(**{response: y}), **arguments)
         self.degree_, self.model_ = self.search_.degree, self.search_.best
         return self
 

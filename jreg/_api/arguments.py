@@ -1,12 +1,13 @@
-"""Read the numbers and lists that many verbs take."""
+"""Read the numbers, lists, choices and results that many verbs and plots take."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from jreg._design.tables.conversion import unmasked
+from jreg._design.wording import suggestion
 from jreg.errors import InputError
 
 
@@ -14,6 +15,12 @@ def whole_number(argument: str, value: Any, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
         raise InputError(f"{argument} must be a whole number, {least} or more; found {value!r}.")
     return int(value)
+
+
+def require_choice(argument: str, given: Any, *choices: Any) -> None:
+    if isinstance(given, bool) or given not in choices:
+        others = ", ".join(map(repr, choices[:-1]))
+        raise InputError(f"{argument} must be {others} or {choices[-1]!r}; found {given!r}.")
 
 
 def read_level(argument: str, level: Any) -> float:
@@ -34,3 +41,15 @@ def several(given: Any) -> list[Any]:
     if given is None:
         return []
     return [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+
+
+def require_result(function: str, given: Any, *kinds: type) -> None:
+    if not isinstance(given, kinds):
+        names = " or ".join(f"jreg.{kind.__name__}" for kind in kinds)
+        raise InputError(f"{function} takes a {names}; found {type(given).__name__}.")
+
+
+def one_of(argument: str, given: Any, choices: Collection[str]) -> str:
+    if not isinstance(given, str) or given not in choices:
+        raise InputError(f"{argument} cannot be {given!r}. {suggestion(str(given), choices)}")
+    return given

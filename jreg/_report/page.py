@@ -1,15 +1,18 @@
-"""Lay out a result once, for the terminal and for notebooks."""
+"""Give results their read-only members, and one layout for the terminal and for notebooks."""
 
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
-from typing import TypeAlias
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
 import pandas as pd
 
 from jreg._report.layout import line_as_html, table_as_html, table_as_text, wrap
 
+T = TypeVar("T")
 Part: TypeAlias = str | pd.DataFrame
+Sections: TypeAlias = Iterable[str | pd.DataFrame]
 _MOST_ROWS, _LONG_MODEL = 200, 100
 # Output that goes to a file has no terminal to measure, and takes the fallback size.
 _LEAST_WIDTH, _FALLBACK_SIZE = 80, (120, 24)
@@ -42,13 +45,35 @@ def written_models(models: Iterable[Sequence[str]], best: Sequence[str]) -> list
     return list(map(written, models))
 
 
+class Forwarded(property, Generic[T]):
+    """A property that reads the attribute at a dotted path, or that calls a function."""
+
+    def __init__(self, read: Any, doc: str | None = None) -> None:
+        super().__init__(attrgetter(read) if isinstance(read, str) else read)
+        self.__doc__ = doc
+
+    if TYPE_CHECKING:
+
+        def __get__(self, result: Any, owner: Any = None, /) -> T: ...  # type: ignore[override]
+
+
+class Copied(Forwarded[T]):
+    """A property ``x`` that copies the field ``_x``, so that nobody can change the result."""
+
+    def __init__(self, doc: str | None = None) -> None:
+        super().__init__(lambda result: getattr(result, self._field).copy(), doc)
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._field = f"_{name}"
+
+
 class Printable:
     """A result that prints as lines of text and tables."""
 
-    def _parts(self) -> Sequence[Part]:
+    def _parts(self) -> Sections:
         raise NotImplementedError
 
-    def _shown(self) -> Iterator[Part]:
+    def _shown(self) -> Sections:
         for part in self._parts():
             if isinstance(part, str):
                 yield part
@@ -77,5 +102,5 @@ class Printable:
 class PrintedFrame(Printable, pd.DataFrame):
     """A DataFrame that prints all its columns. What is computed from it is a plain DataFrame."""
 
-    def _parts(self) -> Sequence[Part]:
-        return [pd.DataFrame(self)]
+    def _parts(self) -> Sections:
+        yield pd.DataFrame(self)

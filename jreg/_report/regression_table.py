@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from jreg._report.layout import line_as_html, table_as_html, width_of
+from jreg._report.page import Copied
 
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
@@ -45,10 +46,7 @@ class RegressionTable:
     _statistics: int  # This many of the last rows are statistics of whole models.
     _note: str
 
-    @property
-    def table(self) -> pd.DataFrame:
-        """The cells, as text."""
-        return self._table.copy()
+    table = Copied[pd.DataFrame]("The cells, as text.")
 
     def _rows(self) -> list[list[str]]:
         return [["", *self._table.columns], *map(list, self._table.itertuples())]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from jreg._report.page import Part, Printable
+from jreg._report.page import Copied, Printable, Sections
 
 _CODES = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
 
@@ -18,26 +18,20 @@ class Summary(Printable):
     _table: pd.DataFrame
     _closing: Sequence[str]
 
-    @property
-    def table(self) -> pd.DataFrame:
-        return self._table.copy()
+    table = Copied[pd.DataFrame]()
 
-    def _parts(self) -> Sequence[Part]:
-        residuals: list[Part] = [self._residual_title + (":" if self._quartiles else ".")]
+    def _parts(self) -> Sections:
+        yield f"Formula: {self._formula}"
+        yield ""
+        yield self._residual_title + (":" if self._quartiles else ".")
         if self._quartiles:
-            names = ["Min", "1Q", "Median", "3Q", "Max"]
-            residuals.append(pd.DataFrame([self._quartiles], [""], names))
+            yield pd.DataFrame([self._quartiles], [""], ["Min", "1Q", "Median", "3Q", "Max"])
+        yield ""
+        count = int(self._table.estimate.isna().sum())
+        yield "Coefficients:" + f" ({count} not defined because of singularities)" * bool(count)
         table = self._table.set_axis(["Estimate", "Std. Error", "t value", "Pr(>|t|)"], axis=1)
         codes = [next((code for level, code in _CODES if p < level), "") for p in self._table.p]
-        aliased = int(self._table.estimate.isna().sum())
-        return [
-            f"Formula: {self._formula}",
-            "",
-            *residuals,
-            "",
-            "Coefficients:" + f" ({aliased} not defined because of singularities)" * bool(aliased),
-            table.assign(**{"": codes}),
-            "Significance: " + ", ".join(f"{code} p < {level}" for level, code in _CODES),
-            "",
-            *self._closing,
-        ]
+        yield table.assign(**{"": codes})
+        yield "Significance: " + ", ".join(f"{code} p < {level}" for level, code in _CODES)
+        yield ""
+        yield from self._closing

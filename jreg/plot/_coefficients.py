@@ -8,12 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 
-from jreg._api.arguments import several
-from jreg._api.fit.inference import kept_position
-from jreg._api.fit.result import Fit, estimates_of
+from jreg._api.arguments import require_result, several
+from jreg._api.fit.lm import Fit, estimates_of
 from jreg._design.formula.formula import INTERCEPT
 from jreg.errors import InputError
-from jreg.plot._arguments import require
 from jreg.plot._canvas import ZERO, cloud, label, legend, panel, panels, shortened
 from jreg.plot._diagnostics import used_rows
 
@@ -26,7 +24,7 @@ def partial(fit: Fit, name: Any = None, *, ax: Axes | None = None) -> Figure | A
     A list of names gives a Figure with a panel each. Without a name, the Figure has every
     predictor, or the 12 with the largest |t|.
     """
-    require("partial", fit, Fit)
+    require_result("plot.partial", fit, Fit)
     strengths = fit.table.t.drop([INTERCEPT, *fit.aliased], errors="ignore").abs().fillna(0)
     shown = strengths.nlargest(_MOST_PANELS) if len(strengths) > _MOST_PANELS else strengths
     names = shown.index.tolist() if name is None else several(name)
@@ -56,12 +54,12 @@ def ellipse(
     fit: Fit, first: str, second: str, level: float = 0.95, *, ax: Axes | None = None
 ) -> Axes:
     """Draw two coefficients' joint confidence region, the box of their own intervals, and zero."""
-    require("ellipse", fit, Fit)
+    require_result("plot.ellipse", fit, Fit)
     if not fit.df_resid:
         raise InputError("The fit has no residual degree of freedom, so it has no region.")
     outline = fit.ellipse(first, second, level).to_numpy()
     estimates = estimates_of(fit)
-    pair = [kept_position(estimates, name) for name in (first, second)]
+    pair = [estimates.position(first), estimates.position(second)]
     across, up = fit.confint(level).to_numpy()[estimates.kept][pair]
 
     ax = panel(ax)

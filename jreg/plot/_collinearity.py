@@ -7,10 +7,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator
 
+from jreg._api.arguments import require_result
 from jreg._api.fit import collinearity
 from jreg._api.fit.ridge import Ridge
 from jreg.errors import InputError
-from jreg.plot._arguments import require
 from jreg.plot._canvas import GUIDE, ZERO, inches_for, label, largest, legend, panel, term_panel
 
 _NAMED_TRACES = 10
@@ -45,7 +45,7 @@ def vif(model: Any, *, ax: Axes | None = None) -> Axes:
 
 def ridge(path: Ridge, *, ax: Axes | None = None) -> Axes:
     """Draw standardized coefficients against the penalty. The ten largest are named."""
-    require("ridge", path, Ridge)
+    require_result("plot.ridge", path, Ridge)
     traces = path.standardized_path.sort_index()
     positive = traces[traces.index > 0]
     ax = panel(ax, 6.8 + inches_for(traces.columns))

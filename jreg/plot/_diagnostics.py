@@ -6,8 +6,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import special
 
-from jreg._api.fit.result import Fit, estimates_of
-from jreg.plot._arguments import one_of, require
+from jreg._api.arguments import one_of, require_result
+from jreg._api.fit.lm import Fit, estimates_of
 from jreg.plot._canvas import GUIDE, LITERAL, MOST_POINTS, cloud, label, panel, panels, shortened
 
 # As in R, three rows are named, and each local line of the smoother takes 2/3 of the points.
@@ -20,7 +20,7 @@ def diagnostics(fit: Fit, which: str | None = None, *, ax: Axes | None = None) -
 
     ``which`` draws one of them: "residuals", "qq", "scale" or "leverage".
     """
-    require("diagnostics", fit, Fit)
+    require_result("plot.diagnostics", fit, Fit)
     drawers = {"residuals": _residuals, "qq": _qq, "scale": _scale, "leverage": _leverage}
     chosen = list(drawers) if which is None else [one_of("which", which, drawers)]
     rows, used = fit.influence(), used_rows(fit)

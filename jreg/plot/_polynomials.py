@@ -7,11 +7,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from jreg._api.arguments import several, whole_number
+from jreg._api.arguments import require_result, several, whole_number
 from jreg._api.fit.lm import lm
 from jreg._api.polynomial.result import Polynomial, chosen_degree
 from jreg.errors import InputError
-from jreg.plot._arguments import require
 from jreg.plot._canvas import MOST_POINTS, cloud, inches_for, label, legend, panel, shortened
 
 _MOST_GROUPS = 10
@@ -31,7 +30,7 @@ def polynomial(
     ``interval`` is "confidence", "prediction" or None. With by=, ``group`` is one group or a list,
     by default the first ten.
     """
-    require("polynomial", curve, Polynomial)
+    require_result("plot.polynomial", curve, Polynomial)
     # A tuple is the label of one group.
     groups, title = [group] if group is None or isinstance(group, tuple) else several(group), ""
     chosen = curve.degree
@@ -93,7 +92,7 @@ def _band(sample: pd.DataFrame, degree: Any, interval: str | None, level: float)
 
 def conditioning(curve: Polynomial, *, group: Any = None, ax: Axes | None = None) -> Axes:
     """Draw the condition number against degree, for powers of x and of (x - mean) / sd."""
-    require("conditioning", curve, Polynomial)
+    require_result("plot.conditioning", curve, Polynomial)
     table, _, axis = by_degree(curve, group)
     worst = table.groupby("size")[["cond_raw", "cond_standardized"]].max()
     ax = panel(ax)

@@ -9,15 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.ticker import MaxNLocator
 
-from jreg._api.arguments import whole_number
+from jreg._api.arguments import one_of, require_result, whole_number
 from jreg._api.polynomial.result import Polynomial
 from jreg._api.selection.average import Average
 from jreg._api.selection.bootstrap import Bootstrap
 from jreg._api.selection.stepwise import Stepwise
-from jreg._api.selection.subsets_result import Subsets, design_of
+from jreg._api.selection.subsets import Subsets, design_of
 from jreg.errors import InputError
 from jreg.kernels._core.criteria import Criterion
-from jreg.plot._arguments import one_of, require
 from jreg.plot._canvas import MOST_TERMS, cloud, label, largest, legend, panel, term_panel
 from jreg.plot._polynomials import by_degree
 
@@ -27,7 +26,7 @@ _MOST_MODELS = 1000
 
 def subsets(found: Subsets, top: int = 30, *, ax: Axes | None = None) -> Axes:
     """Draw which terms are in the ``top`` models, with a column for each model, best first."""
-    require("subsets", found, Subsets)
+    require_result("plot.subsets", found, Subsets)
     top = min(whole_number("top", top, 1), _MOST_MODELS)
     models = found.table.sort_values("delta", kind="stable").head(top)
     names = [term.name for term in design_of(found).formula.terms]
@@ -68,7 +67,7 @@ def criterion(
     ``criterion`` is a numeric column of the table, by default the one that chose. The line joins
     the best of each size, or the steps of a stepwise path. ``group`` is for polynomials with by=.
     """
-    require("criterion", result, Subsets, Stepwise, Polynomial)
+    require_result("plot.criterion", result, Subsets, Stepwise, Polynomial)
     if isinstance(result, Polynomial):
         table, chosen, axis = by_degree(result, group)
     elif group is not None:
@@ -100,7 +99,7 @@ def criterion(
 
 def inclusion(result: Average | Bootstrap, *, ax: Axes | None = None) -> Axes:
     """Draw each term's weight in an average, or its share of a bootstrap's winners."""
-    require("inclusion", result, Average, Bootstrap)
+    require_result("plot.inclusion", result, Average, Bootstrap)
     shares, title = largest(result.inclusion)
     ax = term_panel(ax, shares.index)
     ax.barh(range(len(shares)), shares, color="C0")

@@ -7,9 +7,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from jreg._api.arguments import one_of, require_result
 from jreg._api.simulation.simulate import Simulation
 from jreg.errors import InputError
-from jreg.plot._arguments import one_of, require
 from jreg.plot._canvas import MOST_TERMS, inches_for, label, legend, panel, shortened, term_panel
 
 _AXES = ("rho", "n", "sigma")
@@ -33,7 +33,7 @@ def simulation(
         term: The term to draw, by default the first.
         ax: Where to draw.
     """
-    require("simulation", study, Simulation)
+    require_result("plot.simulation", study, Simulation)
     terms, models = study.table, study.models
     y = one_of("y", y, [name[:-5] for name in (*terms, *models) if name.endswith("_mcse")])
     table = terms if y in terms else models
@@ -61,7 +61,8 @@ def simulation(
     width = 6.2 + inches_for(names)
     if x in _AXES:
         ax = panel(ax, width)
-        handles = [_curve(ax, line.sort_values(x), x) for line in lines]
+        lines = [line.sort_values(x) for line in lines]
+        handles = [ax.errorbar(line[x], line.value, line.bar, **_looks(line))[0] for line in lines]
         if x != "rho" and table[x].max() >= 20 * table[x].min() > 0:
             ax.set_xscale("log")
         label(ax, x, y, title)
@@ -86,10 +87,6 @@ def _looks(line: pd.DataFrame) -> dict[str, Any]:
     hue, style = line[["hue", "style"]].iloc[0]
     marker, dashes = _MARKERS[style % len(_MARKERS)], _DASHES[style % len(_DASHES)]
     return {"color": f"C{hue}", "marker": marker, "linestyle": dashes, "markersize": 4}
-
-
-def _curve(ax: Axes, line: pd.DataFrame, x: str) -> Line2D:
-    return ax.errorbar(line[x], line.value, line.bar, **_looks(line))[0]
 
 
 def _dots(ax: Axes, line: pd.DataFrame, shift: float) -> Line2D:

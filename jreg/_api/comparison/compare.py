@@ -12,7 +12,7 @@ from jreg._api.arguments import whole_number
 from jreg._api.comparison.cross_validation import held_out_summary
 from jreg._api.comparison.same_rows import in_one_order
 from jreg._api.fit.estimates import Estimates
-from jreg._api.fit.result import Fit, covariance_of, estimates_of
+from jreg._api.fit.lm import Fit, covariance_of, estimates_of
 from jreg._api.statistics import distances, read_criterion
 from jreg._design.chunks.source import needs_rows
 from jreg._design.design import Design

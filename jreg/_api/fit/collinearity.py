@@ -1,6 +1,6 @@
 """Measure collinearity, by variance inflation and by condition numbers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jreg._api.fit.estimates import Estimates
-from jreg._api.fit.result import Fit, estimates_of
+from jreg._api.fit.lm import Fit, estimates_of
 from jreg._api.reduction import open_stream, read_reducible
 from jreg._design.binding import bind, caller_scope, placeholder_response
 from jreg._design.chunks.source import is_chunked
@@ -16,7 +16,7 @@ from jreg._design.formula.expression import quote
 from jreg._design.tables.table import Table
 from jreg._echelon import entangled
 from jreg._engine.linear.mixing import log_raw_vif
-from jreg._report.page import Part, Printable, PrintedFrame, number
+from jreg._report.page import Copied, Printable, PrintedFrame, Sections, number
 from jreg.errors import InputError
 from jreg.kernels._core import collinearity
 
@@ -96,24 +96,22 @@ class Conditioning(Printable):
     aliased: tuple[str, ...]
     _table: pd.DataFrame
 
-    @property
-    def table(self) -> pd.DataFrame:
-        """A row for each dimension, with its condition index and its share of each variance."""
-        return self._table.copy()
+    table = Copied[pd.DataFrame](
+        "A row for each dimension, with its condition index and its share of each variance."
+    )
 
-    def _parts(self) -> Sequence[Part]:
-        parts: list[Part] = [
+    def _parts(self) -> Sections:
+        yield (
             f"Condition number {number(self.raw)}, scaled {number(self.scaled)}; "
-            f"√det(XᵀX) {number(self.sqrt_det)}",
-        ]
+            f"√det(XᵀX) {number(self.sqrt_det)}"
+        )
         shown = self._table.round(3)
         if len(shown) > 12:
-            parts.append(f"The 5 weakest of the {len(shown):,} dimensions in .table:")
+            yield f"The 5 weakest of the {len(shown):,} dimensions in .table:"
             shown = shown.tail(5).T
-        parts.append(shown)
+        yield shown
         if self.aliased:
-            parts.append(f"Aliased, so not in the table: {', '.join(self.aliased)}")
-        return parts
+            yield f"Aliased, so not in the table: {', '.join(self.aliased)}"
 
 
 def _estimates(model: Any, data: Any, weights: Any, scope: Mapping[str, Any]) -> Estimates:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from jreg._api.arguments import read_level
 from jreg._api.fit.estimates import Estimates
 from jreg._design.design import Design
 
@@ -26,15 +27,18 @@ class Covariance(ABC):
     @property
     @abstractmethod
     def root(self) -> np.ndarray:
-        """A row for each kept coefficient, such that root rootᵀ is their covariance."""
+        """A row for each kept coefficient, such that sigma² root rootᵀ is their covariance."""
 
     @property
     def std_errors(self) -> np.ndarray:
-        return np.hypot.reduce(self.root, axis=1, initial=0)
+        return np.hypot.reduce(self.root, axis=1, initial=0) * np.sqrt(self.estimates.variance)
+
+    def t_quantile(self, level: Any) -> float:
+        return -special.stdtrit(self.df, (1 - read_level("level", level)) / 2)
 
     @abstractmethod
-    def mean_variances(self, design: Design) -> np.ndarray:
-        """Return the variance of the fitted value at each of these rows."""
+    def spread(self, design: Design) -> np.ndarray:
+        """Return the variance of the fitted value at each of these rows, over sigma²."""
 
     @abstractmethod
     def f_test(self, sum_sq: Any, df: Any, terms: Sequence[Sequence[int]] | None) -> Any:
@@ -54,10 +58,10 @@ class Classical(Covariance):
 
     @property
     def root(self) -> np.ndarray:
-        return self.estimates.root * self.estimates.variance**0.5
+        return self.estimates.root
 
-    def mean_variances(self, design: Design) -> np.ndarray:
-        return self.estimates.variance * self.estimates.spread(design)
+    def spread(self, design: Design) -> np.ndarray:
+        return self.estimates.spread(design)
 
     def f_test(self, sum_sq: Any, df: Any, terms: Sequence[Sequence[int]] | None) -> Any:
         return f_test(sum_sq, df, self.estimates.variance, self.df)

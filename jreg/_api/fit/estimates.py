@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,12 +11,14 @@ from jreg._api.reduction import raw_sample, read_reducible, reduce  # noqa: F401
 from jreg._compensated import Compensated
 from jreg._design.columns.basis import Basis
 from jreg._design.design import Design
+from jreg._design.wording import suggestion
 from jreg._echelon import entangled
 from jreg._engine.linear.dependencies import Dependencies
 from jreg._engine.linear.mixing import Mixing
 from jreg._engine.linear.reduction import row_blocks
 from jreg._engine.linear.refine import refine, rounding_bounds
 from jreg._engine.linear.sample import Sample
+from jreg.errors import InputError
 from jreg.kernels._core import units
 from jreg.kernels._core.solve import invert, residuals
 from jreg.kernels._core.triangle import Triangle
@@ -38,22 +41,13 @@ def _shifted(design: Design, triangle: Triangle, used: np.ndarray | slice) -> It
         yield block
 
 
-def _combined(
+def combined(
     design: Design, triangle: Triangle, used: np.ndarray | slice, coef: np.ndarray
 ) -> np.ndarray:
     """Combine standardized columns, of which the response is the last, in the response's units."""
     coef = coef / triangle.scale * triangle.scale[-1]
     blocks = _shifted(design, triangle, used)
     return np.concatenate([coef @ block for block in blocks]) - coef @ triangle.centre
-
-
-def predict_rows(
-    design: Design, triangle: Triangle, used: np.ndarray | slice, coef: np.ndarray
-) -> np.ndarray:
-    """Predict each row from standardized coefficients on the ``used`` columns."""
-    values = _combined(design, triangle, used, np.append(coef, 0))
-    values = values + triangle.centre[-1] + triangle.shift[-1]
-    return values + (0 if design.offset is None else design.offset)
 
 
 @dataclass(frozen=True)
@@ -102,6 +96,10 @@ class Estimates:
         return self.rss / self.df_resid if self.df_resid else np.nan
 
     @property
+    def sigma(self) -> float:
+        return self.variance**0.5
+
+    @property
     def df_resid(self) -> int:
         return self.sample.n - self.rank
 
@@ -110,6 +108,27 @@ class Estimates:
         """The triangle without its aliased columns."""
         used = np.append(self.sample.kept, True)
         return Triangle(*(field[..., used] for field in self.sample.triangle))
+
+    def position(self, name: Any) -> int:
+        """Find a coefficient among those kept, by its name or that of its one-column term."""
+        names, formula = self.names, self.design.formula
+        if name in names:
+            column = names.index(name)
+        else:
+            try:
+                columns = np.flatnonzero(self.term_of == formula.find("", name))
+            except InputError:
+                columns = np.zeros(0, dtype=np.intp)
+            if len(columns) != 1:
+                raise InputError(
+                    f"{name!r} is not one coefficient of the model. {suggestion(str(name), names)}"
+                )
+            column = columns[0]
+        if not self.kept[column]:
+            raise InputError(
+                f"{name!r} is aliased with the columns before it, so it has no coefficient."
+            )
+        return int(self.kept[:column].sum())
 
     def with_aliased(self, values: np.ndarray) -> np.ndarray:
         every = np.full((len(self.kept), *values.shape[1:]), np.nan)
@@ -190,9 +209,13 @@ class Estimates:
         """Return xᵀ (XᵀWX)⁻¹ x for each row x."""
         return np.concatenate([np.vecdot(rows, rows) for rows in self.whitened(design)])
 
-    def predict(self, design: Design) -> np.ndarray:
-        used = np.append(self.sample.kept, True)
-        return predict_rows(design, self.triangle, used, self.sample.full_model.coef)
+    def leverages(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Mark the rows of positive weight, and return their leverages and weighted residuals."""
+        weights = self.design.row_weights
+        leverage = weights * self.spread(self.design)
+        residuals, rows = np.sqrt(weights) * self.residuals(), weights > 0
+        # A leverage within a few hundred roundings of 1 is that of a row that fits itself exactly.
+        return rows, np.where(leverage > 1 - 1e-13, 1, leverage)[rows], residuals[rows]
 
     @functools.cached_property
     def dependencies(self) -> Dependencies:
@@ -225,7 +248,7 @@ class Estimates:
 
     def residuals(self) -> np.ndarray:
         signed, used = np.append(-self.sample.full_model.coef, 1), np.append(self.sample.kept, True)
-        return _combined(self.design, self.triangle, used, signed)
+        return combined(self.design, self.triangle, used, signed)
 
     @functools.cached_property
     def raw_factor(self) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Fit ridge regression along a path of penalties."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,7 +8,7 @@ import pandas as pd
 
 from jreg._api.arguments import read_numbers
 from jreg._api.fit.estimates import Estimates
-from jreg._api.fit.prediction import predict_labelled
+from jreg._api.fit.prediction import predict_labelled, rows_to_predict
 from jreg._api.reduction import raw_sample, read_reducible, reduce
 from jreg._design.binding import bind, caller_scope
 from jreg._design.design import Design
@@ -17,7 +16,7 @@ from jreg._design.folds import DEFAULT_FOLDS, read_folds
 from jreg._engine.linear.mixing import Mixing
 from jreg._engine.linear.ridge import Spectrum, default_penalties, ridge_path
 from jreg._engine.linear.sample import FoldRows, Sample
-from jreg._report.page import Part, Printable, number, rows_used
+from jreg._report.page import Copied, Forwarded, Printable, Sections, number, rows_used
 from jreg.errors import DataError, InputError
 from jreg.kernels._core import units
 
@@ -79,10 +78,9 @@ class Ridge(Printable):
     _sample: Sample
     _spectrum: Spectrum
 
-    @property
-    def table(self) -> pd.DataFrame:
-        """A row for each penalty, with df (without the intercept), rss, gcv, cv and max_vif."""
-        return self._table.copy()
+    table = Copied[pd.DataFrame](
+        "A row for each penalty, with df (without the intercept), rss, gcv, cv and max_vif."
+    )
 
     def _standardized(self, penalties: Any) -> np.ndarray:
         return self._spectrum.raw_coef(_read(penalties) / self._sample.weight)
@@ -109,9 +107,7 @@ class Ridge(Printable):
         penalties = pd.Index(self._table.penalty)
         return pd.DataFrame(self._standardized(penalties), penalties, self._design.columns)
 
-    @property
-    def dropped_rows(self) -> pd.Index:
-        return self._design.dropped_rows
+    dropped_rows = Forwarded[pd.Index]("_design.dropped_rows")
 
     def predict(self, new: Any = None, penalty: float | None = None) -> pd.Series:
         """Predict ``new``, by default the fitted rows, at the chosen or a given penalty.
@@ -121,9 +117,10 @@ class Ridge(Printable):
         penalties = _read(self.penalty if penalty is None else penalty)
         coef = self._spectrum.coef(penalties / self._sample.weight)[0]
         models = [] if penalties[0] else [Estimates(self._design, self._sample)]
-        return predict_labelled(self._design, new, self._sample.triangle, coef, models)
+        rows = rows_to_predict(self._design, new)
+        return predict_labelled(*rows, self._sample.triangle, coef, models)
 
-    def _parts(self) -> Sequence[Part]:
+    def _parts(self) -> Sections:
         chosen = self._table[self._table.penalty == self.penalty].iloc[0]
         return [
             f"Ridge: {self._design.formula}",

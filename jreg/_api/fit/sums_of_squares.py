@@ -1,19 +1,19 @@
 """Analyse one model's variance, term by term."""
 
+import functools
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from jreg._api.arguments import require_choice
 from jreg._api.fit.covariance import Covariance
 from jreg._api.fit.estimates import Estimates
-from jreg.errors import InputError
 
 
 def by_term(covariance: Covariance, kind: Any) -> pd.DataFrame:
-    if isinstance(kind, bool) or kind not in (1, 2, 3):
-        raise InputError(f"type must be 1, 2 or 3; found {kind!r}.")
+    require_choice("type", kind, 1, 2, 3)
     estimates = covariance.estimates
     if kind == 3:
         estimates = Estimates.of(estimates.design.with_sum_contrasts())
@@ -48,7 +48,7 @@ class _Tester:
         # The effects cannot stand in for refits if orthogonal polynomials mix a term with others,
         # or if the fit is exact and needs its exact zeros.
         self.direct = estimates.design.basis is None and solution.rss > 0
-        self._submodels: dict[bytes, tuple[np.ndarray, int]] = {}
+        self.submodel = functools.cache(lambda mask: estimates.submodel(np.frombuffer(mask, bool)))
 
     def added(self, own: np.ndarray, larger: np.ndarray) -> tuple[int, float]:
         """Return the rank and sum of squares that ``own`` columns add to the rest of ``larger``."""
@@ -61,10 +61,6 @@ class _Tester:
             inverse = self.estimates.sample.full_model.inverse
             lost = self.effects @ np.linalg.qr(inverse[places].T)[0]
             return len(places), lost @ lost
-        (inside, rank), (outside, lower_rank) = map(self._submodel, (larger, larger & ~own))
+        inside, rank = self.submodel(larger.tobytes())
+        outside, lower_rank = self.submodel((larger & ~own).tobytes())
         return max(rank - lower_rank, 0), ((outside - inside) ** 2).sum() * (rank > lower_rank)
-
-    def _submodel(self, chosen: np.ndarray) -> tuple[np.ndarray, int]:
-        if (key := chosen.tobytes()) not in self._submodels:
-            self._submodels[key] = self.estimates.submodel(chosen)
-        return self._submodels[key]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jreg._api.arguments import read_level, whole_number
+from jreg._api.arguments import read_level, require_choice, whole_number
 from jreg._api.polynomial.degrees import Candidates, Groups, choose, rank_degrees
 from jreg._api.polynomial.result import Polynomial, tabulate
 from jreg._api.reduction import reduce
@@ -63,8 +63,7 @@ def polynomial(
     3
     """
     ranked_by = read_criterion(criterion, "backward")
-    if degrees not in ("total", "each"):
-        raise InputError(f"degrees must be 'total' or 'each'; found {degrees!r}.")
+    require_choice("degrees", degrees, "total", "each")
     alpha = read_level("alpha", alpha)
     names_columns = isinstance(by, list) and by and all(isinstance(key, str) for key in by)
     keys = by if names_columns and len(set(by)) == len(by) else [by]
@@ -93,7 +92,13 @@ def polynomial(
     totals = Groups(n[:, None], log_weights[:, None], figures.rss[:, :1])
     found = rank_degrees(candidates, figures, totals, ranked_by)
     if len(names) > 1 and not each and not figures.supported[:, 1:].any() and any(supported):
-        _refuse_aliased(design, names, supported)
+        kept = reduce(design).kept
+        aliased = [name for j, name in enumerate(names) if supported[j] and not kept[j]]
+        if aliased and design.nobs > len(names):
+            raise DataError(
+                f"{listing(aliased)} is a combination of the other predictors, so no surface has "
+                "coefficients of its own. Leave it out, or use degrees='each'."
+            )
 
     wanted = np.broadcast_to(high_enough, found.ranked.shape)
     choice = choose(found, found.ranked & wanted, ranked_by, alpha)
@@ -107,16 +112,6 @@ def polynomial(
     return Polynomial(
         criterion, *tables, source, nobs, candidates, figures.supported, choice, group, groups
     )
-
-
-def _refuse_aliased(design: Design, names: list[str], supported: list[int]) -> None:
-    kept = reduce(design).kept
-    aliased = [name for j, name in enumerate(names) if supported[j] and not kept[j]]
-    if aliased and design.nobs > len(names):
-        raise DataError(
-            f"{listing(aliased)} is a combination of the other predictors, so no surface has "
-            "coefficients of its own. Leave it out, or use degrees='each'."
-        )
 
 
 def _predictors(design: Design) -> np.ndarray:

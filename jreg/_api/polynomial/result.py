@@ -1,17 +1,18 @@
 """Hold the result of a search over polynomial degrees, and fit any of them on demand."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jreg._api.fit.result import Fit
+from jreg._api.arguments import require_choice
+from jreg._api.fit.lm import Fit
 from jreg._api.polynomial.degrees import Candidates, Ranked
 from jreg._design.surface import Source, surface
 from jreg._design.wording import listing
-from jreg._report.page import Part, Printable, counted, rows_used
+from jreg._report.page import Copied, Printable, Sections, counted, rows_used
 from jreg._tolerances import EXACT_TOL
 from jreg.errors import InputError
 from jreg.kernels._core.criteria import Criterion
@@ -35,15 +36,8 @@ class Polynomial(Printable):
     _group: np.ndarray
     _groups: pd.Index | None
 
-    @property
-    def table(self) -> pd.DataFrame:
-        """A row per ranked degree, or per group and degree."""
-        return self._table.copy()
-
-    @property
-    def unranked(self) -> pd.Series:
-        """Why each other degree is not in the table."""
-        return self._unranked.copy()
+    table = Copied[pd.DataFrame]("A row per ranked degree, or per group and degree.")
+    unranked = Copied[pd.Series]("Why each other degree is not in the table.")
 
     @property
     def dropped_rows(self) -> pd.Index:
@@ -70,10 +64,7 @@ class Polynomial(Printable):
 
         "standardized" is powers of (x - mean) / sd, and "orthogonal" is R's ``poly``.
         """
-        if basis not in ("standardized", "raw", "orthogonal"):
-            raise InputError(
-                f"basis must be 'standardized', 'raw' or 'orthogonal'; found {basis!r}."
-            )
+        require_choice("basis", basis, "standardized", "raw", "orthogonal")
         member = _group_position(self._groups, group)
         index, supported = self._candidates.index, self._supported[member]
         place = self._choice[member]
@@ -106,31 +97,26 @@ class Polynomial(Printable):
         values = np.column_stack([response, *predictors, design.row_weights])
         return pd.DataFrame(values, design.index, names)[design.row_weights > 0]
 
-    def _parts(self) -> Sequence[Part]:
+    def _parts(self) -> Sections:
         formula, criterion = self._source.formula, Criterion.of(self.criterion)
         rows = rows_used(self._nobs, len(self.dropped_rows))
         column = criterion.column
         if self._groups is None:
+            yield f"Degree {self.degree} by {criterion}: {formula}, on {rows}"
             columns = [column, "cv", "r2", "p_last", "cond_raw", "cond_standardized"]
             shown = self._table[list(dict.fromkeys(columns))]
-            parts: list[Part] = [
-                f"Degree {self.degree} by {criterion}: {formula}, on {rows}",
-                shown,
-            ]
             if self._candidates.index.nlevels > 1:
-                parts[1] = shown.sort_values(column, ascending=criterion.sign > 0)[:_SHOWN_ROWS]
-                if len(shown) > _SHOWN_ROWS:
-                    parts.append(f"and {len(shown) - _SHOWN_ROWS:,} more in .table")
+                shown = shown.sort_values(column, ascending=criterion.sign > 0)[:_SHOWN_ROWS]
+            yield shown
+            if more := len(self._table) - len(shown):
+                yield f"and {more:,} more in .table"
         else:
+            groups = counted(len(self._groups), "group")
+            yield f"Degrees by {criterion} in {groups}: {formula}, on {rows}"
             counts = self.degree.value_counts(dropna=False).sort_index().to_frame("groups")
-            parts = [
-                f"Degrees by {criterion} in {counted(len(self._groups), 'group')}: {formula}, "
-                f"on {rows}",
-                self.degree.to_frame() if len(self._groups) <= _SHOWN_GROUPS else counts,
-            ]
+            yield self.degree.to_frame() if len(self._groups) <= _SHOWN_GROUPS else counts
         for reason, hidden in self._unranked.groupby(self._unranked, observed=True):
-            parts.append(f"Not ranked, as {reason}: {self._described(hidden.index)}")
-        return parts
+            yield f"Not ranked, as {reason}: {self._described(hidden.index)}"
 
     def _described(self, unranked: pd.Index) -> str:
         if self._groups is None:

@@ -2,15 +2,16 @@
 
 import functools
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jreg._api.fit.estimates import Estimates, reduce
-from jreg._api.fit.prediction import predict_labelled
+from jreg._api.fit.estimates import Estimates
+from jreg._api.fit.prediction import predict_labelled, rows_to_predict
+from jreg._api.reduction import reduce
 from jreg._api.selection import limits
 from jreg._api.selection.options import Options
 from jreg._api.selection.search import Search, finish
@@ -21,7 +22,7 @@ from jreg._engine.linear.sample import Sample
 from jreg._engine.runtime import blas
 from jreg._engine.runtime.progress import one_call
 from jreg._engine.search.reducers import averaging
-from jreg._report.page import Part, Printable, counted, rows_used
+from jreg._report.page import Copied, Forwarded, Printable, Sections, counted, rows_used
 from jreg.errors import DataError, InputError
 from jreg.kernels._core import units
 from jreg.kernels._core.criteria import Criterion
@@ -97,9 +98,8 @@ def average(
     figures = pd.DataFrame(
         {"estimate": estimate, "std_error": np.sqrt(variance)}, design.coefficient_names
     )
-    inclusion = pd.Series(
-        found.inclusion, [term.name for term in design.formula.terms], name="inclusion"
-    )
+    names = [term.name for term in design.formula.terms]
+    inclusion = pd.Series(found.inclusion, names, name="inclusion")
     sizes = pd.Series(found.sizes, pd.RangeIndex(len(found.sizes), name="size"), name="weight")
     full_rank = problem.sample.width == whole.width and bool(problem.sample.kept.all())
     return Average(
@@ -122,7 +122,7 @@ def _to_raw(design: Design, sample: Sample) -> np.ndarray:
     ratio = triangle.scale[-1] / triangle.scale[:-1]
     matrix = np.diag(ratio)
     if sample.intercept:
-        matrix = np.vstack([-(triangle.shift + triangle.centre)[:-1] * ratio, matrix])
+        matrix = np.vstack([-triangle.mean[:-1] * ratio, matrix])
     return design.basis.to_raw.high @ matrix if design.basis else matrix
 
 
@@ -142,23 +142,12 @@ class Average(Printable):
     _standardized: np.ndarray
     _has_full_rank: bool = False  # whether that is known of the largest model
 
-    @property
-    def table(self) -> pd.DataFrame:
-        """By coefficient: the estimate, and a std_error that counts the spread between models."""
-        return self._table.copy()
-
-    @property
-    def inclusion(self) -> pd.Series:
-        """The total weight of the models that have each term."""
-        return self._inclusion.copy()
-
-    @property
-    def size_distribution(self) -> pd.Series:
-        return self._sizes.copy()
-
-    @property
-    def dropped_rows(self) -> pd.Index:
-        return self._design.dropped_rows
+    table = Copied[pd.DataFrame](
+        "By coefficient: the estimate, and a std_error that counts the spread between models."
+    )
+    inclusion = Copied[pd.Series]("The total weight of the models that have each term.")
+    size_distribution = Forwarded[pd.Series](lambda self: self._sizes.copy())
+    dropped_rows = Forwarded[pd.Index]("_design.dropped_rows")
 
     def predict(self, new: Any = None) -> pd.Series:
         """The weighted mean of every model's prediction for ``new``, by default the fitted rows.
@@ -166,7 +155,8 @@ class Average(Printable):
         A row that the data cannot estimate is NaN.
         """
         models = [] if new is None else self._limiting_models
-        return predict_labelled(self._design, new, self._triangle, self._standardized, models)
+        rows = rows_to_predict(self._design, new)
+        return predict_labelled(*rows, self._triangle, self._standardized, models)
 
     @functools.cached_property
     def _limiting_models(self) -> list[Estimates]:
@@ -189,16 +179,11 @@ class Average(Printable):
         ]
         return [Estimates.of(design.keeping(sorted(always | own))) for own in [set(), *smallest]]
 
-    def _parts(self) -> Sequence[Part]:
-        design = self._design
-        inclusion = np.append(
-            np.ones(int(design.formula.intercept)), np.repeat(self._inclusion, design.widths)
-        )
-        parts: list[Part] = [
-            f"Average of {counted(self.n_models, 'model')} by {Criterion.of(self.criterion)}, on "
-            + rows_used(design.nobs, len(self.dropped_rows)),
-            self._table.assign(inclusion=inclusion),
-        ]
+    def _parts(self) -> Sections:
+        design, models = self._design, counted(self.n_models, "model")
+        rows = rows_used(design.nobs, len(self.dropped_rows))
+        yield f"Average of {models} by {Criterion.of(self.criterion)}, on {rows}"
         if self.omitted:
-            parts.insert(1, f"Out of time. At most {self.omitted:.3g} of the weight is left out.")
-        return parts
+            yield f"Out of time. At most {self.omitted:.3g} of the weight is left out."
+        inclusion = np.repeat(self._inclusion, design.widths)
+        yield self._table.assign(inclusion=np.append([1.0] * design.formula.intercept, inclusion))

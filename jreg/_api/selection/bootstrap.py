@@ -1,6 +1,6 @@
 """Measure how stable a search's choice is, by repeating it on resamples of the rows."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jreg._api.arguments import whole_number
-from jreg._api.fit.estimates import reduce
+from jreg._api.reduction import reduce
 from jreg._api.selection.constraints import Constraints
 from jreg._api.selection.options import Options
 from jreg._api.selection.search import Search
@@ -17,7 +17,7 @@ from jreg._engine.montecarlo.resampling import count_winners
 from jreg._engine.runtime import blas
 from jreg._engine.runtime.run import Run
 from jreg._folds import LEAVE_ONE_OUT
-from jreg._report.page import Part, Printable, counted, rows_used, written_models
+from jreg._report.page import Copied, Printable, Sections, counted, rows_used, written_models
 from jreg.errors import DataError, InputError
 from jreg.kernels._core.criteria import Criterion
 
@@ -91,9 +91,8 @@ def bootstrap(
         "share": share,
     }
     columns["share_mcse"] = np.sqrt(share * (1 - share) / ranked)
-    inclusion = pd.Series(
-        wins @ masks / ranked, [term.name for term in design.formula.terms], name="inclusion"
-    )
+    names = [term.name for term in design.formula.terms]
+    inclusion = pd.Series(wins @ masks / ranked, names, name="inclusion")
     return Bootstrap(
         criterion,
         reps,
@@ -117,27 +116,17 @@ class Bootstrap(Printable):
     _inclusion: pd.Series
     dropped_rows: pd.Index
 
-    @property
-    def table(self) -> pd.DataFrame:
-        """A row per model that ever won, the most frequent first."""
-        return self._table.copy()
+    table = Copied[pd.DataFrame]("A row per model that ever won, the most frequent first.")
+    inclusion = Copied[pd.Series]("The share of resamples whose winner has each term.")
 
-    @property
-    def inclusion(self) -> pd.Series:
-        """The share of resamples whose winner has each term."""
-        return self._inclusion.copy()
-
-    def _parts(self) -> Sequence[Part]:
-        shown = self._table.head(10)
-        parts: list[Part] = [
-            f"Most often best by {Criterion.of(self.criterion)} ({shown.share[0]:.1%}): "
-            + (" + ".join(shown.terms[0]) or "(none)"),
-            f"{counted(len(self._table), 'model')} won in "
-            f"{counted(self.reps, 'resample')} of {rows_used(self.nobs, len(self.dropped_rows))}",
-            shown[["size", "share"]].assign(terms=written_models(shown.terms, shown.terms[0])),
-            "",
-            self._inclusion.sort_values(ascending=False, kind="stable").to_frame(),
-        ]
+    def _parts(self) -> Sections:
+        shown, winners = self._table.head(10), counted(len(self._table), "model")
+        best = " + ".join(shown.terms[0]) or "(none)"
+        rows = rows_used(self.nobs, len(self.dropped_rows))
+        yield f"Most often best by {Criterion.of(self.criterion)} ({shown.share[0]:.1%}): {best}"
+        yield f"{winners} won in {counted(self.reps, 'resample')} of {rows}"
+        yield shown[["size", "share"]].assign(terms=written_models(shown.terms, shown.terms[0]))
+        yield ""
+        yield self._inclusion.sort_values(ascending=False, kind="stable").to_frame()
         if self.unranked:
-            parts.append(f"No model could be ranked in {counted(self.unranked, 'resample')}.")
-        return parts
+            yield f"No model could be ranked in {counted(self.unranked, 'resample')}."

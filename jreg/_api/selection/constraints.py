@@ -41,9 +41,6 @@ class Constraints:
                 "With hierarchy=True, including a term also includes the terms that it needs."
             )
         kept = [term for term in range(count) if not excluded.intersection([term, *parents[term]])]
-        self._given = formula
-        self._place = {term: place for place, term in enumerate(kept)}
-        self.formula = formula.keeping(kept)
 
         groups = []
         for names in several(exclusive):
@@ -57,7 +54,7 @@ class Constraints:
                 raise InputError(
                     f"include needs {_names(formula, both)}, but exclusive allows only one of them."
                 )
-            groups.append(self._places(group))
+            groups.append(sorted(group))
 
         min_size = whole_number("min_size", options.min_size, 0)
         if min_size > len(kept):
@@ -69,28 +66,26 @@ class Constraints:
                 f"max_size is {max_size}, but min_size is {min_size} and include needs "
                 f"{len(included)} terms. Raise max_size."
             )
-        self.space = Space(
-            np.isin(kept, list(included)),
-            [self._places(parents[term]) for term in kept],
-            groups,
-            min_size,
-            min(max_size, len(kept)),
-        )
-        self.candidates = None if options.candidates is None else self._read_candidates()
+        space = Space(np.isin(range(count), list(included)), parents, groups, min_size, max_size)
+        self._keep(formula, space, kept)
+        self.candidates = None if options.candidates is None else self._read_candidates(formula)
 
     def keeping(self, terms: list[int]) -> "Constraints":
         """Return the constraints on these terms alone, which must include all that they need."""
-        terms, space, kept = sorted(terms), self.space, copy.copy(self)
-        kept._given, kept.formula = self.formula, self.formula.keeping(terms)
-        kept._place = {term: place for place, term in enumerate(terms)}
-        kept.space = Space(
+        fewer = copy.copy(self)
+        fewer._keep(self.formula, self.space, sorted(terms))
+        return fewer
+
+    def _keep(self, formula: Formula, space: Space, terms: list[int]) -> None:
+        self.formula = formula.keeping(terms)
+        self._place = {term: place for place, term in enumerate(terms)}
+        self.space = Space(
             space.included[terms],
-            [kept._places(space.parents[term]) for term in terms],
-            [kept._places(group) for group in space.exclusive],
+            [self._places(space.parents[term]) for term in terms],
+            [self._places(group) for group in space.exclusive],
             space.min_size,
             min(space.max_size, len(terms)),
         )
-        return kept
 
     def assured(self) -> list[list[int]]:
         """List for each term the terms that come before it in every model that has it."""
@@ -103,7 +98,7 @@ class Constraints:
     def _places(self, terms: Iterable[int]) -> list[int]:
         return sorted(self._place[term] for term in terms if term in self._place)
 
-    def _read_candidates(self) -> np.ndarray:
+    def _read_candidates(self, given: Formula) -> np.ndarray:
         """Return the distinct candidates that meet the constraints, and narrow the space to them.
 
         The user chose these models, so the hierarchy removes none.
@@ -117,7 +112,7 @@ class Constraints:
         masks = np.tile(self.space.included, (len(lists), 1))
         allowed = np.ones(len(lists), dtype=bool)
         for model, names in enumerate(lists):
-            terms = _find(self._given, "candidates", names)
+            terms = _find(given, "candidates", names)
             places = self._places(terms)
             masks[model, places], allowed[model] = True, len(places) == len(terms)
 

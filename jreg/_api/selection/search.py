@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jreg._api.fit.estimates import raw_sample, read_reducible
+from jreg._api.reduction import raw_sample, read_reducible
 from jreg._api.selection import limits
 from jreg._api.selection.constraints import Constraints
 from jreg._api.selection.options import Options

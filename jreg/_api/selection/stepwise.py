@@ -1,14 +1,15 @@
 """Stepwise selection."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jreg._api.fit.estimates import reduce
-from jreg._api.fit.result import Fit
+from jreg._api.arguments import require_choice
+from jreg._api.fit.lm import Fit
+from jreg._api.reduction import reduce
 from jreg._api.selection.options import Options
 from jreg._api.selection.search import Search
 from jreg._api.statistics import criteria_columns
@@ -16,10 +17,7 @@ from jreg._design.binding import caller_scope
 from jreg._design.design import Design
 from jreg._design.folds import DEFAULT_FOLDS, read_folds
 from jreg._engine.runtime import blas
-from jreg._engine.search.spec import Spec
-from jreg._engine.search.stepwise import Step
-from jreg._report.page import Part, Printable, counted, rows_used
-from jreg.errors import InputError
+from jreg._report.page import Copied, Printable, Sections, counted, rows_used
 from jreg.kernels._core.criteria import Criterion
 
 
@@ -59,16 +57,28 @@ def stepwise(
     ['start', '+ x5', '+ x2']
     """
     options = Options.read(locals())
-    if direction not in ("both", "forward", "backward"):
-        raise InputError(f"direction must be 'both', 'forward' or 'backward'; found {direction!r}.")
+    require_choice("direction", direction, "both", "forward", "backward")
     search, table = Search.read(formula, data, options, caller_scope())
     design, cv = search.design, options.criterion.cross_validated
     row_folds = read_folds(folds, seed, design, table) if cv else None
     with blas.single_threaded():
         spec = search.spec(reduce(design, row_folds))
-        path = search.steps(spec, direction)
-        steps = _tabulate(spec, design, path)
-    return Stepwise(direction, criterion, steps, design.keeping(np.flatnonzero(path[-1].mask)))
+        masks, rss, rank = map(np.array, zip(*search.steps(spec, direction), strict=True))
+        sample, terms = spec.sample, design.formula.terms
+        moves = [
+            f"{'+' if masks[step + 1, term] else '-'} {terms[term].name}"
+            for step, term in np.argwhere(masks[1:] != masks[:-1])
+        ]
+        columns = {
+            "move": ["start", *moves],
+            "terms": design.formula.names(masks),
+            "size": masks.sum(axis=1),
+            **criteria_columns(sample, rss, rank, spec.criterion),
+        }
+        if cv:
+            columns["cv"] = spec.problem.measure(masks, cv=True).cv * sample.total / sample.held_out
+    best = design.keeping(np.flatnonzero(masks[-1]))
+    return Stepwise(direction, criterion, pd.DataFrame(columns), best)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -80,42 +90,16 @@ class Stepwise(Printable):
     _table: pd.DataFrame
     _design: Design
 
-    @property
-    def table(self) -> pd.DataFrame:
-        """A row per step, from the starting model to the chosen one."""
-        return self._table.copy()
+    table = Copied[pd.DataFrame]("A row per step, from the starting model to the chosen one.")
 
     @property
     def best(self) -> Fit:
         """The model where the path ends, on the rows complete in the largest model."""
         return Fit.of(self._design)
 
-    def _parts(self) -> Sequence[Part]:
+    def _parts(self) -> Sections:
         design, criterion = self._design, Criterion.of(self.criterion)
-        shown = dict.fromkeys(["size", criterion.column, "r2", "move"])
-        return [
-            f"Stepwise ({self.direction}) by {criterion}: {design.formula}",
-            f"{counted(len(self._table) - 1, 'step')} on "
-            + rows_used(design.nobs, len(design.dropped_rows)),
-            self._table[list(shown)],
-        ]
-
-
-def _tabulate(spec: Spec, design: Design, path: list[Step]) -> pd.DataFrame:
-    masks, rss, rank = map(np.array, zip(*path, strict=True))
-    step, term = np.nonzero(masks[1:] != masks[:-1])
-    signs = np.where(masks[step + 1, term], "+", "-")
-    moves = [
-        f"{sign} {design.formula.terms[moved].name}"
-        for sign, moved in zip(signs, term, strict=True)
-    ]
-    sample, criterion = spec.sample, spec.criterion
-    columns = {
-        "move": ["start", *moves],
-        "terms": design.formula.names(masks),
-        "size": masks.sum(axis=1),
-        **criteria_columns(sample, rss, rank, criterion),
-    }
-    if criterion.cross_validated:
-        columns["cv"] = spec.problem.measure(masks, cv=True).cv * sample.total / sample.held_out
-    return pd.DataFrame(columns)
+        rows = rows_used(design.nobs, len(design.dropped_rows))
+        yield f"Stepwise ({self.direction}) by {criterion}: {design.formula}"
+        yield f"{counted(len(self._table) - 1, 'step')} on {rows}"
+        yield self._table[list(dict.fromkeys(["size", criterion.column, "r2", "move"]))]

@@ -1,25 +1,48 @@
-"""Search the subsets of a formula's terms."""
+"""Search the subsets of a formula's terms, and tabulate the best."""
 
+import math
 import os
 from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from jreg._api.fit.estimates import reduce
+from jreg._api.arguments import require_choice
+from jreg._api.fit.lm import Fit
+from jreg._api.reduction import reduce
 from jreg._api.selection import limits
 from jreg._api.selection.options import Options
-from jreg._api.selection.search import Search
-from jreg._api.selection.subsets_result import Subsets, from_shortlist
+from jreg._api.selection.search import Search, problem_of
 from jreg._api.selection.time_limit import affordable_terms, keep_what_fits, leaving_time_for_table
+from jreg._api.statistics import criteria_columns, distances
 from jreg._design.binding import caller_scope
+from jreg._design.design import Design
 from jreg._design.folds import DEFAULT_FOLDS, read_folds
+from jreg._engine.linear.exact_fit import Measures, describe
 from jreg._engine.runtime import blas
 from jreg._engine.runtime.progress import one_call
 from jreg._engine.search import strategy
 from jreg._engine.search.candidates import score_listed
+from jreg._engine.search.leaderboard import Leaderboard
+from jreg._engine.search.spec import Spec
 from jreg._folds import Folds
+from jreg._report.page import (
+    Copied,
+    Forwarded,
+    Printable,
+    Sections,
+    counted,
+    number,
+    rows_used,
+    written_models,
+)
 from jreg.errors import InputError
+from jreg.kernels._core.criteria import Criterion
+
+_SHOWN_ROWS = 30
 
 
 def subsets(
@@ -47,7 +70,7 @@ def subsets(
     devices: Any = None,
     dtype: Any = None,
     progress: bool | None = None,
-) -> Subsets:
+) -> "Subsets":
     """Find the best subsets of a formula's terms, exactly.
 
     Args:
@@ -82,7 +105,14 @@ def subsets(
     ('x2', 'x5')
     """
     options = Options.read(locals())
-    _check_method(options)
+    require_choice("method", method, "auto", "enumerate", "bound")
+    if method == "bound" and options.criterion.cross_validated:
+        raise InputError(f"method='bound' cannot rank by 'cv'. {limits.CV_HAS_NO_BOUND}")
+    if method == "bound" and (top is None or candidates is not None):
+        raise InputError(
+            "top=None and candidates score every model, which leaves nothing for method='bound' "
+            "to prune. Use method='auto'."
+        )
     search, table = Search.read(formula, data, options, caller_scope())
     row_folds = read_folds(folds, seed, search.design, table)
     fold_count = row_folds.count(search.design.nobs)
@@ -92,10 +122,13 @@ def subsets(
         if not (terms := affordable_terms(search, fold_count, candidates is None)):
             return _run(search, row_folds, counts, checkpoint)
         short = search.keeping(terms)
-        return from_shortlist(_run(short, row_folds, short.count(fold_count), None), sum(counts))
+        found = _run(short, row_folds, short.count(fold_count), None)
+    # Nothing is known of the models with other terms, and Cp needs the largest of those.
+    without_cp = found.table.assign(cp=np.nan)
+    return replace(found, n_models=sum(counts), exact=False, gap=math.inf, _table=without_cp)
 
 
-def _run(search: Search, folds: Folds, counts: list[int], checkpoint: Any) -> Subsets:
+def _run(search: Search, folds: Folds, counts: list[int], checkpoint: Any) -> "Subsets":
     spec, options = search.spec(reduce(search.design, folds), counts), search.options
     candidates, method = search.constraints.candidates, str(options.method)
     packed = None if candidates is None else np.packbits(candidates, axis=1)
@@ -108,18 +141,119 @@ def _run(search: Search, folds: Folds, counts: list[int], checkpoint: Any) -> Su
         method = "enumerate"
         score_listed(board, packed, search.constraints.spared, searching)
     keep_what_fits(board, run)
+
+    masks, exact, criterion = board.masks(), not len(board.threats()[0]), spec.criterion
+    if not len(masks) and not exact:
+        raise InputError("time_limit passed before any admissible model was found. Raise it.")
+    limits.require_a_model(board)
     # A bar that was asked for is the search's. The table gets one only if it takes long.
-    return Subsets.of(board, search.design, method, run.hardware.describe(), run.progress and None)
+    progress, design, device = run.progress and None, search.design, run.hardware.describe()
+    found = describe(spec.problem, masks, progress)
+    # Among fits that are nearly exact, the table's own rounding decides the order.
+    order, winner = board.rank_again(found.cv if criterion.cross_validated else found.rss)
+    found, masks = Measures(*(field[order] for field in found)), masks[order]
+    table = _tabulate(spec, design, masks, found, winner, progress)
+    gap = 0.0 if exact else _gap(board, table)
+    return Subsets(
+        criterion.name, spec.models, method, exact, gap, device, table, masks, winner, design
+    )
 
 
-def _check_method(options: Options) -> None:
-    method = options.method
-    if method not in ("auto", "enumerate", "bound"):
-        raise InputError(f"method must be 'auto', 'enumerate' or 'bound'; found {method!r}.")
-    if method == "bound" and options.criterion.cross_validated:
-        raise InputError(f"method='bound' cannot rank by 'cv'. {limits.CV_HAS_NO_BOUND}")
-    if method == "bound" and (options.top is None or options.candidates is not None):
-        raise InputError(
-            "top=None and candidates score every model, which leaves nothing for method='bound' "
-            "to prune. Use method='auto'."
-        )
+@dataclass(frozen=True, repr=False, eq=False)
+class Subsets(Printable):
+    """The result of a search."""
+
+    criterion: str | float
+    n_models: int
+    method: str
+    exact: bool
+    # By how much, at most, an unseen model beats the best (of its size, with per_size).
+    gap: float
+    device: str
+    _table: pd.DataFrame
+    _masks: np.ndarray
+    _winner: int
+    _design: Design
+
+    table = Copied[pd.DataFrame](
+        "A row per model, best first, or by size and then best first with ``per_size``."
+    )
+
+    @property
+    def best(self) -> Fit:
+        """The best model by the criterion, of any size."""
+        return self.fit(self._winner)
+
+    def fit(self, row: int = 0) -> Fit:
+        """The model in a row of the table, on the search's rows."""
+        count = len(self._masks)
+        if not isinstance(row, Integral) or not -count <= row < count:
+            raise InputError(
+                f"row must be a position in the table, 0 to {count - 1}; found {row!r}."
+            )
+        return Fit.of(self._design.keeping(np.flatnonzero(self._masks[row])))
+
+    nobs = Forwarded[int]("_design.nobs", "The number of rows with positive weight.")
+    dropped_rows = Forwarded[pd.Index](
+        "_design.dropped_rows", "The labels of the rows left out of every model for missing values."
+    )
+
+    def _parts(self) -> Sections:
+        criterion = Criterion.of(self.criterion)
+        winner = self._design.formula.keeping(np.flatnonzero(self._masks[self._winner]))
+        yield f"Best {'' if self.exact else 'so far '}by {criterion}: {winner}"
+        if not self.exact:
+            yield f"Out of time. No unseen model is better by more than {number(self.gap)}."
+        yield f"{counted(self.n_models, 'model')} on {rows_used(self.nobs, len(self.dropped_rows))}"
+        columns = dict.fromkeys(["size", criterion.column, "delta", "r2", "max_vif", "terms"])
+        shown = self._table.head(_SHOWN_ROWS)[list(columns)]
+        yield shown.assign(terms=written_models(shown.terms, self._table.terms[self._winner]))
+        if more := len(self._table) - len(shown):
+            yield f"and {more:,} more in .table"
+
+
+def design_of(found: Subsets) -> Design:
+    return found._design
+
+
+def _tabulate(
+    spec: Spec,
+    design: Design,
+    masks: np.ndarray,
+    found: Measures,
+    winner: int,
+    progress: bool | None,
+) -> pd.DataFrame:
+    sample, criterion, raw = spec.sample, spec.criterion, found
+    if (with_raw := design.with_raw_powers()) is not design:
+        # The search ran on orthogonal polynomials, but collinearity is the raw powers'.
+        on_raw = problem_of(with_raw, reduce(with_raw), masks.min(axis=0))
+        raw = describe(on_raw, masks, progress, cv=False)
+    columns = {
+        "terms": design.formula.names(masks),
+        "size": masks.sum(axis=1),
+        **criteria_columns(sample, found.rss, found.rank, criterion),
+        "cv": found.cv * sample.total / sample.held_out,
+        "max_vif": raw.max_vif,
+        "condition": raw.condition,
+    }
+    values = columns[criterion.column]
+    delta = distances(values, values[winner])
+    # Tied models go by size, and would otherwise be out of order in the last digits.
+    columns["delta"] = delta if spec.per_size else np.maximum.accumulate(delta)
+    return pd.DataFrame(columns)
+
+
+def _gap(board: Leaderboard, table: pd.DataFrame) -> float:
+    """Return how far the criterion's bound on unseen models lies beyond the best found."""
+    sample, criterion = board.spec.sample, board.spec.criterion
+    error, size, rank = board.threats()
+    bounds = criteria_columns(sample, error, rank, criterion) | {
+        "cv": error * sample.total / sample.held_out
+    }
+    sign, column = criterion.sign, criterion.column
+    found = np.full(len(board.unseen), np.inf)
+    np.minimum.at(found, table["size"], sign * table[column])
+    found = found[size] if board.spec.per_size else np.full(len(size), found.min())
+    unseen = sign * bounds[column]
+    return float((found[found > unseen] - unseen[found > unseen]).max(initial=0))
