@@ -105,11 +105,12 @@ def code_terms(
         interrupt()
         factors = _factors(term, variables)
         if factors and assured is not None:
-            spanned = constant.union(*(_spanned_by(terms[t], variables) for t in assured[position]))
+            others = (terms[other] for other in assured[position])
+            spanned = constant.union(*(_spanned_by(t, _factors(t, variables)) for t in others))
         coded.append(_code(term, variables, spanned, factors[:is_first]))
         is_first = is_first and not factors
         if assured is None:
-            spanned |= _spanned_by(term, variables)
+            spanned |= _spanned_by(term, factors)
     return coded
 
 
@@ -117,9 +118,8 @@ def _factors(term: Term, variables: Variables) -> list[Expression]:
     return [name for name in term.variables if variables[name].is_factor]
 
 
-def _spanned_by(term: Term, variables: Variables) -> set[frozenset[Expression]]:
+def _spanned_by(term: Term, factors: list[Expression]) -> set[frozenset[Expression]]:
     """Return the products that a term spans: itself, and itself without any of its factors."""
-    factors = _factors(term, variables)
     return {
         frozenset(term.variables).difference(dropped)
         for count in range(len(factors) + 1)
@@ -188,6 +188,6 @@ def warn_where_r_differs(formula: Formula, variables: Variables) -> None:
                 )
                 return
         first = first and not factors
-        spanned |= _spanned_by(term, variables)
+        spanned |= _spanned_by(term, factors)
         for name in term.variables:
             earlier.setdefault(name, []).append(term)
