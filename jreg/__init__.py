@@ -9,8 +9,7 @@ from jreg._api.comparison.cross_validation import cross_validate
 from jreg._api.fit.collinearity import Conditioning, conditioning, vif
 from jreg._api.fit.lm import Fit, lm
 from jreg._api.fit.ridge import Ridge, ridge
-from jreg._api.polynomial.polynomial import polynomial
-from jreg._api.polynomial.result import Polynomial
+from jreg._api.polynomial.polynomial import Polynomial, polynomial
 from jreg._api.selection.average import Average, average
 from jreg._api.selection.bootstrap import Bootstrap, bootstrap
 from jreg._api.selection.stepwise import Stepwise, stepwise

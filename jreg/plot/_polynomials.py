@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from jreg._api.arguments import require_result, several, whole_number
 from jreg._api.fit.lm import lm
-from jreg._api.polynomial.result import Polynomial, chosen_degree
+from jreg._api.polynomial.polynomial import Polynomial, chosen_degree
 from jreg.errors import InputError
 from jreg.plot._canvas import MOST_POINTS, cloud, inches_for, label, legend, panel, shortened
 

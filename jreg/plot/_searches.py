@@ -10,7 +10,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.ticker import MaxNLocator
 
 from jreg._api.arguments import one_of, require_result, whole_number
-from jreg._api.polynomial.result import Polynomial
+from jreg._api.polynomial.polynomial import Polynomial
 from jreg._api.selection.average import Average
 from jreg._api.selection.bootstrap import Bootstrap
 from jreg._api.selection.stepwise import Stepwise

@@ -24,10 +24,10 @@ from jreg._design.folds import DEFAULT_FOLDS, read_folds
 from jreg._engine.linear.exact_fit import Measures, describe
 from jreg._engine.runtime import blas
 from jreg._engine.runtime.progress import one_call
+from jreg._engine.runtime.run import Run
 from jreg._engine.search import strategy
 from jreg._engine.search.candidates import score_listed
 from jreg._engine.search.leaderboard import Leaderboard
-from jreg._engine.search.spec import Spec
 from jreg._folds import Folds
 from jreg._report.page import (
     Copied,
@@ -141,18 +141,39 @@ def _run(search: Search, folds: Folds, counts: list[int], checkpoint: Any) -> "S
         method = "enumerate"
         score_listed(board, packed, search.constraints.spared, searching)
     keep_what_fits(board, run)
+    return _result(board, search.design, method, run)
 
+
+def _result(board: Leaderboard, design: Design, method: str, run: Run) -> "Subsets":
+    spec = board.spec
     masks, exact, criterion = board.masks(), not len(board.threats()[0]), spec.criterion
     if not len(masks) and not exact:
         raise InputError("time_limit passed before any admissible model was found. Raise it.")
     limits.require_a_model(board)
     # A bar that was asked for is the search's. The table gets one only if it takes long.
-    progress, design, device = run.progress and None, search.design, run.hardware.describe()
+    progress, device = run.progress and None, run.hardware.describe()
     found = describe(spec.problem, masks, progress)
     # Among fits that are nearly exact, the table's own rounding decides the order.
     order, winner = board.rank_again(found.cv if criterion.cross_validated else found.rss)
     found, masks = Measures(*(field[order] for field in found)), masks[order]
-    table = _tabulate(spec, design, masks, found, winner, progress)
+    raw = found
+    if (with_raw := design.with_raw_powers()) is not design:
+        # The search ran on orthogonal polynomials, but collinearity is the raw powers'.
+        on_raw = problem_of(with_raw, reduce(with_raw), masks.min(axis=0))
+        raw = describe(on_raw, masks, progress, cv=False)
+    columns = {
+        "terms": design.formula.names(masks),
+        "size": masks.sum(axis=1),
+        **criteria_columns(spec.sample, found.rss, found.rank, criterion),
+        "cv": found.cv * spec.sample.total / spec.sample.held_out,
+        "max_vif": raw.max_vif,
+        "condition": raw.condition,
+    }
+    values = columns[criterion.column]
+    delta = distances(values, values[winner])
+    # Tied models go by size, and would otherwise be out of order in the last digits.
+    columns["delta"] = delta if spec.per_size else np.maximum.accumulate(delta)
+    table = pd.DataFrame(columns)
     gap = 0.0 if exact else _gap(board, table)
     return Subsets(
         criterion.name, spec.models, method, exact, gap, device, table, masks, winner, design
@@ -214,34 +235,6 @@ class Subsets(Printable):
 
 def design_of(found: Subsets) -> Design:
     return found._design
-
-
-def _tabulate(
-    spec: Spec,
-    design: Design,
-    masks: np.ndarray,
-    found: Measures,
-    winner: int,
-    progress: bool | None,
-) -> pd.DataFrame:
-    sample, criterion, raw = spec.sample, spec.criterion, found
-    if (with_raw := design.with_raw_powers()) is not design:
-        # The search ran on orthogonal polynomials, but collinearity is the raw powers'.
-        on_raw = problem_of(with_raw, reduce(with_raw), masks.min(axis=0))
-        raw = describe(on_raw, masks, progress, cv=False)
-    columns = {
-        "terms": design.formula.names(masks),
-        "size": masks.sum(axis=1),
-        **criteria_columns(sample, found.rss, found.rank, criterion),
-        "cv": found.cv * sample.total / sample.held_out,
-        "max_vif": raw.max_vif,
-        "condition": raw.condition,
-    }
-    values = columns[criterion.column]
-    delta = distances(values, values[winner])
-    # Tied models go by size, and would otherwise be out of order in the last digits.
-    columns["delta"] = delta if spec.per_size else np.maximum.accumulate(delta)
-    return pd.DataFrame(columns)
 
 
 def _gap(board: Leaderboard, table: pd.DataFrame) -> float:
