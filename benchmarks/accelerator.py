@@ -19,7 +19,7 @@ from benchmarks.workloads import synthetic
 TESTS = [
     "tests/engine/runtime/test_devices.py::test_an_accelerators_programs_agree_and_lower",
     "tests/engine/search/test_float32.py",
-    "tests/kernels/test_kernels.py",
+    "tests/kernels",
     "tests/engine/search/test_screens.py::test_options_on_the_compiled_lattice",
 ]
 LONG_SECONDS = 1.5

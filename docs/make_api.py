@@ -11,6 +11,7 @@ from types import FunctionType
 from typing import Any
 
 import jreg
+from jreg._report.page import Printable
 
 PAGE = Path(__file__).with_name("api.md")
 OPENING = """\
@@ -80,7 +81,7 @@ def prose(thing: Any) -> Iterator[str]:
 
 def members(kind: type) -> dict[str, Any]:
     """The public fields, properties and methods that jreg defines. A field maps to None."""
-    fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+    fields = dataclasses.fields(kind) if issubclass(kind, Printable) else ()
     found = dict.fromkeys(field.name for field in fields) | {
         name: member
         for base in reversed(kind.__mro__)

@@ -19,10 +19,9 @@ from jreg._stored import VERSION, restore
 from jreg._stored.kinds import ESTIMATORS, KINDS, OWN_NUMBERS
 from jreg._stored.migration import OLD_MODULES
 from tests import stored, stored_format, stored_rest
-from tests.data import ROOT
 
 fixture = functools.cache(stored_format.fixture)
-FORMATS = sorted(int(path.name[7:-10]) for path in ROOT.glob("tests/reference/format-*"))
+FORMATS = range(1, VERSION + 1)
 
 FRAME = pd.DataFrame(np.sin(np.arange(64.0) ** 2).reshape(16, 4), columns=list("yxzw"))
 FRAME = FRAME.assign(g=list("ab") * 8, x=FRAME.x.where(FRAME.index != 3))
@@ -176,8 +175,7 @@ def test_fields_change_only_with_a_migration():
     versions = [[packed for packed, _ in fixture(f"format-{each}").values()] for each in FORMATS]
     for pickles in [old_pickles(), *versions]:
         assert layouts(pickle.dumps(pickle.loads(packed)) for packed in pickles) <= today
-    if VERSION in FORMATS:
-        assert layouts(versions[-1]) == today
+    assert layouts(versions[-1]) == today
 
 
 @pytest.mark.parametrize("name", ["lm chunks", "regressor"])

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jreg._design.binding import read
-from jreg._design.checks.size_limits import check_columns, check_parts
+from jreg._design.checks.limits import check_columns, check_folds
 from jreg._design.chunks.source import is_chunked
 from jreg._design.chunks.stream import Reduced, Stream
 from jreg._design.columns.mixed_basis import MixedBasis
@@ -39,7 +39,7 @@ def reduce(design: Design, folds: Folds | None = None, rows: np.ndarray | None =
     check_columns(design.nobs, int(design.widths.sum()))
     if folds and folds.labels is not None and design.has_rows:
         length = len(folds.labels)
-        check_parts(length, int(design.widths.sum()), len(design.variables), folds.count(length))
+        check_folds(length, int(design.widths.sum()), len(design.variables), folds.count(length))
     sample = _reduced(design, folds, rows)
     return replace(sample, tol=design.tolerances(sample.uncentred_lengths))
 

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from jreg._design.checks import size_limits as limits
-from jreg._design.checks.size_limits import DEFAULT_FOLDS as DEFAULT_FOLDS
+from jreg._design.checks import limits
+from jreg._design.checks.limits import DEFAULT_FOLDS as DEFAULT_FOLDS
 from jreg._design.chunks.stream import Reduced
 from jreg._design.design import Design
 from jreg._design.tables.conversion import as_column

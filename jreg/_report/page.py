@@ -11,7 +11,6 @@ import pandas as pd
 from jreg._report.layout import line_as_html, table_as_html, table_as_text, wrap
 
 T = TypeVar("T")
-Part: TypeAlias = str | pd.DataFrame
 Sections: TypeAlias = Iterable[str | pd.DataFrame]
 _MOST_ROWS, _LONG_MODEL = 200, 100
 # Output that goes to a file has no terminal to measure, and takes the fallback size.
@@ -70,37 +69,37 @@ class Copied(Forwarded[T]):
 class Printable:
     """A result that prints as lines of text and tables."""
 
-    def _parts(self) -> Sections:
+    def _sections(self) -> Sections:
         raise NotImplementedError
 
     def _shown(self) -> Sections:
-        for part in self._parts():
-            if isinstance(part, str):
-                yield part
-            elif part.empty:
+        for section in self._sections():
+            if isinstance(section, str):
+                yield section
+            elif section.empty:
                 yield "(none)"
             else:
-                yield part.head(_MOST_ROWS)
-                if len(part) > _MOST_ROWS:
-                    yield f"and {counted(len(part) - _MOST_ROWS, 'more row')}"
+                yield section.head(_MOST_ROWS)
+                if len(section) > _MOST_ROWS:
+                    yield f"and {counted(len(section) - _MOST_ROWS, 'more row')}"
 
     def __repr__(self) -> str:
         width = max(shutil.get_terminal_size(_FALLBACK_SIZE).columns, _LEAST_WIDTH)
         lines = []
-        for part in self._shown():
-            lines += (wrap if isinstance(part, str) else table_as_text)(part, width)
+        for section in self._shown():
+            lines += (wrap if isinstance(section, str) else table_as_text)(section, width)
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
         return "\n".join(
-            line_as_html(part) if isinstance(part, str) else table_as_html(part)
-            for part in self._shown()
-            if len(part)
+            line_as_html(section) if isinstance(section, str) else table_as_html(section)
+            for section in self._shown()
+            if len(section)
         )
 
 
 class PrintedFrame(Printable, pd.DataFrame):
     """A DataFrame that prints all its columns. What is computed from it is a plain DataFrame."""
 
-    def _parts(self) -> Sections:
+    def _sections(self) -> Sections:
         yield pd.DataFrame(self)

@@ -20,7 +20,7 @@ class Summary(Printable):
 
     table = Copied[pd.DataFrame]()
 
-    def _parts(self) -> Sections:
+    def _sections(self) -> Sections:
         yield f"Formula: {self._formula}"
         yield ""
         yield self._residual_title + (":" if self._quartiles else ".")

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jreg._api.arguments import several
-from jreg._api.fit.estimates import read_reducible, reduce
+from jreg._api.reduction import read_reducible, reduce
 from jreg._api.selection.constraints import Constraints
 from jreg._api.selection.options import Options
 from jreg._api.selection.search import Search

@@ -100,7 +100,7 @@ class Conditioning(Printable):
         "A row for each dimension, with its condition index and its share of each variance."
     )
 
-    def _parts(self) -> Sections:
+    def _sections(self) -> Sections:
         yield (
             f"Condition number {number(self.raw)}, scaled {number(self.scaled)}; "
             f"√det(XᵀX) {number(self.sqrt_det)}"

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jreg._api.reduction import raw_sample, read_reducible, reduce  # noqa: F401
+from jreg._api.reduction import reduce
 from jreg._compensated import Compensated
 from jreg._design.columns.basis import Basis
 from jreg._design.design import Design

@@ -284,7 +284,7 @@ class Fit(Printable):
         sample = reduce(estimates.design, LEAVE_ONE_OUT)
         return float((Problem.by_column(sample).errors_left_out() ** 2).sum() * sample.total)
 
-    def _parts(self) -> Sections:
+    def _sections(self) -> Sections:
         yield self.formula
         yield self.table
         yield (

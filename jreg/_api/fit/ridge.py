@@ -120,7 +120,7 @@ class Ridge(Printable):
         rows = rows_to_predict(self._design, new)
         return predict_labelled(*rows, self._sample.triangle, coef, models)
 
-    def _parts(self) -> Sections:
+    def _sections(self) -> Sections:
         chosen = self._table[self._table.penalty == self.penalty].iloc[0]
         return [
             f"Ridge: {self._design.formula}",

@@ -280,7 +280,7 @@ class Polynomial(Printable):
         values = np.column_stack([response, *predictors, design.row_weights])
         return pd.DataFrame(values, design.index, names)[design.row_weights > 0]
 
-    def _parts(self) -> Sections:
+    def _sections(self) -> Sections:
         formula, criterion = self._source.formula, Criterion.of(self.criterion)
         rows = rows_used(self._nobs, len(self.dropped_rows))
         column = criterion.column

@@ -179,7 +179,7 @@ class Average(Printable):
         ]
         return [Estimates.of(design.keeping(sorted(always | own))) for own in [set(), *smallest]]
 
-    def _parts(self) -> Sections:
+    def _sections(self) -> Sections:
         design, models = self._design, counted(self.n_models, "model")
         rows = rows_used(design.nobs, len(self.dropped_rows))
         yield f"Average of {models} by {Criterion.of(self.criterion)}, on {rows}"

@@ -119,7 +119,7 @@ class Bootstrap(Printable):
     table = Copied[pd.DataFrame]("A row per model that ever won, the most frequent first.")
     inclusion = Copied[pd.Series]("The share of resamples whose winner has each term.")
 
-    def _parts(self) -> Sections:
+    def _sections(self) -> Sections:
         shown, winners = self._table.head(10), counted(len(self._table), "model")
         best = " + ".join(shown.terms[0]) or "(none)"
         rows = rows_used(self.nobs, len(self.dropped_rows))

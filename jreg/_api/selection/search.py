@@ -13,7 +13,7 @@ from jreg._api.selection import limits
 from jreg._api.selection.constraints import Constraints
 from jreg._api.selection.options import Options
 from jreg._design.binding import bind
-from jreg._design.checks.size_limits import check_searched_folds
+from jreg._design.checks.limits import check_searched_folds
 from jreg._design.design import Design
 from jreg._design.tables.table import Table
 from jreg._engine.linear.exact_fit import Problem

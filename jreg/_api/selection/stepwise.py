@@ -97,7 +97,7 @@ class Stepwise(Printable):
         """The model where the path ends, on the rows complete in the largest model."""
         return Fit.of(self._design)
 
-    def _parts(self) -> Sections:
+    def _sections(self) -> Sections:
         design, criterion = self._design, Criterion.of(self.criterion)
         rows = rows_used(design.nobs, len(design.dropped_rows))
         yield f"Stepwise ({self.direction}) by {criterion}: {design.formula}"

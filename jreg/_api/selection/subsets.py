@@ -219,7 +219,7 @@ class Subsets(Printable):
         "_design.dropped_rows", "The labels of the rows left out of every model for missing values."
     )
 
-    def _parts(self) -> Sections:
+    def _sections(self) -> Sections:
         criterion = Criterion.of(self.criterion)
         winner = self._design.formula.keeping(np.flatnonzero(self._masks[self._winner]))
         yield f"Best {'' if self.exact else 'so far '}by {criterion}: {winner}"

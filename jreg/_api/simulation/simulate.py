@@ -1,23 +1,21 @@
 """Define `simulate` and its result, and turn the engine's sums into tables."""
 
 import itertools
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jreg._api.arguments import read_numbers, whole_number
+from jreg._api.arguments import read_level, read_numbers, whole_number
 from jreg._api.devices import read_hardware
-from jreg._api.fit.inference import read_level
 from jreg._api.simulation import scenarios
 from jreg._api.simulation.estimators import read_estimators
 from jreg._engine.montecarlo import simulation
 from jreg._engine.runtime import blas
 from jreg._engine.runtime.fingerprint import Fingerprint
 from jreg._engine.runtime.run import Run
-from jreg._report.page import Part, Printable, counted
+from jreg._report.page import Copied, Printable, Sections, counted
 from jreg.errors import InputError, TooLargeError
 
 MOST_DRAWS = 10**7
@@ -125,15 +123,8 @@ class Simulation(Printable):
     _models: pd.DataFrame
     _draws: pd.DataFrame | None
 
-    @property
-    def table(self) -> pd.DataFrame:
-        """A row per scenario, estimator and term."""
-        return self._table.copy()
-
-    @property
-    def models(self) -> pd.DataFrame:
-        """A row per scenario and estimator."""
-        return self._models.copy()
+    table = Copied[pd.DataFrame]("A row per scenario, estimator and term.")
+    models = Copied[pd.DataFrame]("A row per scenario and estimator.")
 
     @property
     def draws(self) -> pd.DataFrame:
@@ -142,7 +133,7 @@ class Simulation(Printable):
             raise InputError("The draws were not kept. Call simulate with draws=True.")
         return self._draws.copy()
 
-    def _parts(self) -> Sequence[Part]:
+    def _sections(self) -> Sections:
         varying = [name for name in _KEYS if self._table[name].nunique() > 1]
         shown = self._table[
             [*varying, "term", "beta", "bias", "sd", "mean_se", "coverage", "power", "selected"]

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from formulaic.transforms.contrasts import Contrasts, TreatmentContrasts
 
-from jreg._design.checks import size_limits as limits
+from jreg._design.checks import limits
 from jreg._design.chunks.source import needs_rows
 from jreg._design.language.factors import MovedFirst
 from jreg._design.tables.table import Table, as_numbers

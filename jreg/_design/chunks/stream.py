@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from jreg._design import Interrupt, carry_on, checks
-from jreg._design.checks.size_limits import check_columns
+from jreg._design.checks.limits import check_columns
 from jreg._design.chunks.agreement import ChunkFolds, Kinds, Levels
 from jreg._design.chunks.rowwise import require_rowwise
 from jreg._design.chunks.source import Chunks, DroppedCount, needs_rows

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jreg
-from jreg._api.fit.estimates import reduce
+from jreg._api.reduction import reduce
 from jreg._api.selection.options import Options
 from jreg._api.selection.search import Search
 from jreg._engine.search.order import choose_order

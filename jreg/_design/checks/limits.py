@@ -62,7 +62,7 @@ def check_columns(rows: int, columns: int) -> None:
         )
 
 
-def check_parts(rows: int, columns: int, variables: int, folds: int) -> None:
+def check_folds(rows: int, columns: int, variables: int, folds: int) -> None:
     """Refuse folds whose triangles are large, and over twice the data, as factors can make them."""
     most = max(MOST_TRIANGLE_ENTRIES, 2 * rows * variables)
     if min(rows, folds * columns) * columns > most:
