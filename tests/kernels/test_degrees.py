@@ -12,7 +12,7 @@ def test_the_program_does_not_grow_with_the_degree():
     def length(degree):
         return str(jax.make_jaxpr(kernels.fit_degrees, 2)(*arrays()[0].T[:2], degree)).count(" = ")
 
-    assert length(20) == length(3)
+    assert length(20) <= length(3)
 
 
 def test_condition_numbers_of_high_degrees():

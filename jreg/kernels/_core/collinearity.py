@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from jreg.kernels._core import lapack
 from jreg.kernels._core.arrays import Array, namespace, times
+from jreg.kernels._core.factor import largest_eigenvalue
 from jreg.kernels._core.solve import Solution
 
 
@@ -32,6 +32,6 @@ def _spectral_norm(matrix: Array) -> Array:
     finite = xp.isfinite(largest) & (largest > 0)
     unit = xp.where(finite, matrix / xp.where(finite, largest, 1), 0)
     gram = times(unit.mT, unit)
-    squares = np.linalg.eigvalsh(gram) if isinstance(gram, np.ndarray) else lapack.eigh(gram)[0]
-    norm = largest[..., 0, 0] * xp.sqrt(squares[..., -1])
+    square = np.linalg.eigvalsh(gram)[..., -1] if xp is np else largest_eigenvalue(gram)
+    norm = largest[..., 0, 0] * xp.sqrt(xp.where(square > 0, square, 1))
     return xp.where(finite[..., 0, 0], norm, xp.inf)

@@ -8,8 +8,7 @@ from collections.abc import Callable
 from typing import Generic, NamedTuple
 
 from jreg.kernels._core.arrays import Array, in_batches, namespace, times
-from jreg.kernels._core.lapack import each_matrix
-from jreg.kernels._core.solve import Solution, fit, residuals
+from jreg.kernels._core.solve import Solution, fit, residuals, solve_square
 
 # A factorisation makes several copies, so large folds are solved this many entries at a time.
 _FOLD_ENTRIES = 2**21
@@ -51,7 +50,7 @@ def errors_from_products(columns: Array, products: Array, held_out: Array) -> Ar
     def coefficients(products: Array) -> Array:
         pairs = columns[:, :-1, None] * products.shape[-1] + columns[:, None]
         own = products.reshape(*products.shape[:-2], -1).take(pairs, axis=-1)
-        return each_matrix(namespace(own).linalg.solve, own[..., :-1], own[..., -1:])[..., 0]
+        return solve_square(own[..., :-1], own[..., -1:])[..., 0]
 
     return _errors(columns, held_out, by_folds(coefficients, products, columns.size))
 

@@ -6,8 +6,8 @@ from typing import Generic, NamedTuple
 import jax
 import numpy as np
 
-from jreg.kernels._core import lapack
 from jreg.kernels._core.arrays import Array, diagonal_matrix, namespace, times
+from jreg.kernels._core.factor import qr, solve_upper, upper_factor
 
 # From this many triangles on, substituting one row in all of them beats calling LAPACK on each.
 # Fewer triangles are solved by LAPACK, this many rows at a time.
@@ -27,13 +27,13 @@ class Solution(NamedTuple, Generic[Array]):
 
 def _upper_factor(rows: Array) -> Array:
     xp = namespace(rows)
-    return xp.linalg.qr(rows, mode="r") if xp is np else lapack.upper_factor(rows)
+    return xp.linalg.qr(rows, mode="r") if xp is np else upper_factor(rows)
 
 
 def back_substitute(upper: Array, right: Array) -> Array:
     """Solve with upper triangles, for which NumPy has no routine of its own."""
     if not isinstance(upper, np.ndarray):
-        return lapack.solve_upper(upper, right)
+        return solve_upper(upper, right)
     step = 1 if math.prod(upper.shape[:-2]) >= _MANY_TRIANGLES else _BLOCK_ROWS
     if upper.shape[-1] <= step:
         return np.linalg.solve(upper, right)
@@ -44,6 +44,14 @@ def back_substitute(upper: Array, right: Array) -> Array:
         pivots = upper[..., own, own]
         solved[..., own, :] = rest / pivots if step == 1 else np.linalg.solve(pivots, rest)
     return solved
+
+
+def solve_square(square: Array, right: Array) -> Array:
+    """Solve with square matrices of full rank, which have the same batch axes as ``right``."""
+    if isinstance(square, np.ndarray):
+        return np.linalg.solve(square, right)
+    q, upper = qr(square)
+    return solve_upper(upper, times(q.mT, right))
 
 
 def invert(upper: Array) -> Array:

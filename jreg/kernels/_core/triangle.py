@@ -5,7 +5,7 @@ from typing import Generic, NamedTuple
 import numpy as np
 
 from jreg._tolerances import DEFAULT_TOL
-from jreg.kernels._core import lapack
+from jreg.kernels._core import factor
 from jreg.kernels._core.arrays import Array, Numbers, namespace
 
 # A column's rounding error is taken to be eps times these multiples of the lengths of its mean, for
@@ -37,7 +37,7 @@ class Triangle(NamedTuple, Generic[Array]):
 def compress(rows: Array) -> Array:
     """Return R of the QR decomposition."""
     xp = namespace(rows)
-    return xp.linalg.qr(rows, mode="r") if xp is np else lapack.compress(rows)
+    return xp.linalg.qr(rows, mode="r") if xp is np else factor.compress(rows)
 
 
 def shrink(rows: Array) -> Array:
@@ -56,12 +56,12 @@ def alias_tolerance(noise: Array, tol: Numbers = DEFAULT_TOL) -> Array:
 
 def to_triangle(shifted: Array, shift: Array, intercept: bool) -> Triangle[Array]:
     """Reduce rows with the cross-products of ``[1, X - shift, y - shift]``, or of ``[X, y]``."""
-    xp, factor = namespace(shifted), compress(shifted)
+    xp, upper = namespace(shifted), compress(shifted)
     if intercept:
-        centre = factor[0, 1:] / factor[0, 0]
-        rows, level = factor[1:, 1:], xp.abs((shift + centre) * factor[0, 0])
+        centre = upper[0, 1:] / upper[0, 0]
+        rows, level = upper[1:, 1:], xp.abs((shift + centre) * upper[0, 0])
     else:
-        rows, centre, level = factor, xp.zeros_like(shift), xp.zeros_like(shift)
+        rows, centre, level = upper, xp.zeros_like(shift), xp.zeros_like(shift)
     largest = xp.max(xp.abs(rows), axis=0, initial=0)
     squares = xp.sum((rows / xp.where(largest > 0, largest, 1)[None]) ** 2, axis=0)
     length = largest * xp.sqrt(xp.where(largest > 0, squares, 1))
