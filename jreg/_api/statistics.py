@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jreg._engine.linear.sample import Sample
-from jreg._engine.search.ranking import full_variance
+from jreg._engine.search.spec import full_variance
 from jreg.errors import InputError
 from jreg.kernels._core import criteria
 from jreg.kernels._core.criteria import AIC, AICC, BIC, CRITERIA, Criterion
@@ -58,10 +58,11 @@ def every_criterion(
 
 
 def criteria_columns(
-    sample: Sample, rss: np.ndarray, rank: np.ndarray, criterion: Criterion
+    sample: Sample, rss: np.ndarray, rank: np.ndarray, criterion: Criterion, cv: np.ndarray | None
 ) -> dict[str, Any]:
     """Return `every_criterion` for a search's models, whose ranks leave out the intercept."""
-    return every_criterion(sample, rss, rank + sample.intercept, full_variance(sample), criterion)
+    table = every_criterion(sample, rss, rank + sample.intercept, full_variance(sample), criterion)
+    return table if cv is None else table | {"cv": cv * sample.total / sample.held_out}
 
 
 def distances(values: np.ndarray, best: float) -> np.ndarray:

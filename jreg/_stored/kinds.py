@@ -15,7 +15,7 @@ KINDS = {
     "simulation": "jreg._api.simulation.simulate:Simulation",
     "stepwise": "jreg._api.selection.stepwise:Stepwise",
     "subsets": "jreg._api.selection.subsets:Subsets",
-    "summary": "jreg._report.summary:Summary",
+    "summary": "jreg._report.regression_table:Summary",
     "all subsets": "jreg.kernels.subsets:AllSubsets",
     "degree fits": "jreg.kernels.degrees:DegreeFits",
     "least squares": "jreg.kernels.model:LeastSquares",

@@ -7,8 +7,7 @@ the Figure.
 from jreg._extras import needs_extra
 
 with needs_extra("plot"):
-    from jreg.plot._coefficients import ellipse, partial
-    from jreg.plot._collinearity import ridge, vif
+    from jreg.plot._coefficients import ellipse, partial, ridge, vif
     from jreg.plot._diagnostics import diagnostics
     from jreg.plot._pairs import pairs
     from jreg.plot._polynomials import conditioning, polynomial

@@ -1,6 +1,5 @@
 """The prediction error of given models."""
 
-import functools
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -21,9 +20,9 @@ from jreg._design.folds import DEFAULT_FOLDS, read_folds, shuffled
 from jreg._engine.linear.exact_fit import Problem
 from jreg._engine.linear.fold_fits import fold_fits
 from jreg._engine.linear.reduction import row_blocks
-from jreg._engine.runtime import blas, scheduler
-from jreg._engine.runtime.progress import expect_repeats, one_call
-from jreg._engine.runtime.scheduler import Job
+from jreg._engine.runtime import blas
+from jreg._engine.runtime.progress import expect_repeats, one_call, watch
+from jreg._engine.search.stepwise import step_path
 from jreg._folds import Folds
 from jreg._report.page import PrintedFrame
 from jreg.errors import DataError, InputError
@@ -75,11 +74,8 @@ def cross_validate(
     fold, under the constraints that follow. That gives the honest error of choosing a model.
     """
     formulas = [formulas] if isinstance(formulas, str) else formulas
-    if (
-        not isinstance(formulas, list | tuple)
-        or not formulas
-        or not all(isinstance(f, str) for f in formulas)
-    ):
+    is_list = isinstance(formulas, list | tuple) and formulas
+    if not (is_list and all(isinstance(each, str) for each in formulas)):
         raise InputError(
             f"Expected a formula or a list of formulas; found {type(formulas).__name__}."
         )
@@ -114,9 +110,8 @@ def cross_validate(
         if criterion.cross_validated:
             raise needs_rows("select='cv', which splits each training fold again,", _OTHER_SELECT)
         table.reduce([each.formula for each in spaces] or parsed, weights, scope)
-        models = prepare(None)
-    else:
-        models = prepare(None)
+    models = prepare(None)
+    if not isinstance(table, Stream):
         common = np.logical_and.reduce([design.complete for design, _ in models])
         if any((design.complete != common).any() for design, _ in models):
             models = prepare(common)
@@ -137,25 +132,25 @@ def _fits_after_selection(search: Search, folds: Folds, stepping: bool) -> list[
     design, options, run = search.design, search.options, search.options.run
     counts = [] if stepping else search.count(DEFAULT_FOLDS)
     length = len(design.response) if design.has_rows else folds.count(0)
-    held_out = folds.held_out(length)
-    fits: dict[int, FoldFit] = {}
+    held_out, fits = folds.held_out(length), []
 
-    def search_fold(fold: int) -> tuple[list[Job], float]:
-        expect_repeats(len(held_out) - len(fits) - 1)
-        rows, training, inner = held_out[fold], folds.training(fold, length), None
+    def fit(fold: int) -> FoldFit:
+        training, inner = folds.training(fold, length), None
         if options.criterion.cross_validated:
             inner = Folds(shuffled(DEFAULT_FOLDS, options.seed, len(training)))
         sample = reduce(design, inner, training)
         spec = search.spec(sample, counts)
-        mask = search.steps(spec, "both")[-1].mask if stepping else search.winner(spec, run)
+        mask = step_path(spec, "both")[-1].mask if stepping else search.winner(spec, run)
         coef = np.zeros(sample.width)
         coef[spec.problem.columns] = spec.problem.coefficients(mask)
-        fits[fold] = FoldFit(rows, sample.triangle, sample.triangle.centre, coef)
-        return [], 1 / len(held_out)
+        return FoldFit(held_out[fold], sample.triangle, sample.triangle.centre, coef)
 
-    jobs = [Job(functools.partial(search_fold, fold)) for fold in range(len(held_out))]
-    scheduler.run(jobs, len(jobs), "Cross-validating", run.progress, parallel=False, unit="folds")
-    return list(fits.values())
+    with watch(len(held_out), "Cross-validating", "folds", run.progress) as report:
+        for fold in reversed(range(len(held_out))):
+            expect_repeats(fold)
+            fits.append(fit(fold))
+            report(len(fits) / len(held_out))
+    return fits
 
 
 def held_out_summary(design: Design, folds: Folds) -> dict[str, Any]:

@@ -14,8 +14,13 @@ from scipy import special
 from jreg._api.arguments import read_level, require_choice, whole_number
 from jreg._api.fit import sums_of_squares
 from jreg._api.fit.covariance import Classical, Covariance
-from jreg._api.fit.estimates import PREDICT_EACH, Estimates
-from jreg._api.fit.prediction import predict_labelled, rows_to_predict, weights_to_predict
+from jreg._api.fit.estimates import (
+    PREDICT_EACH,
+    Estimates,
+    predict_labelled,
+    rows_to_predict,
+    weights_to_predict,
+)
 from jreg._api.reduction import read_reducible, reduce
 from jreg._api.statistics import fit_statistics
 from jreg._design.binding import bind, caller_scope
@@ -24,7 +29,7 @@ from jreg._engine.linear.exact_fit import LEAST_UNEXPLAINED, Problem
 from jreg._engine.runtime import blas
 from jreg._folds import LEAVE_ONE_OUT
 from jreg._report.page import Forwarded, Printable, Sections, counted, number, rows_used
-from jreg._report.summary import Summary
+from jreg._report.regression_table import Summary
 from jreg.errors import InputError
 
 

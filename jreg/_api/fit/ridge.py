@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jreg._api.arguments import read_numbers
-from jreg._api.fit.estimates import Estimates
-from jreg._api.fit.prediction import predict_labelled, rows_to_predict
+from jreg._api.fit.estimates import Estimates, predict_labelled, rows_to_predict
 from jreg._api.reduction import raw_sample, read_reducible, reduce
 from jreg._design.binding import bind, caller_scope
 from jreg._design.design import Design

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jreg._api.fit.estimates import Estimates
-from jreg._api.fit.prediction import predict_labelled, rows_to_predict
+from jreg._api.fit.estimates import Estimates, predict_labelled, rows_to_predict
 from jreg._api.reduction import reduce
 from jreg._api.selection import limits
 from jreg._api.selection.options import Options
@@ -85,27 +84,25 @@ def average(
         # The sums follow the standardized coefficients for the mean, and raw ones for the spread.
         to_raw = _to_raw(design, whole)[:, problem.columns]
         combinations = np.vstack([to_raw, np.eye(len(reference))])
-        found = averaging.average(best, reference, combinations, run)
-    if found is None:
-        raise InputError("time_limit passed before any model was averaged. Raise it.")
+        found, omitted = averaging.average(best, reference, combinations, run)
 
     standardized = np.zeros(whole.width)
-    standardized[problem.columns] = reference + found.mean[len(to_raw) :]
+    standardized[problem.columns] = reference - found.first[len(to_raw) :]
     estimate = units.coefficients(whole.triangle, standardized, whole.intercept)
     estimate = design.basis.to_raw.high @ estimate if design.basis else estimate
-    variance = found.variance[: len(to_raw)]
+    variance = np.maximum(found.second - found.first**2, 0)[: len(to_raw)]
     variance[: whole.intercept] += found.error_variance * whole.total / whole.weight
     figures = pd.DataFrame(
         {"estimate": estimate, "std_error": np.sqrt(variance)}, design.coefficient_names
     )
     names = [term.name for term in design.formula.terms]
-    inclusion = pd.Series(found.inclusion, names, name="inclusion")
+    inclusion = pd.Series(np.minimum(found.inclusion, 1), names, name="inclusion")
     sizes = pd.Series(found.sizes, pd.RangeIndex(len(found.sizes), name="size"), name="weight")
     full_rank = problem.sample.width == whole.width and bool(problem.sample.kept.all())
     return Average(
         criterion,
         sum(counts),
-        found.omitted,
+        omitted,
         figures,
         inclusion,
         sizes,
@@ -140,7 +137,7 @@ class Average(Printable):
     _design: Design
     _triangle: Triangle
     _standardized: np.ndarray
-    _has_full_rank: bool = False  # whether that is known of the largest model
+    _has_full_rank: bool  # whether that is known of the largest model
 
     table = Copied[pd.DataFrame](
         "By coefficient: the estimate, and a std_error that counts the spread between models."

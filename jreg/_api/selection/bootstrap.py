@@ -15,7 +15,7 @@ from jreg._api.selection.search import Search
 from jreg._design.binding import caller_scope, read
 from jreg._engine.montecarlo.resampling import count_winners
 from jreg._engine.runtime import blas
-from jreg._engine.runtime.run import Run
+from jreg._engine.runtime.hardware import Run
 from jreg._folds import LEAVE_ONE_OUT
 from jreg._report.page import Copied, Printable, Sections, counted, rows_used, written_models
 from jreg.errors import DataError, InputError

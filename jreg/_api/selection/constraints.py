@@ -1,7 +1,6 @@
 """Read a search's constraints, which name terms, into the space of subsets."""
 
 import copy
-import functools
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -123,13 +122,9 @@ class Constraints:
         self.space = replace(space, max_size=int(masks.sum(axis=1).max(initial=0)))
         return masks
 
-    def spared(self, masks: np.ndarray) -> np.ndarray:
-        """Mark each candidate's terms that may add no rank, being included or needed by another."""
+    def spared(self, masks: np.ndarray, parents: list[list[int]]) -> np.ndarray:
+        """Mark each candidate's terms that may add no rank, being included or another's parent."""
         spared = np.tile(self.space.included, (len(masks), 1))
-        for child, parents in enumerate(self._parents):
-            spared[:, parents] |= masks[:, child, None]
+        for child, own in enumerate(parents):
+            spared[:, own] |= masks[:, child, None]
         return spared
-
-    @functools.cached_property
-    def _parents(self) -> list[list[int]]:
-        return self.formula.parents()

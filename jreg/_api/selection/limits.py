@@ -4,8 +4,6 @@ import bisect
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from numbers import Real
-from typing import Any
 
 import numpy as np
 
@@ -13,8 +11,8 @@ from jreg._api.selection.options import Options
 from jreg._design.design import Design
 from jreg._engine.linear.sample import Sample
 from jreg._engine.search.leaderboard import Leaderboard
-from jreg._engine.search.ranking import full_variance
 from jreg._engine.search.space import Space
+from jreg._engine.search.spec import full_variance
 from jreg._engine.search.strategy import cost_per_model, most_listed
 from jreg._report.page import counted
 from jreg.errors import DataError, InputError, TooLargeError
@@ -40,13 +38,6 @@ CV_HAS_NO_BOUND = (
 )
 
 
-def check_max_vif(max_vif: Any) -> None:
-    if max_vif is not None and not (isinstance(max_vif, Real) and float(max_vif) >= 1):
-        raise InputError(
-            f"max_vif must be a number, 1 or more, as every VIF is; found {max_vif!r}."
-        )
-
-
 def leaving_a_residual(space: Space, n: int, intercept: bool) -> Space:
     """A model with as many coefficients as rows fits anything, so it is not ranked."""
     most = n - intercept - 1
@@ -62,55 +53,53 @@ def leaving_a_residual(space: Space, n: int, intercept: bool) -> Space:
 def count_searched(design: Design, space: Space, options: Options, folds: int) -> list[int]:
     """Count the models of each size, and refuse a search that would not finish."""
     # Only `subsets` has a method, so only it is advised to change that or to set a time limit.
-    method, time_limit, cv = options.method, options.time_limit, options.criterion.cross_validated
-    cost = _CV_COST * folds if cv else 1
+    method, cv = options.method, options.criterion.cross_validated
+    obstacle = _obstacle_to_bound(design, space)
+    advice = "" if cv else f" {obstacle}"
+    if method and not obstacle:
+        advice = f" {CV_HAS_NO_BOUND}" if cv else " method='auto' can use branch and bound instead."
+    # Among models that fit almost any response exactly, the best by then is worthless.
+    if method and not (_is_wide(design) and 2 * space.max_size > design.nobs):
+        advice = " Or set time_limit for the best found by then." + advice
 
     def most(space: Space) -> int:
-        return MOST_FITS // (cost * cost_per_model(space))
+        return MOST_FITS // ((_CV_COST * folds if cv else 1) * cost_per_model(space))
 
-    counts, exact = _first_count(space)
-    if time_limit is None and sum(counts) > most(space):
-        obstacle = _obstacle_to_bound(design, space)
-        if obstacle or cv or method == "enumerate":
-            advice = _smaller(space, most, options)
-            # Among models that fit almost any response exactly, the best by then is worthless.
-            if method and not (_is_wide(design) and 2 * space.max_size > design.nobs):
-                advice += " Or set time_limit for the best found by then."
-            if not obstacle and method and cv:
-                advice += f" {CV_HAS_NO_BOUND}"
-            elif not obstacle and method:
-                advice += " method='auto' can use branch and bound instead."
-            elif not cv:
-                advice += f" {obstacle}"
-            raise _too_many("search", counts, exact, most(space), advice)
-    if exact:
-        return counts
-    # Counting may take long only beside an enumeration, which takes longer.
-    states = min(2**20 if sum(counts) <= most(space) else 2**15, _COUNTED_BITS // len(space))
-    return _recount(space, counts, states, options)
+    enumerated = obstacle or cv or method == "enumerate"
+    return _count("search", space, options, most, advice if enumerated else None)
 
 
-def _recount(space: Space, counts: list[int], states: int, options: Options) -> list[int]:
-    """Improve on estimated counts, as far as a time limit allows."""
-    if options.time_limit is not None:
-        states = int(min(states, options.time_limit * _COUNTED_BITS_A_SECOND / len(space)))
-    return space.count(most_states=states)[0] if states > _QUICK_STATES else counts
+def count_averaged(space: Space, options: Options) -> list[int]:
+    def most(space: Space) -> int:
+        # Under a cap on VIFs or a tight size limit, each model is reached by the walk.
+        walked = options.max_vif is not None or cost_per_model(space) > 1
+        return MOST_FITS // (_WALKED_COST * len(space) ** 2 if walked else _AVERAGED_COST)
+
+    return _count("average", space, options, most, "")
 
 
-def _first_count(space: Space) -> tuple[list[int], bool]:
+def _count(
+    job: str, space: Space, options: Options, most: Callable[[Space], int], advice: str | None
+) -> list[int]:
+    """Refuse more than the ``most`` models with this advice, or never if it is None."""
     counts, exact = space.count(most_states=_QUICK_STATES)
     if not sum(counts):
         raise InputError(
             "No model meets min_size together with hierarchy and exclusive. Relax one."
         )
-    return counts, exact
-
-
-def _too_many(job: str, counts: list[int], exact: bool, most: int, advice: str) -> TooLargeError:
-    return TooLargeError(
-        f"This {job} has {counted(sum(counts), 'model', exact)}; the limit for it is {most:,}, "
-        f"several hours' work. {advice}"
-    )
+    too_many = sum(counts) > most(space)
+    if too_many and advice is not None and options.time_limit is None:
+        raise TooLargeError(
+            f"This {job} has {counted(sum(counts), 'model', exact)}; the limit for it is "
+            f"{most(space):,}, several hours' work. {_smaller(space, most, options)}{advice}"
+        )
+    if exact:
+        return counts
+    # Counting may take long only beside an enumeration, which takes longer.
+    states = min(2**15 if too_many else 2**20, _COUNTED_BITS // len(space))
+    if options.time_limit is not None:
+        states = int(min(states, options.time_limit * _COUNTED_BITS_A_SECOND / len(space)))
+    return space.count(most_states=states)[0] if states > _QUICK_STATES else counts
 
 
 def _smaller(space: Space, most: Callable[[Space], int], options: Options) -> str:
@@ -178,17 +167,3 @@ def require_a_model(board: Leaderboard) -> None:
             + (f" or has a VIF above max_vif={max_vif:g}" if max_vif else "")
             + ". Relax include, min_size or max_vif."
         )
-
-
-def count_averaged(space: Space, options: Options) -> list[int]:
-    """Count the models of each size, and refuse an average that would not finish."""
-
-    def most(space: Space) -> int:
-        # Under a cap on VIFs or a tight size limit, each model is reached by the walk.
-        walked = options.max_vif is not None or cost_per_model(space) > 1
-        return MOST_FITS // (_WALKED_COST * len(space) ** 2 if walked else _AVERAGED_COST)
-
-    counts, exact = _first_count(space)
-    if options.time_limit is None and sum(counts) > most(space):
-        raise _too_many("average", counts, exact, most(space), _smaller(space, most, options))
-    return counts if exact else _recount(space, counts, 2**20, options)

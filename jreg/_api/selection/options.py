@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from jreg._api.arguments import whole_number
-from jreg._api.devices import read_hardware
+from jreg._api.arguments import read_hardware, whole_number
 from jreg._api.statistics import read_criterion
-from jreg._engine.runtime.run import Run
+from jreg._engine.runtime.hardware import Run
 from jreg.errors import InputError, TooLargeError
 from jreg.kernels._core.criteria import Criterion
 

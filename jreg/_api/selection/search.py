@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -19,15 +20,13 @@ from jreg._design.tables.table import Table
 from jreg._engine.linear.exact_fit import Problem
 from jreg._engine.linear.mixing import MixedProblem
 from jreg._engine.linear.sample import Sample, sketch
-from jreg._engine.runtime.checkpoint import Checkpoint
-from jreg._engine.runtime.fingerprint import Fingerprint
-from jreg._engine.runtime.run import Run
+from jreg._engine.runtime.checkpoint import Checkpoint, Fingerprint
+from jreg._engine.runtime.hardware import Run
 from jreg._engine.search import strategy
 from jreg._engine.search.leaderboard import Leaderboard
 from jreg._engine.search.space import Space
 from jreg._engine.search.spec import Spec
-from jreg._engine.search.stepwise import Step, step_path
-from jreg.errors import DataError, InputError
+from jreg.errors import InputError
 
 
 def problem_of(design: Design, sample: Sample, first: np.ndarray) -> Problem:
@@ -61,7 +60,11 @@ class Search:
         among: np.ndarray | None = None,
     ) -> "Search":
         options, assured = constraints.options, constraints.assured()
-        limits.check_max_vif(options.max_vif)
+        cap = options.max_vif
+        if cap is not None and not (isinstance(cap, Real) and float(cap) >= 1):
+            raise InputError(
+                f"max_vif must be a number, 1 or more, as every VIF is; found {cap!r}."
+            )
         design = bind(
             constraints.formula, table, options.weights, scope, assured, among, options.interrupt
         )
@@ -132,15 +135,6 @@ class Search:
     def winner(self, spec: Spec, run: Run) -> np.ndarray:
         """Search to the end, and return the best model."""
         return finish(*self.start(spec, None, run))
-
-    def steps(self, spec: Spec, direction: str) -> list[Step]:
-        problem, start = spec.problem, self.space.included | (direction != "forward")
-        if spec.sample.kept[start[problem.term_of]].sum() > spec.ranking.max_rank:
-            raise DataError(
-                f"The starting model has as many coefficients as the {spec.sample.n:,} rows, "
-                "so it fits anything. Use direction='forward', with fewer terms in include."
-            )
-        return step_path(problem, self.space, spec.ranking, direction)
 
 
 def finish(board: Leaderboard, run: Run) -> np.ndarray:

@@ -17,6 +17,7 @@ from jreg._design.binding import caller_scope
 from jreg._design.design import Design
 from jreg._design.folds import DEFAULT_FOLDS, read_folds
 from jreg._engine.runtime import blas
+from jreg._engine.search.stepwise import step_path
 from jreg._report.page import Copied, Printable, Sections, counted, rows_used
 from jreg.kernels._core.criteria import Criterion
 
@@ -63,20 +64,19 @@ def stepwise(
     row_folds = read_folds(folds, seed, design, table) if cv else None
     with blas.single_threaded():
         spec = search.spec(reduce(design, row_folds))
-        masks, rss, rank = map(np.array, zip(*search.steps(spec, direction), strict=True))
+        masks, rss, rank = map(np.array, zip(*step_path(spec, direction), strict=True))
         sample, terms = spec.sample, design.formula.terms
         moves = [
             f"{'+' if masks[step + 1, term] else '-'} {terms[term].name}"
             for step, term in np.argwhere(masks[1:] != masks[:-1])
         ]
+        held_out = spec.problem.measure(masks, cv=True).cv if cv else None
         columns = {
             "move": ["start", *moves],
             "terms": design.formula.names(masks),
             "size": masks.sum(axis=1),
-            **criteria_columns(sample, rss, rank, spec.criterion),
+            **criteria_columns(sample, rss, rank, spec.criterion, held_out),
         }
-        if cv:
-            columns["cv"] = spec.problem.measure(masks, cv=True).cv * sample.total / sample.held_out
     best = design.keeping(np.flatnonzero(masks[-1]))
     return Stepwise(direction, criterion, pd.DataFrame(columns), best)
 

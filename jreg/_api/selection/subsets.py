@@ -23,8 +23,8 @@ from jreg._design.design import Design
 from jreg._design.folds import DEFAULT_FOLDS, read_folds
 from jreg._engine.linear.exact_fit import Measures, describe
 from jreg._engine.runtime import blas
+from jreg._engine.runtime.hardware import Run
 from jreg._engine.runtime.progress import one_call
-from jreg._engine.runtime.run import Run
 from jreg._engine.search import strategy
 from jreg._engine.search.candidates import score_listed
 from jreg._engine.search.leaderboard import Leaderboard
@@ -138,8 +138,10 @@ def _run(search: Search, folds: Folds, counts: list[int], checkpoint: Any) -> "S
     if packed is None:
         method = strategy.search(board, method, searching)
     else:
-        method = "enumerate"
-        score_listed(board, packed, search.constraints.spared, searching)
+        method, parents = "enumerate", search.design.formula.parents()
+        score_listed(
+            board, packed, lambda some: search.constraints.spared(some, parents), searching
+        )
     keep_what_fits(board, run)
     return _result(board, search.design, method, run)
 
@@ -164,8 +166,7 @@ def _result(board: Leaderboard, design: Design, method: str, run: Run) -> "Subse
     columns = {
         "terms": design.formula.names(masks),
         "size": masks.sum(axis=1),
-        **criteria_columns(spec.sample, found.rss, found.rank, criterion),
-        "cv": found.cv * spec.sample.total / spec.sample.held_out,
+        **criteria_columns(spec.sample, found.rss, found.rank, criterion, found.cv),
         "max_vif": raw.max_vif,
         "condition": raw.condition,
     }
@@ -241,9 +242,7 @@ def _gap(board: Leaderboard, table: pd.DataFrame) -> float:
     """Return how far the criterion's bound on unseen models lies beyond the best found."""
     sample, criterion = board.spec.sample, board.spec.criterion
     error, size, rank = board.threats()
-    bounds = criteria_columns(sample, error, rank, criterion) | {
-        "cv": error * sample.total / sample.held_out
-    }
+    bounds = criteria_columns(sample, error, rank, criterion, error)
     sign, column = criterion.sign, criterion.column
     found = np.full(len(board.unseen), np.inf)
     np.minimum.at(found, table["size"], sign * table[column])

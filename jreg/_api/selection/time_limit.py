@@ -7,14 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from jreg._api.selection.search import Search
-from jreg._engine.runtime.run import Run
+from jreg._engine.runtime.hardware import Run
 from jreg._engine.runtime.scheduler import seconds_left
 from jreg._engine.search import pace
 from jreg._engine.search.leaderboard import Leaderboard
 from jreg._engine.search.shortlist import shortlist, unit_columns
 from jreg._engine.search.spec import Spec
 from jreg.errors import TooLargeError
-from jreg.kernels._core.criteria import AIC, Criterion
 
 # These are shares of the time that is left. Setting up the whole search may take the first. For a
 # shortlist, the others go to copying the rows, to the forward path and to setting up its search.
@@ -47,10 +46,11 @@ def _affordable(search: Search, folds: int, divisible: bool) -> list[int] | None
 
     if setup(width) <= allowed(_WHOLE_SETUP):
         return None
-    has_time = setup(1) < allowed(_WHOLE_SETUP) and pace.path_seconds(width) < allowed(1)
+    copying, least = pace.path_seconds(rows, width)
+    has_time = setup(1) < allowed(_WHOLE_SETUP) and least < allowed(1)
     # Cp needs the variance of the model with every term.
     if has_time and divisible and criterion.logarithmic:
-        share = min(allowed(_COPYING) / pace.build_seconds(rows * width), 1)
+        share = min(allowed(_COPYING) / copying, 1)
         most_rows = max(100, min(int(share * rows), _MOST_COPIED_ENTRIES // width))
         widths = range(1, width + 1)
         columns = unit_columns(
@@ -58,16 +58,17 @@ def _affordable(search: Search, folds: int, divisible: bool) -> list[int] | None
         )
         # The table cross-validates its models, which limits how wide they can be.
         widest = bisect.bisect(widths, allowed(_SHORT_SETUP), key=lambda w: setup(w, table_folds))
-        penalty = _column_penalty(criterion, columns.shape[1])
+        costs = criterion.by_rss.cost(np.array([1, 2]), max(columns.shape[1], 9))
+        penalty = costs[1] - costs[0] if criterion.by_rss.penalty else 0.0
         path_deadline = run.deadline + run.tuning.grace_seconds - allowed(1 - _PATH)
-        found = shortlist(columns, design.widths, space, penalty, widest, path_deadline)
+        terms, on_path = shortlist(columns, design.widths, space, penalty, widest, path_deadline)
         most_columns = bisect.bisect(widths, allowed(_SHORT_SETUP), key=setup)
         if space.max_size > widest:
             most_columns = min(most_columns, widest)
-        totals = np.cumsum(design.widths[found.terms]).tolist()
-        count = max(bisect.bisect(totals, most_columns), found.on_path)
+        totals = np.cumsum(design.widths[terms]).tolist()
+        count = max(bisect.bisect(totals, most_columns), on_path)
         if max(space.min_size, 1) <= count < len(space) and setup(totals[count - 1]) < allowed(1):
-            return found.terms[:count]
+            return terms[:count]
     if setup(width) <= allowed(1):
         return None
     raise TooLargeError(
@@ -75,12 +76,6 @@ def _affordable(search: Search, folds: int, divisible: bool) -> list[int] | None
         f"takes about {setup(width):.1f} seconds. Raise time_limit by "
         f"{math.ceil(3 * setup(width))} or more, or use fewer terms."
     )
-
-
-def _column_penalty(criterion: Criterion, rows: int) -> float:
-    """Return what one more column costs, on the scale of the log RSS. AIC stands in for CV."""
-    like = AIC if criterion.cross_validated else criterion
-    return float(np.diff(like.cost(np.array([1, 2]), max(rows, 9)))[0]) if like.penalty else 0.0
 
 
 def leaving_time_for_table(run: Run, spec: Spec) -> Run:

@@ -11,7 +11,7 @@ from jreg._api.arguments import read_numbers, whole_number
 from jreg._design.binding import bind, placeholder_response, read
 from jreg._engine.montecarlo.draws import Noise, Scenario
 from jreg._engine.montecarlo.estimators import LEAST_EIGENVALUE
-from jreg._engine.runtime.forks import require_live_jax
+from jreg._engine.runtime.runner import require_live_jax
 from jreg.errors import DataError, InputError, TooLargeError
 
 MOST_DEGREE, MOST_SCENARIOS = 10, 100_000

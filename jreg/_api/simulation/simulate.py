@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jreg._api.arguments import read_level, read_numbers, whole_number
-from jreg._api.devices import read_hardware
+from jreg._api.arguments import read_hardware, read_level, read_numbers, whole_number
 from jreg._api.simulation import scenarios
 from jreg._api.simulation.estimators import read_estimators
 from jreg._engine.montecarlo import simulation
 from jreg._engine.runtime import blas
-from jreg._engine.runtime.fingerprint import Fingerprint
-from jreg._engine.runtime.run import Run
+from jreg._engine.runtime.checkpoint import Fingerprint
+from jreg._engine.runtime.hardware import Run
 from jreg._report.page import Copied, Printable, Sections, counted
 from jreg.errors import InputError, TooLargeError
 

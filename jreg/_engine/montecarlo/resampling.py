@@ -10,9 +10,8 @@ import numpy as np
 
 from jreg._engine.montecarlo.subset_tables import MOST_TERMS, Tables
 from jreg._engine.runtime import scheduler
-from jreg._engine.runtime.hardware import Hardware
+from jreg._engine.runtime.hardware import Hardware, Run
 from jreg._engine.runtime.progress import expect_repeats
-from jreg._engine.runtime.run import Run
 from jreg._engine.runtime.scheduler import Job
 from jreg._engine.search.spec import Spec
 from jreg._tolerances import FAR_FROM_ALIASED

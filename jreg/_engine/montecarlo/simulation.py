@@ -11,7 +11,7 @@ from scipy import special
 from jreg._engine.montecarlo.draws import Scenario, draw
 from jreg._engine.montecarlo.estimators import Estimator, Fits, Fitter
 from jreg._engine.runtime import scheduler
-from jreg._engine.runtime.run import Run
+from jreg._engine.runtime.hardware import Run
 from jreg._engine.runtime.scheduler import Job, check_cancelled
 from jreg.kernels._core.arrays import Numbers
 

@@ -1,14 +1,18 @@
-"""The devices that a call may use, and which of them runs a kernel of each precision."""
+"""Where a call runs and for how long: its devices and hosts, its deadline and its checkpoint."""
 
 import copy
 import functools
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import jax
 import numpy as np
 
+from jreg._engine.runtime.checkpoint import Checkpoint, Saved
 from jreg._engine.runtime.hosts import Hosts
 from jreg._engine.runtime.runner import NUMPY, PROGRAMS, Programs, Runner
+from jreg._engine.runtime.scheduler import seconds_left
 from jreg._engine.runtime.tuning import Tuning
 
 
@@ -65,3 +69,29 @@ class Hardware:
         used = [device.platform for device in runner.devices] if runner and runner.used else []
         everywhere = [platform for own in self.hosts.gather(used) for platform in own] or ["cpu"]
         return f"{len(everywhere)} × " * (len(everywhere) > 1) + everywhere[0]
+
+
+@dataclass(frozen=True)
+class Run:
+    hardware: Hardware
+    progress: bool | None
+    deadline: float = math.inf
+    checkpoint: Checkpoint | None = None
+    resumed: Saved | None = None  # what the checkpoint held when the call began
+
+    @property
+    def hosts(self) -> Hosts:
+        return self.hardware.hosts
+
+    @property
+    def tuning(self) -> Tuning:
+        return self.hardware.tuning
+
+    def seconds_with_grace(self) -> float:
+        """Return the time that is left, counting what a call may run over its limit by."""
+        return seconds_left(self.deadline) + self.tuning.grace_seconds
+
+    def saving(self, checkpoint: Checkpoint) -> "Run":
+        """Go on from what the checkpoint holds. Only the first host reads and writes it."""
+        saved = self.hosts.from_first(checkpoint.load)
+        return replace(self, checkpoint=checkpoint, resumed=saved and Saved(*saved))

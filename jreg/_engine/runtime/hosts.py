@@ -13,7 +13,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from jreg import errors
-from jreg._engine.runtime.fingerprint import Fingerprint
+from jreg._engine.runtime.checkpoint import Fingerprint
 from jreg._engine.runtime.runner import padded, round_up
 
 Items = TypeVar("Items", list, range, np.ndarray)

@@ -5,6 +5,7 @@ The caller's JAX settings are never touched.
 
 import contextlib
 import functools
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -13,9 +14,9 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
-from jreg._engine.runtime.forks import require_live_jax
 from jreg._engine.runtime.scheduler import aside, check_cancelled
 from jreg._engine.runtime.tuning import Tuning
+from jreg.errors import JregError
 from jreg.kernels._core.arrays import over_chunks
 
 Kernel = Callable[..., Any]
@@ -27,6 +28,29 @@ _MEMORY_SHARES = 16
 _MOST_PROGRAMS = 256
 # This many calls at once keep an accelerator busy, and still fit in its memory.
 _in_flight = threading.Semaphore(4)
+_lost_threads = False
+
+
+def _after_fork() -> None:
+    global _lost_threads
+    # JAX has no public way to ask whether it has started without starting it.
+    from jax._src.xla_bridge import backends_are_initialized
+
+    _lost_threads = backends_are_initialized()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def require_live_jax() -> None:
+    """A fork copies JAX's runtime but not its threads, so work handed to them would never end."""
+    if _lost_threads:
+        raise JregError(
+            "This job needs JAX, which cannot run in a process that was forked after JAX had "
+            "started. Start the workers with 'spawn', as in "
+            "multiprocessing.get_context('spawn').Pool(), or use threads."
+        )
 
 
 class Program(NamedTuple):

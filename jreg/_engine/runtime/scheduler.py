@@ -1,11 +1,10 @@
 """Run a growing stack of jobs on every core, with a progress bar and a prompt Ctrl-C."""
 
-import contextlib
 import functools
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,6 +12,8 @@ import numpy as np
 
 from jreg._engine.runtime.progress import watch
 from jreg._threads import core_count
+
+Result = TypeVar("Result")
 
 
 class Rest(NamedTuple):
@@ -28,7 +29,6 @@ class Job(NamedTuple):
     rest: Rest | None = None
 
 
-Result = TypeVar("Result")
 _worker = threading.local()
 
 
@@ -41,20 +41,6 @@ def check_cancelled() -> None:
 
 def seconds_left(deadline: float) -> float:
     return deadline - time.monotonic()
-
-
-@contextlib.contextmanager
-def until(deadline: float) -> Iterator[None]:
-    """Abandon the work inside at its first `check_cancelled` after a finite deadline."""
-    if deadline == math.inf:
-        yield
-        return
-    outer, _worker.stack = getattr(_worker, "stack", None), _Stack([], deadline, math.inf)
-    try:
-        with contextlib.suppress(CancelledError):
-            yield
-    finally:
-        _worker.stack = outer
 
 
 def aside(step: Callable[[], Result]) -> Result:
@@ -127,7 +113,7 @@ def run(
     Their shares add up to 1, which the bar shows as a count of ``models`` if there is one.
     """
     with watch(models, label, unit, progress) as report:
-        work_through(jobs, parallel, report, math.inf)
+        work_through(jobs, parallel, report)
 
 
 def for_each(
@@ -151,8 +137,8 @@ def for_each(
 def work_through(
     jobs: Sequence[Job],
     parallel: bool,
-    report: Callable[[float], None],
-    deadline: float,
+    report: Callable[[float], None] = lambda settled: None,
+    deadline: float = math.inf,
     pause: float = math.inf,
 ) -> tuple[list[Job], float]:
     """Return the jobs left and the share settled.

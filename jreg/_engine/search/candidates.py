@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 
 from jreg._engine.linear.exact_fit import models_per_job
-from jreg._engine.runtime.fingerprint import digest
-from jreg._engine.runtime.run import Run
+from jreg._engine.runtime.checkpoint import digest
+from jreg._engine.runtime.hardware import Run
 from jreg._engine.runtime.scheduler import Job, Rest
 from jreg._engine.search.leaderboard import Leaderboard
 from jreg._engine.search.resume import Stage, in_rounds

@@ -80,7 +80,7 @@ class Leaderboard:
             return
         space, top = self.spec.space, self.spec.top
         models = models[np.argsort(self.ranking.key(bound[models], rank[models]))]
-        cost = self.spec.problem.cost(rank[models].mean(), self.ranking.cross_validated)
+        cost = self.spec.problem.cost(rank[models].mean(), self.spec.criterion.cross_validated)
         most = max(1, int(_BATCH_ENTRIES / (cost + len(space))))
         # The first few usually lower the limits enough to rule out most of the others.
         step = most if top is None else min(most, 2 * top + 12)
@@ -99,7 +99,7 @@ class Leaderboard:
 
     def add(self, masks: np.ndarray, spared: np.ndarray) -> None:
         """Measure and rank models. Only a ``spared`` term may be in a model and add no rank."""
-        spec, cv = self.spec, self.ranking.cross_validated
+        spec, cv = self.spec, self.spec.criterion.cross_validated
         found = spec.problem.measure(masks, cv=cv, vif=spec.vif_cap is not None)
         error, size = found.cv if cv else found.rss, masks.sum(axis=1)
         good = error <= self.limit(size, found.rank)
@@ -214,7 +214,7 @@ class Leaderboard:
         """Widen limits by how far rounding may move an error that is nearly zero."""
         sample, widened = self.spec.sample, limits + self.spec.problem.rounding_error
         swamped = (limits >= 0) & (widened > 1.01 * limits)
-        if swamped.any() and not self.ranking.cross_validated and sample.kept.all():
+        if swamped.any() and not self.spec.criterion.cross_validated and sample.kept.all():
             # Every nearly exact fit would pass and be measured. The VIFs give a closer margin.
             reach = 1 + np.linalg.norm(sample.full_model.inverse)
             closer = (np.sqrt(limits[swamped]) + 4 * sample.triangle.noise.max() * reach) ** 2

@@ -4,8 +4,6 @@ Early terms are decided by orthogonal steps and late ones by cross-products, so 
 conditioned, narrow and unimportant terms go last.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from jreg._engine.linear.sample import Sample
@@ -19,19 +17,13 @@ from jreg.kernels._core.triangle import alias_tolerance
 _ILL_CONDITIONED = 1e5
 
 
-class Order(NamedTuple):
-    terms: np.ndarray
-    # Each term's inflation is the sum of its columns' VIFs in the full model, in the worst fold. It
-    # is infinite for a term that may be aliased.
-    inflation: np.ndarray
+def choose_order(
+    spec: Spec, worth_studying: bool, as_written: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the terms in order, and each one's sum of VIFs in the full model's worst fold.
 
-    @property
-    def ill(self) -> np.ndarray:
-        return self.inflation > _ILL_CONDITIONED
-
-
-def choose_order(spec: Spec, worth_studying: bool, as_written: bool = False) -> Order:
-    """With ``as_written``, ill-conditioned terms keep the formula's order among themselves."""
+    That inflation is infinite for ill-conditioned terms, which ``as_written`` keeps in order.
+    """
     problem, space = spec.problem, spec.space
     folds = spec.criterion.cross_validated and not spec.sample.leave_one_out
     sample, triangle, terms = problem.sample, problem.sample.triangle, len(space)
@@ -51,8 +43,7 @@ def choose_order(spec: Spec, worth_studying: bool, as_written: bool = False) -> 
         inflation = np.bincount(problem.term_of, worst, terms)
         importance = np.bincount(problem.term_of, coef**2 / vifs[0], terms)
 
-    inflation = np.where(problem.mixed, np.inf, inflation)
-    ill = inflation > _ILL_CONDITIONED
+    ill = problem.mixed | (inflation > _ILL_CONDITIONED)
     # A term that constrains others goes before them, and so does each rival but a group's last.
     depth = np.array([len(parents) for parents in space.parents])
     constrains = [
@@ -67,7 +58,7 @@ def choose_order(spec: Spec, worth_studying: bool, as_written: bool = False) -> 
     keys[:, space.included | (ill & as_written)] = 0
     # No screen can start before the last mixed term is decided.
     early = problem.mixed & ~space.included & (not (studied and as_written))
-    return Order(np.lexsort((*keys, ~early, ~ill, ~space.included)), inflation)
+    return np.lexsort((*keys, ~early, ~ill, ~space.included)), np.where(ill, np.inf, inflation)
 
 
 def _may_be_aliased(sample: Sample, vifs: np.ndarray) -> np.ndarray:

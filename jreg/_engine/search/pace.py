@@ -38,13 +38,10 @@ def _on_this_machine(seconds: Any) -> Any:
     return seconds * _slowness(int(time.monotonic() / _TRUSTED_SECONDS))
 
 
-def build_seconds(entries: int) -> float:
-    return float(_on_this_machine(entries * _BUILD_SECONDS))
-
-
-def path_seconds(columns: int) -> float:
-    """Return the least time that a forward path takes, however few rows it is given."""
-    return float(_on_this_machine(columns * _COLUMN_SECONDS / 2))
+def path_seconds(rows: int, columns: int) -> tuple[float, float]:
+    """Return the time to copy these rows for a forward path, and the least that the path takes."""
+    copying, least = rows * columns * _BUILD_SECONDS, columns * _COLUMN_SECONDS / 2
+    return _on_this_machine(copying), _on_this_machine(least)
 
 
 def setup_seconds(rows: int, columns: int, folds: int) -> float:

@@ -48,5 +48,5 @@ def reach(tree: Tree, status: np.ndarray, level: int, share: float) -> Nodes:
     for kept in [*np.flatnonzero((status[:, :level] == KEPT).any(axis=0)).tolist(), level]:
         nodes = nodes._replace(vectors=nodes.vectors[:, :, tree.starts[kept] - tree.starts[at] :])
         if kept < level:
-            nodes, at = Nodes.join(tree.children(nodes, kept)), kept + 1
+            nodes, at = Nodes.join(*tree.children(nodes, kept)), kept + 1
     return nodes

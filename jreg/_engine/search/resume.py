@@ -11,9 +11,9 @@ import numpy as np
 
 from jreg._engine.runtime import scheduler
 from jreg._engine.runtime.checkpoint import Saved
+from jreg._engine.runtime.hardware import Run
 from jreg._engine.runtime.hosts import Hosts
 from jreg._engine.runtime.progress import watch
-from jreg._engine.runtime.run import Run
 from jreg._engine.runtime.scheduler import Job, Rest
 
 # Rounds start this short, so that work soon spreads over the hosts. Then each lasts this share of

@@ -4,8 +4,6 @@ A step costs one product with the rows, where the reduction costs one for every 
 only nominates terms, so cross-products are accurate enough.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from jreg._engine.linear.reduction import Block, ShiftedRows
@@ -17,13 +15,6 @@ _BLOCK_ENTRIES = 2**20
 _ALIASED = 1e-9
 # The path ends after this many steps that do not improve the criterion.
 _PATIENCE = 4
-
-
-class Shortlist(NamedTuple):
-    """The path's terms and then the others, most promising first, each after those it needs."""
-
-    terms: list[int]
-    on_path: int
 
 
 def unit_columns(
@@ -54,8 +45,11 @@ def shortlist(
     penalty: float,
     most_columns: int,
     deadline: float,
-) -> Shortlist:
-    """``columns`` ends with the response, and ``penalty`` is a column's cost in log RSS."""
+) -> tuple[list[int], int]:
+    """List every term after those that it needs, the path's first, and count the path's.
+
+    ``columns`` ends with the response, and ``penalty`` is a column's cost in log RSS.
+    """
     path, mask = _Path(columns, widths), space.included.copy()
     terms = np.flatnonzero(mask).tolist()
     for term in terms:
@@ -72,12 +66,10 @@ def shortlist(
         terms.append(term)
         path.take(term)
         gains = path.gains() - penalty * widths
-    later = (own for term in np.argsort(-gains).tolist() for own in _after_parents(space, term))
-    return Shortlist(list(dict.fromkeys([*terms, *later])), len(terms))
-
-
-def _after_parents(space: Space, term: int) -> list[int]:
-    return [*sorted(space.parents[term], key=lambda parent: len(space.parents[parent])), term]
+    on_path = len(terms)
+    for term in np.argsort(-gains).tolist():
+        terms += [*sorted(space.parents[term], key=lambda parent: len(space.parents[parent])), term]
+    return list(dict.fromkeys(terms)), on_path
 
 
 class _Path:

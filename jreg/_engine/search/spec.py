@@ -1,4 +1,4 @@
-"""The definition of a search, which stays the same while the search runs."""
+"""The definition of a search, which stays the same while it runs, and how it orders models."""
 
 import functools
 from collections.abc import Sequence
@@ -8,9 +8,52 @@ import numpy as np
 
 from jreg._engine.linear.exact_fit import Problem
 from jreg._engine.linear.sample import Sample
-from jreg._engine.search.ranking import Ranking
 from jreg._engine.search.space import Space
 from jreg.kernels._core.criteria import Criterion
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """A criterion on one sample. A model's key is log(error) + cost[rank], and the least is best.
+
+    For Cp the key is error + cost[rank]. The error is the RSS or the held-out error. ``cost`` ends
+    at the last rank that leaves a residual degree of freedom.
+    """
+
+    cost: np.ndarray
+    logarithmic: bool
+
+    @classmethod
+    def of(cls, criterion: Criterion, sample: Sample) -> "Ranking":
+        n = sample.n
+        ranks = np.arange(int(sample.intercept), min(sample.width + sample.intercept, n - 1) + 1)
+        cost = criterion.cost(ranks, n) * (1 if criterion.logarithmic else full_variance(sample))
+        return cls(cost, criterion.logarithmic)
+
+    @property
+    def max_rank(self) -> int:
+        return len(self.cost) - 1
+
+    def key(self, error: np.ndarray, rank: np.ndarray) -> np.ndarray:
+        cost = self.cost[rank]
+        with np.errstate(divide="ignore"):
+            fit = np.log(error) if self.logarithmic else error
+        return np.where(np.isinf(cost), 0, fit) + cost
+
+    def limits(self, keys: np.ndarray) -> np.ndarray:
+        """Return the largest error that reaches each key at each rank, or -inf if none does."""
+        with np.errstate(invalid="ignore", over="ignore"):
+            left = keys[:, None] - self.cost
+            limits = np.exp(left) if self.logarithmic else left
+        limits[(limits < 0) | np.isinf(self.cost)] = -np.inf
+        limits[keys == np.inf] = np.inf
+        return limits
+
+
+def full_variance(sample: Sample) -> float:
+    """Return the full model's standardized error variance, or NaN if it leaves no residual."""
+    spare = sample.n - sample.intercept - sample.kept.sum()
+    return float(sample.full_model.rss / spare) if spare > 0 and sample.full_model.rss else np.nan
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jreg._engine.linear.exact_fit import Problem
 from jreg._engine.linear.incremental_fit import MixedFit, MovingFit
 from jreg._engine.linear.mixing import MixedProblem
 from jreg._engine.runtime.progress import watch
-from jreg._engine.search.ranking import Ranking
-from jreg._engine.search.space import Space
+from jreg._engine.search.spec import Spec
+from jreg.errors import DataError
 
 # A move must lower the criterion's key by more than rounding could.
 _TIE = 1e-11
@@ -21,51 +20,51 @@ class Step(NamedTuple):
     rank: int
 
 
-class _Move(NamedTuple):
-    term: int
-    improving: int  # how many moves would help, which is about the number of steps left
-
-
-def step_path(problem: Problem, space: Space, ranking: Ranking, direction: str) -> list[Step]:
-    start = space.included if direction == "forward" else np.ones(len(space), dtype=bool)
+def step_path(spec: Spec, direction: str) -> list[Step]:
+    problem, start = spec.problem, spec.space.included | (direction != "forward")
+    if spec.sample.kept[start[problem.term_of]].sum() > spec.ranking.max_rank:
+        raise DataError(
+            f"The starting model has as many coefficients as the {spec.sample.n:,} rows, "
+            "so it fits anything. Use direction='forward', with fewer terms in include."
+        )
     model = (
         MixedFit(problem, start) if isinstance(problem, MixedProblem) else MovingFit(problem, start)
     )
     # R lists a term that it adds last, and that order decides which aliased term it drops.
-    entered = np.arange(len(space))
+    entered = np.arange(len(start))
     path = [Step(model.mask.copy(), model.rss, model.rank)]
     visited = {model.mask.tobytes()}
     with watch(None, "Stepping", "steps", False) as report:
-        while move := _best_move(model, space, ranking, direction, entered):
-            model.toggle(move.term)
+        while move := _best_move(model, spec, direction, entered):
+            term, improving = move
+            model.toggle(term)
             # At the very edge of the alias tolerance, a term can add rank and then seem idle.
             if (key := model.mask.tobytes()) in visited:
                 break
             visited.add(key)
-            entered[move.term] = entered.max() + 1
+            entered[term] = entered.max() + 1
             path.append(Step(model.mask.copy(), model.rss, model.rank))
-            report(len(path) / (len(path) + move.improving))
+            report(len(path) / (len(path) + improving))
     return path
 
 
 def _best_move(
-    model: MovingFit | MixedFit, space: Space, ranking: Ranking, direction: str, entered: np.ndarray
-) -> _Move | None:
+    model: MovingFit | MixedFit, spec: Spec, direction: str, entered: np.ndarray
+) -> tuple[int, int] | None:
+    """Return the term to toggle and how many moves would help, which is about the steps left."""
+    space, ranking = spec.space, spec.ranking
     drops = np.flatnonzero(space.droppable(model.mask) & (direction != "forward"))
     drops = drops[np.argsort(entered[drops])]
     adds = np.flatnonzero(space.addable(model.mask) & (direction != "backward"))
     terms = np.concatenate([drops, adds])
     rss, rank = model.moves(terms)
     if len(idle := drops[rank[: len(drops)] == model.rank]):
-        return _Move(int(idle[-1]), len(idle))
+        return int(idle[-1]), len(idle)
 
     useful = (rank != model.rank) & (rank <= ranking.max_rank)
-    terms, errors, ranks = (
-        terms[useful],
-        np.append(model.rss, rss[useful]),
-        np.append(model.rank, rank[useful]),
-    )
-    if ranking.cross_validated:
+    terms = terms[useful]
+    errors, ranks = np.append(model.rss, rss[useful]), np.append(model.rank, rank[useful])
+    if spec.criterion.cross_validated:
         masks = np.tile(model.mask, (len(errors), 1))
         masks[np.arange(1, len(errors)), terms] ^= True
         errors = model.problem.measure(masks, cv=True).cv
@@ -75,7 +74,7 @@ def _best_move(
     tie = _TIE if ranking.logarithmic else _TIE * errors[0]
     choice = int(np.argmax(keys <= keys.min() + tie))
     if choice:
-        return _Move(int(terms[choice - 1]), int((keys < keys[0]).sum()))
+        return int(terms[choice - 1]), int((keys < keys[0]).sum())
     if not shrinks.any():
         return None
-    return _Move(int(terms[shrinks][np.argmin(errors[1:][shrinks])]), int(shrinks.sum()))
+    return int(terms[shrinks][np.argmin(errors[1:][shrinks])]), int(shrinks.sum())

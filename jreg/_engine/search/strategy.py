@@ -4,7 +4,7 @@ import math
 import time
 from dataclasses import replace
 
-from jreg._engine.runtime.run import Run
+from jreg._engine.runtime.hardware import Run
 from jreg._engine.runtime.tuning import Tuning
 from jreg._engine.search.candidates import score_listed
 from jreg._engine.search.leaderboard import Leaderboard

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jreg._engine.runtime.run import Run
+from jreg._engine.runtime.hardware import Run
 from jreg._engine.runtime.scheduler import Job, Rest
 from jreg._engine.search import regions
 from jreg._engine.search.resume import Results, Stage, in_rounds
@@ -162,7 +162,7 @@ class _Walk:
             return children
         skipping, taking = children
         if skipping.number + taking.number <= self._capacity(skipping, level + 1):
-            return [Nodes.join(children)]
+            return [skipping.join(taking)]
         # Nodes near the size limit end at once, so visiting them first keeps the stack short.
         if self.tree.space.max_size - taking.size.min() <= FEW_TERMS:
             return children

@@ -8,7 +8,6 @@ import numpy as np
 from jreg._echelon import entangled
 from jreg._engine.linear.exact_fit import LEAST_UNEXPLAINED
 from jreg._engine.linear.mixing import Change, MixedProblem, Mixing
-from jreg._engine.search.order import Order
 from jreg._engine.search.spec import Spec
 from jreg.kernels._core.solve import independent, project_out, regularized_inverse
 from jreg.kernels._core.triangle import compress
@@ -51,24 +50,25 @@ class Nodes(NamedTuple):
         """Split into batches for a stack, with the first batch last."""
         return [self.pick(slice(at, at + most)) for at in reversed(range(0, self.number, most))]
 
-    @classmethod
-    def join(cls, batches: Sequence["Nodes"]) -> "Nodes":
-        return cls(*map(np.concatenate, zip(*batches, strict=True)))
+    def join(self, other: "Nodes") -> "Nodes":
+        return Nodes(*map(np.concatenate, zip(self, other, strict=True)))
 
 
 class Tree:
-    def __init__(self, spec: Spec, order: Order, passengers: np.ndarray | None = None) -> None:
+    def __init__(
+        self, spec: Spec, order: Sequence[np.ndarray], passengers: np.ndarray | None = None
+    ) -> None:
         """``passengers`` are rows to carry along as held-out ones are, with an allowance of 0."""
         problem, space, sample = spec.problem, spec.space, spec.sample
         self.spec, self.space, self.max_rank = spec, space, spec.ranking.max_rank
-        self.terms, self.level_of = order.terms, np.argsort(order.terms)
-        self.depth = len(order.terms)
-        self.widths = problem.widths[order.terms]
+        self.terms, inflation = order
+        self.level_of, self.depth = np.argsort(self.terms), len(self.terms)
+        self.widths = problem.widths[self.terms]
         self.starts = np.append(0, np.cumsum(self.widths))
-        self.inflation = np.where(order.ill, np.inf, order.inflation)[order.terms]
+        self.inflation = inflation[self.terms]
         columns = np.argsort(self.level_of[problem.term_of], kind="stable")
         self.tolerance = sample.tolerance[columns]
-        self.mixed = problem.mixed[order.terms]
+        self.mixed = problem.mixed[self.terms]
         # Above this level, a node's vectors are not the undecided columns, though they span them.
         self.first_plain = int(np.flatnonzero(self.mixed).max(initial=-1) + 1)
         # Above this level the terms are included or mixed, so no shortcut can start there.
@@ -79,10 +79,8 @@ class Tree:
         rows, allowance = sample.triangle.rows[None], np.zeros(0)
         self.fitted = rows.shape[1]
         if passengers is not None:
-            rows, allowance = (
-                np.concatenate([rows, passengers[None]], axis=1),
-                np.zeros(len(passengers)),
-            )
+            rows = np.concatenate([rows, passengers[None]], axis=1)
+            allowance = np.zeros(len(passengers))
         elif self.leave_one_out:
             loose, allowance = sample.each_row
             rows = np.concatenate([rows, loose[None]], axis=1)
@@ -95,7 +93,7 @@ class Tree:
         self.held = slice(self.fitted, rows.shape[1])
         self.folds = len(allowance) if self.leave_one_out else max(1, len(rows) - 1)
         most_columns = np.sort(self.widths)[::-1][: space.max_size].sum()
-        tracked = order.ill.any() or spec.max_vif is not None
+        tracked = np.isinf(inflation).any() or spec.max_vif is not None
         self.slots = int(min(most_columns, self.max_rank) + 1) if tracked else 0
 
         vectors = np.zeros((len(rows), len(columns) + 1, rows.shape[1] + self.slots))
@@ -105,14 +103,13 @@ class Tree:
         self._study_terms(vectors, spec.vif_cap)
 
         if isinstance(problem, MixedProblem):
-            self._mixer = _Mixer(
-                vectors, np.argsort(columns)[problem.mixing.columns], problem.mixing
-            )
+            places = np.argsort(columns)[problem.mixing.columns]
+            self._mixer = _Mixer(vectors, places, problem.mixing)
             vectors = self._mixer.vectors(np.ones((1, 0), dtype=bool))[0][0]
 
         none, zero = np.zeros((1, self.depth), dtype=bool), np.zeros(1, dtype=np.intp)
         allowance = np.append(allowance, np.full(self.slots, np.inf))[None]
-        forced = space.included[order.terms][None]
+        forced = space.included[self.terms][None]
         self.root = Nodes(
             vectors[None],
             allowance,
@@ -334,9 +331,8 @@ class _Mixer(NamedTuple):
 
 def _subsets_up_to(terms: int, most: int) -> np.ndarray:
     """Entry [m, k] counts the subsets of m terms that have at most k."""
-    ratios = np.maximum(np.arange(terms + 1.0)[:, None] - np.arange(most), 0) / np.arange(
-        1, most + 1
-    )
+    sizes = np.arange(most)
+    ratios = np.maximum(np.arange(terms + 1.0)[:, None] - sizes, 0) / (sizes + 1)
     with np.errstate(over="ignore", invalid="ignore"):
         counts = np.cumsum(np.cumprod(np.pad(ratios, ((0, 0), (1, 0)), constant_values=1), 1), 1)
     return np.fmin(counts, 1e300)

@@ -2,16 +2,15 @@
 
 import time
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from jreg._engine.linear.incremental_fit import MovingFit
-from jreg._engine.runtime.run import Run
-from jreg._engine.runtime.scheduler import check_cancelled, until
+from jreg._engine.runtime.hardware import Run
+from jreg._engine.runtime.scheduler import Job, check_cancelled, work_through
 from jreg._engine.search.leaderboard import Leaderboard
-from jreg._engine.search.ranking import Ranking
-from jreg._engine.search.spec import Spec
-from jreg.kernels._core.criteria import AIC
+from jreg._engine.search.spec import Ranking, Spec
 
 # A forward pass ends after this many steps that do not improve the criterion.
 _PATIENCE = 4
@@ -35,17 +34,19 @@ def warm_start(board: Leaderboard, run: Run) -> None:
         # An RSS rules none of them out, and each costs a fit for every fold.
         likely = np.argsort(passes.keys(rss, rank))[: 4 * spec.top]
         masks, rss, rank = masks[likely], rss[likely], rank[likely]
-    with until(max(run.deadline, time.monotonic()) + _GRACE):
+
+    def offer() -> tuple[list[Job], float]:
         board.offer(rss * (1 - 1e-6), masks.sum(axis=1), rank, masks.__getitem__)
+        return [], 0.0
+
+    work_through([Job(offer)], False, deadline=max(run.deadline, time.monotonic()) + _GRACE)
     board.skip_kept()
 
 
 class _Passes:
     def __init__(self, spec: Spec, deadline: float) -> None:
         self.spec, self.space, self.deadline = spec, spec.space, deadline
-        # AIC ranks models nearly as leave-one-out does, and needs only the RSS.
-        cross_validated = spec.criterion.cross_validated
-        self.ranking = Ranking.of(AIC, spec.sample) if cross_validated else spec.ranking
+        self.ranking = Ranking.of(spec.criterion.by_rss, spec.sample)
         self.nearly_best = np.inf
         self.narrow = spec.problem.widths[: len(spec.space)] == 1
 
@@ -59,7 +60,7 @@ class _Passes:
                 return
             yield found
             yield from self._exchanges(model)
-            key = self._key(model)
+            key = self.keys(model.rss, model.rank)
             counts = not self.spec.per_size and model.mask.sum() > self.space.min_size
             least, waited = min(least, key), waited + 1 if counts and key >= least else 0
             self.nearly_best = least + 4 / self.spec.sample.n
@@ -77,17 +78,14 @@ class _Passes:
         yield _own(model)
         while (found := self._step(model, space.droppable(model.mask), self.deadline)) is not None:
             yield found
-            if self.spec.per_size or self._key(model) < self.nearly_best:
+            if self.spec.per_size or self.keys(model.rss, model.rank) < self.nearly_best:
                 yield from self._exchanges(model)
 
     def _exchanges(self, model: MovingFit) -> Iterator[_Found]:
         while time.monotonic() < self.deadline and self._exchange(model):
             yield _own(model)
 
-    def _key(self, model: MovingFit) -> float:
-        return float(self.keys(np.array(model.rss), np.array(model.rank)))
-
-    def keys(self, rss: np.ndarray, rank: np.ndarray) -> np.ndarray:
+    def keys(self, rss: Any, rank: Any) -> Any:
         return self.ranking.key(rss, np.minimum(rank, self.ranking.max_rank))
 
     def _step(self, model: MovingFit, movable: np.ndarray, deadline: float) -> _Found | None:
@@ -97,9 +95,8 @@ class _Passes:
             return None
         check_cancelled()
         rss, rank = model.moves(terms)
-        useful = np.flatnonzero(
-            model.mask[terms] | ((rank > model.rank) & (rank <= self.ranking.max_rank))
-        )
+        adds_rank = (rank > model.rank) & (rank <= self.ranking.max_rank)
+        useful = np.flatnonzero(model.mask[terms] | adds_rank)
         order = useful[np.argsort(self.keys(rss[useful], rank[useful]))]
         order = order[: _MOST_NEIGHBOURS if self.spec.max_vif else self.spec.top]
         masks = np.tile(model.mask, (len(order), 1))

@@ -44,6 +44,11 @@ class Criterion:
             return "p_last"
         return self.name if isinstance(self.name, str) else "criterion"
 
+    @property
+    def by_rss(self) -> "Criterion":
+        """This criterion, or for CV the AIC, which ranks models nearly as leave-one-out does."""
+        return AIC if self.cross_validated else self
+
     def __str__(self) -> str:
         return self.name if isinstance(self.name, str) else f"a penalty of {self.name:g}"
 

@@ -48,10 +48,10 @@ def test_the_shortlist_starts_with_the_forward_path(seed, weighted):
     unit = unit_columns(lambda rows: values[:, rows], weights, len(frame), True, 999)
     space = Space(np.zeros(14, dtype=bool), [[]] * 14, [], 0, 14)
     widths = np.array([1] * 12 + [3, 3])
-    found = shortlist(unit, widths, space, 2 / unit.shape[1], 99, math.inf)
-    moves = [f"+ {frame.columns[term]}" for term in found.terms]
+    terms, _ = shortlist(unit, widths, space, 2 / unit.shape[1], 99, math.inf)
+    moves = [f"+ {frame.columns[term]}" for term in terms]
     assert moves[: len(path.table) - 1] == path.table.move[1:].tolist()
-    assert sorted(found.terms) == list(range(14))
+    assert sorted(terms) == list(range(14))
 
 
 @pytest.fixture

@@ -149,9 +149,8 @@ class BranchAndBound:
         # The fewest and the most columns that each number of open terms can have.
         fewest = np.cumsum(np.sort(np.where(is_open, self.widths, 2**20), axis=1), axis=1)
         if self.counts_terms:
-            return size + left, rank + np.take_along_axis(
-                np.pad(fewest, ((0, 0), (1, 0))), left, axis=1
-            )
+            columns = np.take_along_axis(np.pad(fewest, ((0, 0), (1, 0))), left, axis=1)
+            return size + left, rank + columns
         most = np.cumsum(-np.sort(-(is_open * self.widths), axis=1), axis=1)
         least_terms = (most[:, None] < left[..., None]).sum(axis=2) + (left > 0)
         most_terms = (fewest[:, None] <= left[..., None]).sum(axis=2)

@@ -10,15 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jreg._engine.runtime.hardware import Run
 from jreg._engine.runtime.hosts import Hosts
-from jreg._engine.runtime.run import Run
 from jreg._engine.runtime.runner import NUMPY
 from jreg._engine.search.leaderboard import Leaderboard
-from jreg._engine.search.order import Order, choose_order
+from jreg._engine.search.order import choose_order
 from jreg._engine.search.resume import Stage
 from jreg._engine.search.screens.products import poison
 from jreg._engine.search.traversal import Outcome, Reducer, Shortcut, traverse
 from jreg._engine.search.tree import Nodes, Tree
+from jreg.errors import InputError
 from jreg.kernels._core import averaging, crossproducts
 from jreg.kernels._core.lattice import Shape
 
@@ -36,8 +37,8 @@ class Sums(NamedTuple):
 
     inclusion: np.ndarray  # by term
     sizes: np.ndarray
-    # Of each combination's distance from its value in the best model, and of that distance's square
-    # plus the combination's variance within the model.
+    # These sum how far each combination is below its value in the best model, and that distance's
+    # square plus the combination's variance within the model.
     first: np.ndarray
     second: np.ndarray
     error_variance: np.ndarray
@@ -46,42 +47,25 @@ class Sums(NamedTuple):
         return Sums(*map(np.add, self, other))
 
 
-class Average(NamedTuple):
-    inclusion: np.ndarray
-    sizes: np.ndarray
-    mean: np.ndarray  # of each combination, less its value in the best model
-    variance: np.ndarray
-    error_variance: float
-    omitted: float  # a bound on the share of the weight that a time limit left out
-
-
 def average(
     best: Leaderboard, reference: np.ndarray, combinations: np.ndarray, run: Run
-) -> Average | None:
+) -> tuple[Sums, float]:
     """Average each row of ``combinations`` times the standardized coefficients.
 
-    ``best`` holds the best model, and ``reference`` is its coefficients. The result is None if time
-    ran out before any weight was found.
+    ``best`` holds the best model, and ``reference`` is its coefficients. Returns the sums for a
+    total weight of 1, and a bound on the share of the weight that a time limit left out.
     """
     spec = best.spec
     # Each host might round its way to another order, in which the others' regions would be slow.
-    order = Order(*run.hosts.gather(choose_order(spec, True, as_written=True))[0])
+    order = run.hosts.gather(choose_order(spec, True, as_written=True))[0]
     tree = Tree(spec, order, np.column_stack([combinations, combinations @ reference]))
     reducer = _WeightedSums(tree, best, run)
     parallel = spec.models > run.tuning.averaged_models_for_threads
     traverse(reducer, Stage(STAGE, "Averaging", spec.models, parallel), run)
     sums, unseen = reducer.pooled.plus(reducer.own), reducer.unseen
     if not (total := sums.sizes.sum()):
-        return None
-    mean = -sums.first / total
-    return Average(
-        np.minimum(sums.inclusion / total, 1),
-        sums.sizes / total,
-        mean,
-        np.maximum(sums.second / total - mean**2, 0),
-        float(sums.error_variance / total),
-        float(unseen / (unseen + total)),
-    )
+        raise InputError("time_limit passed before any model was averaged. Raise it.")
+    return Sums(*(each / total for each in sums)), float(unseen / (unseen + total))
 
 
 class _WeightedSums(Reducer):

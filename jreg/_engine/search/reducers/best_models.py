@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from jreg._engine.runtime.run import Run
+from jreg._engine.runtime.hardware import Run
 from jreg._engine.runtime.runner import NUMPY
 from jreg._engine.runtime.scheduler import Job
 from jreg._engine.search.bound.handover import Handover, takes_root

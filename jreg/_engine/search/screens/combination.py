@@ -96,9 +96,8 @@ class CombinationScreen:
     def take_up(self, nodes: Nodes, level: int, status: np.ndarray) -> list[Job] | None:
         """Go on with a region whose models must have a term from one tile."""
         marked, budgets = np.flatnonzero(status[0] == SOME), self.tree.space.max_size - nodes.size
-        if not (len(marked) and nodes.number and level >= self.tree.first_plain):
-            return None
-        if not 0 < budgets[0] <= FEW_TERMS:
+        listed = len(marked) and nodes.number and level >= self.tree.first_plain
+        if not (listed and 0 < budgets[0] <= FEW_TERMS):
             return None
         return self._jobs(nodes, level, int(budgets[0]), marked[-1] + 1)
 
@@ -113,18 +112,16 @@ class CombinationScreen:
         tiles = self._tiles(levels[:leading])
         firsts = range(len(tiles))
         tiles += self._tiles(levels[leading:])
-        counts = tree.subsets_up_to[[len(levels), len(levels) - leading], budget]
+        every, later = tree.subsets_up_to[[len(levels), len(levels) - leading], budget]
+        finish = functools.partial(self._finish, budget=budget, total=every - later)
 
         def starting_in(first: int, rest: Rest) -> Iterator[Job]:
             for more in range(budget):
-                for later in itertools.combinations(tiles[first + 1 :], more):
-                    chosen = (tiles[first], *later)
+                for others in itertools.combinations(tiles[first + 1 :], more):
+                    chosen = (tiles[first], *others)
                     lanes = len(np.concatenate(chosen)) ** budget * tree.folds
                     for some in nodes.split(max(1, _JOB_LANES // lanes)):
-                        total = counts[0] - counts[1]
-                        yield Job(
-                            functools.partial(self._finish, some, chosen, budget, total), rest
-                        )
+                        yield Job(functools.partial(finish, some, chosen), rest)
 
         def regions(first: int) -> np.ndarray:
             tile, status = tiles[first], np.where(nodes.barred, DROPPED, OPEN).astype(np.int8)
@@ -149,9 +146,7 @@ class CombinationScreen:
     ) -> tuple[list[Job], float]:
         tree, levels = self.tree, np.concatenate(tiles)
         tables = _tables(tuple(tuple(tree.widths[tile].tolist()) for tile in tiles), budget)
-        chosen = np.zeros(tree.depth, dtype=bool)
-        chosen[levels] = True
-        columns = np.flatnonzero(np.repeat(chosen, tree.widths))
+        columns = np.flatnonzero(np.repeat(np.bincount(levels, minlength=tree.depth), tree.widths))
         bounds = [np.zeros((table.terms.shape[1], nodes.number)) for table in tables]
         folds_at_once = max(1, 2**20 // (nodes.number * len(columns) ** 2))
         for products in cross_products(tree, nodes, columns, folds_at_once, rescale=True):
