@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jreg._api.arguments import read_level, require_choice, whole_number
+from jreg._api.arguments import read_hardware, read_level, require_choice, whole_number
 from jreg._api.fit.lm import Fit
 from jreg._api.polynomial.degrees import Candidates, Groups, Ranked, choose, rank_degrees
 from jreg._api.reduction import reduce
@@ -19,11 +19,10 @@ from jreg._design.folds import DEFAULT_FOLDS, read_folds
 from jreg._design.surface import Source, surface
 from jreg._design.tables.table import Table
 from jreg._design.wording import listing
-from jreg._engine.polynomial.curves import MOST_FOLDS, Figures, fit_curves
-from jreg._engine.polynomial.surfaces import fit_surfaces
+from jreg._engine.polynomial.groups import Rows, fit_groups
 from jreg._engine.runtime import blas
 from jreg._folds import Folds
-from jreg._labels import rows_by_label
+from jreg._labels import sorted_by_label
 from jreg._report.page import Copied, Printable, Sections, counted, rows_used
 from jreg._tolerances import EXACT_TOL
 from jreg.errors import DataError, FormulaError, InputError
@@ -46,6 +45,7 @@ def polynomial(
     alpha: float = 0.05,
     seed: int = 0,
     weights: Any = None,
+    devices: Any = None,
     progress: bool | None = None,
 ) -> "Polynomial":
     """Fit polynomials of every degree, always with their lower powers, and choose one.
@@ -63,6 +63,7 @@ def polynomial(
         alpha: The level of the tests that "backward" makes.
         seed: Shuffles the rows into a count of folds.
         weights: A column's name, or a weight per row.
+        devices: As for `subsets`. Several hosts share out the groups.
         progress: By default a bar appears after a second in a terminal or notebook.
 
     >>> x = np.linspace(-1, 1, 50)
@@ -72,6 +73,7 @@ def polynomial(
     ranked_by = read_criterion(criterion, "backward")
     require_choice("degrees", degrees, "total", "each")
     alpha = read_level("alpha", alpha)
+    hardware = read_hardware(devices, None)
     names_columns = isinstance(by, list) and by and all(isinstance(key, str) for key in by)
     keys = by if names_columns and len(set(by)) == len(by) else [by]
     parsed, table = read(formula, data, True, weights, folds, *keys)
@@ -92,9 +94,10 @@ def polynomial(
     group, groups = _groups(labels, design)
     row_folds = _folds(folds, seed, design, table, group if by is not None else None)
     y = design.response - (0 if design.offset is None else design.offset)
+    columns = candidates.exponents, candidates.masks
     with blas.single_threaded():
         tol = reduce(design).tols[:-1] if len(X) > 1 else np.array([EXACT_TOL])
-        figures = _fit(X, y, w, group, row_folds, candidates, tol, progress)
+        figures = fit_groups(Rows(X, y, w, group, row_folds), *columns, tol, hardware, progress)
     n, log_weights = np.bincount(group, w > 0), np.bincount(group, np.log(np.where(w > 0, w, 1)))
     totals = Groups(n[:, None], log_weights[:, None], figures.rss[:, :1])
     found = rank_degrees(candidates, figures, totals, ranked_by)
@@ -172,36 +175,9 @@ def _folds(folds: Any, seed: int, design: Design, table: Table, group: np.ndarra
     if isinstance(folds, int | np.integer):
         # Deal each group's rows round the folds, so that small groups are split evenly too.
         shuffled = np.random.default_rng(seed).permutation(len(group))
-        by_group = shuffled[np.argsort(group[shuffled], kind="stable")]
+        by_group = shuffled[sorted_by_label(group[shuffled])[0]]
         row_folds.labels[by_group] = np.arange(len(group)) % folds
     return row_folds
-
-
-def _fit(
-    X: np.ndarray,
-    y: np.ndarray,
-    weights: np.ndarray,
-    group: np.ndarray,
-    folds: Folds,
-    candidates: Candidates,
-    tol: np.ndarray,
-    progress: bool | None,
-) -> Figures:
-    if len(X) == 1 and not folds.pairs and folds.count(0) <= MOST_FOLDS:
-        degree = len(candidates.masks) - 1
-        return fit_curves(X[0], y, weights, group, folds.labels, degree, progress)
-    members, columns = rows_by_label(group), (candidates.exponents, candidates.masks)
-    progress = progress if len(members) == 1 else False
-
-    def fit_group(rows: np.ndarray) -> Figures:
-        if np.count_nonzero(weights[rows]) < 2:
-            return Figures.empty(1, len(candidates.masks))
-        own = folds
-        if folds.labels is not None:
-            own = Folds(np.unique(folds.labels[rows], return_inverse=True)[1])
-        return fit_surfaces(X[:, rows], y[rows], weights[rows], own, *columns, tol, progress)
-
-    return Figures(*map(np.concatenate, zip(*map(fit_group, members), strict=True)))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -319,12 +295,17 @@ def _tabulate(
         group, degree = np.nonzero(shown)
         if groups is None:
             return degrees[degree]
-        levels = [groups[group].to_frame(index=False), degrees[degree].to_frame(index=False)]
-        return pd.MultiIndex.from_frame(pd.concat(levels, axis=1))
+        # Labels are sorted into levels once for each group, and not once for each row.
+        outer, inner = (pd.MultiIndex.from_frame(each.to_frame()) for each in (groups, degrees))
+        codes = [*(own[group] for own in outer.codes), *(own[degree] for own in inner.codes)]
+        whole = pd.MultiIndex(
+            [*outer.levels, *inner.levels], codes, names=outer.names + inner.names
+        )
+        return whole.remove_unused_levels()
 
     shown, hidden = found.ranked & wanted, ~found.ranked & wanted
-    values = np.stack([column[shown] for column in found.columns.values()], axis=1)
-    table = pd.DataFrame(values, index(shown), list(found.columns))
+    values = np.stack([column[shown] for column in found.columns.values()])
+    table = pd.DataFrame(values.T, index(shown), list(found.columns), copy=False)
     reasons = pd.Categorical.from_codes(supported[hidden].astype(int), _REASONS)
     return table, pd.Series(reasons, index(hidden), name="reason")
 

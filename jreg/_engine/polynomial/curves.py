@@ -1,17 +1,54 @@
 """Fit every degree to many curves of one predictor, in batches of like length."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from jreg._engine.runtime import scheduler
-from jreg._engine.runtime.runner import NUMPY, Runner
+from jreg._engine.runtime.hardware import Hardware
+from jreg._engine.runtime.runner import NUMPY, Runner, round_down, round_up
+from jreg._engine.runtime.shapes import round_finely
 from jreg._labels import scatter, sorted_by_label
+from jreg.kernels._core.arrays import Array, namespace
 from jreg.kernels._core.polynomial import Figures, fit_every_degree
 
 # Every group is padded to every fold, so with more folds than this a batch would be mostly padding.
 MOST_FOLDS = 128
-_BATCH_ENTRIES = 2**19
+# A batch works in about this many array entries on NumPy, or sends accelerators this many rows.
+_BATCH_ENTRIES, _SENT_ROWS = 2**19, 2**19
+# The longest fold of a batch is at most so many times another group's, on NumPy and if compiled.
+_SPREAD, _COMPILED_SPREAD = 1.5, 4
+
+
+class _Shape(NamedTuple):
+    """The shape that each curve of a batch is padded to."""
+
+    folds: int
+    height: int  # the rows of each fold
+    width: int  # the degrees and the response
+
+    @property
+    def entries(self) -> int:
+        return self.width * (self.folds * self.height + self.width**2 // 2)
+
+    @property
+    def device_bytes(self) -> int:
+        folds, height, width = self
+        training = folds * min(folds * min(height, width), 10 * width)
+        return 8 * width * (8 * folds * height + 4 * training + 16 * width**2)
+
+
+@dataclass(frozen=True)
+class _Batch:
+    groups: np.ndarray
+    shape: _Shape
+    runner: Runner
+    buffer: int
+
+    def __len__(self) -> int:
+        return len(self.groups)
 
 
 def fit_curves(
@@ -21,36 +58,73 @@ def fit_curves(
     group: np.ndarray,
     fold: np.ndarray | None,
     max_degree: int,
+    hardware: Hardware,
     progress: bool | None,
-    runner: Runner = NUMPY,
 ) -> Figures:
     """Fit each group, numbered from 0. Without ``fold``, each row is left out in turn."""
     groups = int(group.max()) + 1
-    folds = 1 if fold is None else int(fold.max()) + 1
-    order, counts = sorted_by_label(group * folds + (0 if fold is None else fold), groups * folds)
+    folds = 1 if fold is None else max(int(fold.max()) + 1, 2)
+    order, counts = sorted_by_label(group if fold is None else group * folds + fold, groups * folds)
     starts = (np.cumsum(counts) - counts).reshape(groups, folds)
     counts = counts.reshape(groups, folds)
     figures = Figures.empty(groups, max_degree + 1)
 
-    def fit(chosen: np.ndarray) -> None:
-        place = np.arange(counts[chosen].max())
-        present = (place < counts[chosen, :, None]).reshape(len(chosen), -1)
-        rows = order.take(starts[chosen, :, None] + place, mode="clip").reshape(present.shape)
-        batch = x[rows], y[rows], np.sqrt(weights[rows]) * present, present
-        scatter(figures, chosen, runner.apply(fit_every_degree, batch, (), (max_degree, folds)))
+    def fit(batch: _Batch) -> None:
+        chosen, shape = batch.groups, batch.shape
+        places = np.repeat(starts[chosen], shape.height, axis=1)
+        places += np.tile(np.arange(shape.height), folds)
+        rows = order.take(places, mode="clip")
+        items = x.take(rows), y.take(rows), weights.take(rows), counts[chosen]
+        sizes = batch.buffer, 1, shape.device_bytes
+        scatter(figures, chosen, batch.runner.map(fit_padded, items, (), (max_degree,), *sizes))
 
-    batches = list(_batches(counts, max_degree + 2))
+    classes = _classes(counts.max(axis=1), folds, max_degree + 2, hardware)
+    batches = [batch for each in classes for batch in _batches(*each)]
     scheduler.for_each(fit, batches, groups * (max_degree + 1), "Fitting", progress)
     return figures
 
 
-def _batches(counts: np.ndarray, width: int) -> Iterator[np.ndarray]:
-    """Yield groups whose longest folds are within a factor of 1.5, so that little is padding."""
-    longest, folds = counts.max(axis=1), counts.shape[1]
-    classes = np.ceil(np.log(np.maximum(longest, 1)) / np.log(1.5))
-    for length in np.unique(classes):
-        alike = np.flatnonzero(classes == length)
-        height = longest[alike].max()
-        entries = width * (folds * height + folds * min(folds * height, 10 * width) + 4 * width**2)
-        batches = -(-len(alike) * entries // _BATCH_ENTRIES)
-        yield from np.array_split(alike, min(len(alike), batches))
+def fit_padded(x: Array, y: Array, weights: Array, counts: Array, degree: int) -> Figures[Array]:
+    """Fit curves whose rows come in a run for each fold, of which the first ``counts`` are real."""
+    xp, folds = namespace(x), counts.shape[-1]
+    present = (xp.arange(x.shape[-1] // folds) < counts[..., None]).reshape(x.shape)
+    return fit_every_degree(x, y, xp.sqrt(weights) * present, present, degree, folds)
+
+
+def _batches(groups: np.ndarray, runner: Runner, shape: _Shape) -> Iterator[_Batch]:
+    buffer = max(1, _BATCH_ENTRIES // shape.entries)
+    if runner.compiled:
+        # A degree's figures take as much room as two rows.
+        most = _SENT_ROWS // runner.total(shape.folds * shape.height + 2 * shape.width)
+        buffer = min(round_down(most), round_up(-(-len(groups) // runner.total(1)), 1, 4))
+    for start in range(0, len(groups), step := runner.total(buffer)):
+        yield _Batch(groups[start : start + step], shape, runner, buffer)
+
+
+def _classes(
+    longest: np.ndarray, folds: int, width: int, hardware: Hardware
+) -> Iterator[tuple[np.ndarray, Runner, _Shape]]:
+    """Yield groups of like length, given their ``longest`` folds, and where to fit them.
+
+    An accelerator takes a few wide classes, and only those that repay a compilation.
+    """
+    left = np.ones(len(longest), dtype=bool)
+    for alike in _by_length(longest, _COMPILED_SPREAD):
+        shape = _Shape(folds, round_finely(int(longest[alike].max())), width)
+        if len(alike) * shape.entries >= hardware.tuning.curve_entries_to_compile:
+            runner = hardware.double
+            if runner.wide and shape.device_bytes <= runner.most_bytes:
+                left[alike] = False
+                yield alike, runner, shape
+    rest = np.flatnonzero(left)
+    for alike in _by_length(longest[rest], _SPREAD):
+        yield rest[alike], NUMPY, _Shape(folds, int(longest[rest[alike]].max()), width)
+
+
+def _by_length(lengths: np.ndarray, spread: float) -> Iterator[np.ndarray]:
+    """Yield the places of lengths that are within a factor of each other, the longest first."""
+    left = np.arange(len(lengths))
+    while len(left):
+        alike = lengths[left] * spread >= lengths[left].max()
+        yield left[alike]
+        left = left[~alike]

@@ -52,3 +52,8 @@ class Tuning:
     # These make any device stand in for an accelerator, or for one that has no float64.
     as_accelerator: bool = False
     without_float64: bool = False
+
+    # An accelerator gets curves of like length, or a list of models, once NumPy would go through
+    # this many array entries for them. On a CPU, NumPy is quicker than compiled code.
+    curve_entries_to_compile: float = 2**25
+    listed_entries_to_compile: float = 2**26

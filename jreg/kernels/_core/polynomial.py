@@ -1,16 +1,19 @@
 """Fit every degree of a polynomial at once, for a batch of curves, on one orthogonal basis each."""
 
-from typing import Generic, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
 from jreg.kernels._core.arrays import Array, Count, loop, namespace, pad_axis, times, with_row
 from jreg.kernels._core.collinearity import condition_from_inverse
+from jreg.kernels._core.many_curves import downdated_errors, leading_norms
 from jreg.kernels._core.solve import invert
 from jreg.kernels._core.triangle import MEAN_ROUNDINGS, SPREAD_ROUNDINGS, compress, shrink
 
 # Condition numbers are found for this many degrees at a time, and more folds than this go in pairs.
 _BAND, _FEW_FOLDS = 24, 10
+# From this many curves on, `many_curves` is quicker than LAPACK.
+_MANY = 32
 # Under these, rounding error is all there is to a new polynomial's length, to its residual in a
 # training fold, and to 1 less a row's leverage. They are judgements: a higher one calls a degree
 # unsupported sooner, and a lower one risks fitting that error.
@@ -66,7 +69,7 @@ def fit_every_degree(
         if folds > 1:
             columns = xp.concatenate([orthogonal.basis, response[..., None, :]], axis=-2)
             columns = columns.reshape(*columns.shape[:-1], folds, -1)
-            errors = _fold_errors(xp.moveaxis(columns, -3, -1))
+            errors = _fold_errors(xp.moveaxis(columns, -3, -1), coef[..., 0])
         elif folds:
             errors = _leave_one_out_errors(orthogonal.basis, coef, response)
         else:
@@ -164,20 +167,40 @@ def conditioning(factor: Array, inverse: Array, used: Array) -> tuple[Array, ...
 
 
 def _conditioning_by_degree(orthogonal: Orthogonal[Array]) -> tuple[Array, ...]:
+    """Do what `conditioning` does for every degree, whose triangles are the leading blocks."""
     xp = namespace(orthogonal.middle)
-    degrees = orthogonal.middle.shape[-1]
     triangles: tuple[Array, Array] = powers(orthogonal)
+    factor, inverse = triangles
+    log_det: Array = xp.cumsum(xp.log(xp.abs(xp.linalg.diagonal(factor))), axis=-1)
+    spreads = (factor[1, ..., 1:, :] ** 2).sum(axis=-2)
+    vifs = xp.triu(spreads[..., None] * xp.cumsum(inverse[1] ** 2, axis=-1))[..., 1:, :]
+    condition: Any
+    if _are_many(orthogonal.mean):
+        condition = leading_norms(np.asarray(factor)) * leading_norms(np.asarray(inverse))
+        if (lost := ~np.isfinite(condition).all(axis=-1)).any():
+            condition[lost] = _leading_conditions(factor[lost], inverse[lost])
+    else:
+        condition = _leading_conditions(factor, inverse)
+    return condition[0], condition[1], log_det[0], log_det[1], vifs.max(axis=-2, initial=1)
 
-    def band(start: int) -> tuple[Array, ...]:
+
+def _leading_conditions(factor: Array, inverse: Array) -> Array:
+    xp, degrees = namespace(factor), factor.shape[-1]
+
+    def band(start: int) -> Array:
         """Measure some degrees, on triangles only as large as the highest of them needs."""
         used = xp.tri(min(start + _BAND, degrees), dtype=bool)[start:]
         end = used.shape[1]
-        shape = (*triangles[0].shape[:-2], len(used), end, end)
-        factor, inverse = (xp.broadcast_to(t[..., None, :end, :end], shape) for t in triangles)
-        return conditioning(factor, inverse, used)
+        shape = (*factor.shape[:-2], len(used), end, end)
+        block = xp.broadcast_to(used[:, :, None] & used[:, None], shape)
+        blocks = (xp.where(block, each[..., None, :end, :end], 0) for each in (factor, inverse))
+        return condition_from_inverse(*blocks)
 
-    bands = zip(*map(band, range(0, degrees, _BAND)), strict=True)
-    return tuple(xp.concatenate(field, axis=-1) for field in bands)
+    return xp.concatenate(list(map(band, range(0, degrees, _BAND))), axis=-1)
+
+
+def _are_many(each_curve: Array) -> bool:
+    return isinstance(each_curve, np.ndarray) and each_curve.ndim == 1 and len(each_curve) >= _MANY
 
 
 def _centred_response(y: Array, root_weights: Array) -> tuple[Array, Array]:
@@ -191,19 +214,32 @@ def _centred_response(y: Array, root_weights: Array) -> tuple[Array, Array]:
     return response, xp.finfo(y.dtype).eps ** 2 * size
 
 
-def _fold_errors(rows: Array) -> Array:
-    """Return each degree's held-out error, from (..., folds, rows, degrees and the response).
+def _fold_errors(rows: Array, coef: Array) -> Array:
+    """Return each degree's held-out error, from (..., folds, rows, degrees and the response)."""
+    fold_rows = shrink(rows)
+    if not _are_many(coef[..., 0]):
+        return _refitted_errors(_other_folds(fold_rows), fold_rows).sum(axis=-2)
+    errors = downdated_errors(np.asarray(fold_rows), np.asarray(coef))
+    curve, fold = np.nonzero(np.isnan(errors[..., 0]))
+    if len(curve) > _FEW_FOLDS * len(rows):
+        training = _other_folds(fold_rows)[curve, fold]
+    else:
+        folds, height, width = fold_rows.shape[1:]
+        others = fold_rows[curve[:, None], (fold[:, None] + np.arange(1, folds)) % folds]
+        training = others.reshape(len(curve), (folds - 1) * height, width)
+    errors[curve, fold] = _refitted_errors(training, fold_rows[curve, fold])
+    return namespace(rows).sum(errors, axis=-2)
 
-    A degree that a training fold cannot support predicts as the highest one that it can.
-    """
-    xp = namespace(rows)
-    fold_rows, width = shrink(rows), rows.shape[-1]
-    upper = compress(pad_axis(_other_folds(fold_rows), -2, width))[..., :-1, :]
+
+def _refitted_errors(training: Array, held_out: Array) -> Array:
+    """A degree that a training fold cannot support predicts as the highest one that it can."""
+    xp, width = namespace(training), training.shape[-1]
+    upper = compress(pad_axis(training, -2, width))[..., :-1, :]
     kept = xp.cumsum(xp.abs(xp.linalg.diagonal(upper)) < _LEAST_PIVOT, axis=-1) == 0
-    identity = xp.broadcast_to(xp.eye(width - 1, dtype=rows.dtype), upper[..., :-1].shape)
+    identity = xp.broadcast_to(xp.eye(width - 1, dtype=upper.dtype), upper[..., :-1].shape)
     inverse = invert(xp.where(kept[..., None, :], upper[..., :-1], identity))
-    steps = times(fold_rows[..., :-1], inverse) * xp.where(kept, upper[..., -1], 0)[..., None, :]
-    return ((fold_rows[..., -1:] - xp.cumsum(steps, axis=-1)) ** 2).sum(axis=(-3, -2))
+    steps = times(held_out[..., :-1], inverse) * xp.where(kept, upper[..., -1], 0)[..., None, :]
+    return ((held_out[..., -1:] - xp.cumsum(steps, axis=-1)) ** 2).sum(axis=-2)
 
 
 def _other_folds(fold_rows: Array) -> Array:
