@@ -12,6 +12,7 @@ import argparse
 import contextlib
 import math
 import os
+import pkgutil
 import re
 import subprocess
 import sys
@@ -69,6 +70,7 @@ class Job(NamedTuple):
     models: Callable = lambda program: 1  # that one item of the batch stands for
     most_written: float = math.inf  # bytes for each model
     may_spill: bool = True
+    pallas: bool = False  # whether to compile the Pallas kernel of the same name instead
 
 
 def _subsets(program):
@@ -98,16 +100,24 @@ def _in_float64(call):
     return narrowed
 
 
+def _screens(name, kernel, call, most_written):
+    """List a screen in each precision, by XLA and by Pallas. The targets are for Pallas."""
+    return [
+        Job(f"{name}, float32, Pallas", kernel, call, _subsets, most_written, False, True),
+        Job(f"{name}, float64, Pallas", kernel, _in_float64(call), _subsets, math.inf, False, True),
+        Job(f"{name}, float32", kernel, call, _subsets),
+        Job(f"{name}, float64", kernel, _in_float64(call), _subsets),
+    ]
+
+
 JOBS = [
-    Job("AIC screen", "least_slack", _search(34, "aic"), _subsets),
-    Job("The same in float64", "least_slack", _in_float64(_search(34, "aic")), _subsets),
-    Job("The same on factors", "least_slack", _search(30, "aic", 30), _subsets),
-    Job("10-fold CV screen", "held_out_slack", _search(30, "cv"), _subsets),
-    Job("The same in float64", "held_out_slack", _in_float64(_search(30, "cv")), _subsets),
+    *_screens("AIC screen", "least_slack", _search(34, "aic"), 0.5),
+    *_screens("10-fold CV screen", "held_out_slack", _search(30, "cv"), 5),
+    *_screens("AIC screen of factors", "least_slack", _search(30, "aic", 30), math.inf)[::2],
     Job("Averaging", "weighted_sums", _average, _subsets),
     Job("Branch and bound", "relax", _search(70, "aic", method="bound", top=100)),
     Job("BIC in a replicate", "best_subsets", _study("bic", 10), _subsets),
-    Job("CV in a replicate", "by_errors", _study("cv", 10), _subsets),
+    Job("CV in a replicate", "choose_by_errors", _study("cv", 10), _subsets),
 ]
 
 
@@ -173,7 +183,7 @@ def compile_for_h100(function, arguments, mesh):
         lambda each: jax.ShapeDtypeStruct(each.shape, each.dtype, sharding=everywhere), arguments
     )
     with tempfile.TemporaryDirectory() as folder, jax.enable_x64(), jax.set_mesh(mesh):
-        os.environ["MOSAIC_GPU_DUMP_TO"] = folder
+        os.environ["MOSAIC_GPU_DUMP_TO"], os.environ["MOSAIC_GPU_DUMP_PTX"] = folder, "1"
         began = time.process_time()
         lowered = jax.jit(function).lower(*arguments)
         if solvers := re.findall(_SOLVERS, lowered.as_text()):
@@ -223,8 +233,12 @@ def _h100_mesh():
 def _programs(only, mesh):
     """Yield each job, its function and arguments, its models and the scratch that is predicted."""
     for job in JOBS:
-        if only in job.kernel:
+        if only in job.name:
             program, predicted = program_of(job)
+            if job.pallas:
+                # Pallas looks for the plugin when it is imported, so that had to wait.
+                rival = pkgutil.resolve_name(f"jreg.kernels._core.lattice_pallas:{job.kernel}")
+                program = program._replace(kernel=rival)
             models = program.chunk * job.models(program)
             yield job, program.sharded(mesh), program.arguments, models, predicted
     for name, function, arguments, models in _public_kernels():
@@ -234,7 +248,7 @@ def _programs(only, mesh):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--only", default="", help="compile the kernels whose name has this")
+    parser.add_argument("--only", default="", help="compile the rows whose name has this")
     parser.add_argument("--write", action="store_true")
     options, failures = parser.parse_args(), []
     lines = [

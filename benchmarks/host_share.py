@@ -78,7 +78,7 @@ JOBS = [
 
 
 class Meter(Programs):
-    """Adds up what a real accelerator would spare the host, and what would be sent to and from it."""
+    """Adds up the time that a real accelerator would spare the host, and the bytes moved."""
 
     def __init__(self):
         super().__init__()

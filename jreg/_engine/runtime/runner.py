@@ -89,7 +89,8 @@ class Programs:
 
     def __init__(self) -> None:
         self.compiled: dict[Program, Any] = {}
-        self._lock = threading.Lock()
+        self.winners: dict[Any, Kernel] = {}  # of the trials in trial.py
+        self._lock, self.trying = threading.Lock(), threading.Lock()
 
     def get(self, program: Program) -> Any:
         return self.compiled.get(program) or aside(lambda: self._add(program))
@@ -128,6 +129,8 @@ class Runner:
         self.compiled = bool(devices)
         # A CPU wants a few items at a time in its cache, and an accelerator all at once.
         self.wide = self.compiled and (tuning.as_accelerator or devices[0].platform != "cpu")
+        # Hopper is the one kind of GPU that the Pallas kernels have been compiled for.
+        self.has_pallas = self.wide and getattr(devices[0], "compute_capability", "") == "9.0"
         self.used = False
 
     @functools.cached_property

@@ -84,22 +84,30 @@ def least_slack(gram: Array, limits: Array, shape: Shape, branching: int) -> Arr
     """
 
     def kernel(gram: Array, limits: Array) -> Array:
-        limit = functools.cache(lambda group: limits[shape.lane_groups + group])
-
-        def least(state: tuple[Unrolled[Array], ...], widths: tuple[int, ...], group: int) -> Array:
-            if not widths:
-                return corner(state[0]) - limit(group)
-            width, rest, taken = widths[0], widths[1:], group + shape.step(widths[0])
-            skipping = least(skip(state, width), rest, group)
-            if rest:
-                return _smaller(skipping, least(take(state, width), rest, taken))
-            # Multiplying through by the last pivot saves half of all the divisions.
-            (([pivot, cross], [rss]),) = take(state, width - 1)
-            return _smaller(skipping, (rss - limit(taken)) * pivot - cross * cross)
-
-        return _by_branch(least(_lanes((gram,), shape), shape.unrolled, 0), branching)
+        slack = rss_slack(_lanes((gram,), shape), _lane_limits(limits, shape), shape)
+        return by_branch(slack, branching)
 
     return over_nodes(kernel, gram, limits)
+
+
+def rss_slack(
+    state: tuple[Unrolled[Array], ...], limit: Callable[[int], Array], shape: Shape
+) -> Array:
+    """Return each lane's least slack. ``limit`` takes a subset's group, less its lane's."""
+    limit = functools.cache(limit)
+
+    def least(state: tuple[Unrolled[Array], ...], widths: tuple[int, ...], group: int) -> Array:
+        if not widths:
+            return corner(state[0]) - limit(group)
+        width, rest, taken = widths[0], widths[1:], group + shape.step(widths[0])
+        skipping = least(skip(state, width), rest, group)
+        if rest:
+            return _smaller(skipping, least(take(state, width), rest, taken))
+        # Multiplying through by the last pivot saves half of all the divisions.
+        (([pivot, cross], [rss]),) = take(state, width - 1)
+        return _smaller(skipping, (rss - limit(taken)) * pivot - cross * cross)
+
+    return least(state, shape.unrolled, 0)
 
 
 def held_out_slack(
@@ -129,21 +137,36 @@ def subset_errors(state: State[Array], folds: Count, shape: Shape) -> Array:
 
 def _summed_leaves(state: State[Array], folds: Count, shape: Shape) -> list[Array]:
     xp, gram = namespace(*state), state[0]
+    zeros = xp.zeros((*shape.lane_groups.shape, gram.shape[-1]), dtype=gram.dtype)
+    return summed_errors(
+        lambda fold: _lanes(tuple(m[fold] for m in state), shape), folds, zeros, shape
+    )
+
+
+def summed_errors(lanes: Callable, folds: Count, zeros: Array, shape: Shape) -> list[Array]:
+    """Sum each unrolled subset's error over the folds. ``lanes`` is a function of a fold."""
 
     def add_fold(fold: Count, totals: list[Array]) -> list[Array]:
-        errors = leaves(tuple(matrix[fold] for matrix in state), shape)
+        errors = _leaves(lanes(fold), shape.unrolled)
         return [total + error for total, error in zip(totals, errors, strict=True)]
 
-    zeros = xp.zeros((*shape.lane_groups.shape, gram.shape[-1]), dtype=gram.dtype)
-    return loop(folds, add_fold, [zeros] * 2 ** len(shape.unrolled), xp)
+    return loop(folds, add_fold, [zeros] * 2 ** len(shape.unrolled), namespace(zeros))
 
 
 def _excess(errors: Iterable[Array], limits: Array, shape: Shape, branching: int) -> Array:
+    return by_branch(error_slack(errors, _lane_limits(limits, shape), shape), branching)
+
+
+def error_slack(errors: Iterable[Array], limit: Callable[[int], Array], shape: Shape) -> Array:
+    """Do what `rss_slack` does, given the error of each unrolled subset."""
     least: dict[int, Array] = {}
     for group, error in zip(shape.groups[:, 0, 0].tolist(), errors, strict=True):
         least[group] = _smaller(least[group], error) if group in least else error
-    excesses = (error - limits[shape.lane_groups + group] for group, error in least.items())
-    return _by_branch(functools.reduce(_smaller, excesses), branching)
+    return functools.reduce(_smaller, (error - limit(group) for group, error in least.items()))
+
+
+def _lane_limits(limits: Array, shape: Shape) -> Callable[[int], Array]:
+    return lambda group: limits[shape.lane_groups + group]
 
 
 def _smaller(a: Array, b: Array) -> Array:
@@ -152,7 +175,8 @@ def _smaller(a: Array, b: Array) -> Array:
     return xp.minimum(a, b) if xp is np else xp.where(a < b, a, b)
 
 
-def _by_branch(lanes: Array, branching: int) -> Array:
+def by_branch(lanes: Array, branching: int) -> Array:
+    """Return the least of each branch's lanes, which have shape (flags, doublings, nodes)."""
     # On a CPU, a reshape would be fused into the loop over lanes and keep it from being vectorised.
     if lanes.shape[0] * lanes.shape[1] == 2**branching:
         return lanes

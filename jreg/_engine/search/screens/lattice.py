@@ -1,5 +1,6 @@
 """Score every model below a node at once, to learn which branches can hold one of the best."""
 
+import importlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from jreg._engine.runtime.hardware import Hardware
 from jreg._engine.runtime.runner import NUMPY, Kernel, Runner, padded, round_down, round_up
+from jreg._engine.runtime.trial import by_the_faster
 from jreg._engine.search.leaderboard import Leaderboard
 from jreg._engine.search.screens.precision import Precision, narrow
 from jreg._engine.search.screens.products import Products, cross_products, diagonal, isolate, poison
@@ -18,7 +20,6 @@ from jreg.kernels._core.triangle import compress
 
 # On a CPU, a compiled call of this many nodes, or of fits under CV, takes tens of milliseconds.
 _NODES, _CV_FITS = 1024, 1024
-_LEAST_FOLDS = 16
 _NUMPY_MODELS = 2**16
 # A call on an accelerator has enough fits to outlast the host's work on it. Its whole buffer is
 # sent and fetched however little of it is used, so nodes and their folds are capped.
@@ -59,7 +60,9 @@ class LatticeScreen:
             self._least_rss, self._inverse_norm = self._study_root()
             self.precision = Precision(hardware, self._inverse_norm, self.cross_validated)
             runner = hardware.single if self.precision.single else hardware.double
-            self._folds = min(round_up(tree.folds, _LEAST_FOLDS, 4), hardware.tuning.most_folds)
+            # Pallas works on the padding too, so an accelerator gets 5, 10, 20 folds and so on.
+            least, factor = (5, 2) if runner.wide else (16, 4)
+            self._folds = min(round_up(tree.folds, least, factor), hardware.tuning.most_folds)
             self.capacity = runner.total(self._buffer(runner))
         else:
             self._folds = _NUMPY_MODELS >> self.terms
@@ -129,7 +132,7 @@ class LatticeScreen:
         if self.cross_validated and (not self.hardware or self.tree.folds > self._folds):
             return self._summed_on_host(fold_batches, limits, poisoned)
         [prepared] = fold_batches
-        slack = self._in_one_call(prepared, limits + prepared.margin.sum(axis=1)[:, None], poisoned)
+        slack = self._in_one_call(prepared, limits, poisoned)
         if not self.cross_validated and prepared.unusable.any():
             slack = np.where(prepared.unusable, -np.inf, slack)
         return slack
@@ -158,34 +161,50 @@ class LatticeScreen:
     def _in_one_call(
         self, prepared: _Prepared, limits: np.ndarray, poisoned: np.ndarray
     ) -> np.ndarray:
-        hardware = self.hardware
+        hardware, margin = self.hardware, prepared.margin.sum(axis=1)
+        limits = limits + margin[:, None]
         if hardware and self.precision.suits(
             norms := np.minimum(prepared.inverse_bound, self._inverse_norm)
         ):
             narrowed = narrow(prepared.products, limits, norms, self._least_rss)
-            slack = self._call(hardware.single, narrowed.state, narrowed.limits, poisoned)
+            slack = self._call(
+                hardware.single, narrowed.state, narrowed.limits, narrowed.margin, poisoned
+            )
             if self.precision.trusts(slack, narrowed.margin):
                 # Only the sign must survive; the size just puts the nodes in order.
                 return slack * narrowed.unit[:, None].clip(1e-20, 1).astype(np.float32)
         runner = hardware.double if hardware else NUMPY
-        return self._call(runner, prepared.products.state, limits, poisoned)
+        return self._call(runner, prepared.products.state, limits, margin, poisoned)
 
     def _call(
         self,
         runner: Runner,
         state: tuple[np.ndarray, ...],
         limits: np.ndarray,
+        margin: np.ndarray,
         poisoned: np.ndarray,
     ) -> np.ndarray:
         poison(state[0], poisoned)
         nodes, folds = state[0].shape[:2]
+        plain: Kernel = lattice.held_out_slack if self.cross_validated else lattice.least_slack
         static = self.shape, self.branching
+        batch: tuple = state[0][:, 0], limits
+        shared: tuple = ()
         if self.cross_validated:
-            state = tuple(padded(matrix, nodes, self._folds) for matrix in state)
-            slack = self._map(runner, lattice.held_out_slack, (state, limits), (folds,), static)
-        else:
-            slack = self._map(runner, lattice.least_slack, (state[0][:, 0], limits), (), static)
-        return slack.reshape(nodes, -1)
+            batch = tuple(padded(matrix, nodes, self._folds) for matrix in state), limits
+            shared = (folds,)
+
+        def launch(kernel: Kernel) -> np.ndarray:
+            return self._map(runner, kernel, batch, shared, static).reshape(nodes, -1)
+
+        if not runner.has_pallas:
+            return launch(plain)
+        # Pallas takes a while to load, so it is imported only where it will run.
+        rival = getattr(
+            importlib.import_module("jreg.kernels._core.lattice_pallas"), plain.__name__
+        )
+        key = plain.__name__, static, self._folds, limits.dtype, runner.devices
+        return by_the_faster(launch, (plain, rival), margin[:, None], key, runner.programs)
 
     def _map(
         self, runner: Runner, kernel: Kernel, batch: tuple, shared: tuple, static: tuple
