@@ -77,6 +77,10 @@ def _subsets(program):
     return 2 ** len(program.static[0].widths)
 
 
+def _batch_of_nodes(program):
+    return program.arguments[1][0].rss.shape[1]
+
+
 def _search(p, criterion, factors=0, **options):
     frame = with_factors(synthetic("collinear", p, 1), factors, 3)
     options = {"method": "enumerate"} | options
@@ -115,7 +119,10 @@ JOBS = [
     *_screens("10-fold CV screen", "held_out_slack", _search(30, "cv"), 5),
     *_screens("AIC screen of factors", "least_slack", _search(30, "aic", 30), math.inf)[::2],
     Job("Averaging", "weighted_sums", _average, _subsets),
-    Job("Branch and bound", "relax", _search(70, "aic", method="bound", top=100)),
+    Job("Branch and bound", "dive", _search(70, "aic", method="bound"), _batch_of_nodes),
+    Job(
+        "The same under `max_vif`", "relax", _search(70, "aic", method="bound", max_vif=9, top=100)
+    ),
     Job("BIC in a replicate", "best_subsets", _study("bic", 10), _subsets),
     Job("CV in a replicate", "choose_by_errors", _study("cv", 10), _subsets),
 ]

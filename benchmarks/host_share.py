@@ -44,7 +44,7 @@ def _by_terms(verb, terms, **options):
 
 
 def _bound(scale):
-    frame = synthetic("collinear", 80 + round(3 * math.log2(scale)), 101)
+    frame = synthetic("collinear", 104 + round(14 * math.log2(scale) / 3), 101)
     return lambda on: jreg.subsets("y ~ .", frame, top=1, method="bound", devices=on)
 
 

@@ -16,6 +16,8 @@ class Tuning:
     nodes_to_compile: float = 200
     # Starting an accelerator takes seconds, so the bound waits until it has met this many nodes.
     nodes_for_devices: float = 2**14
+    # The bound takes at most this many steps on an accelerator before the host updates the limits.
+    dive_steps: int = 64
     # Smaller jobs spend most of their time in Python, where threads only wait for each other.
     searched_fits_for_threads: float = 2**20
     averaged_models_for_threads: float = 2**18

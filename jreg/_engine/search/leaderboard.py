@@ -10,6 +10,7 @@ from jreg._engine.runtime.hosts import Hosts
 from jreg._engine.runtime.runner import joined
 from jreg._engine.runtime.scheduler import check_cancelled
 from jreg._engine.search.spec import Spec
+from jreg.kernels._core.arrays import look_up
 
 # Two residual lengths tie when they differ by less than both of these. The first is a share of the
 # response's length. The second, a share of their own, keeps nearly exact fits in their true order.
@@ -55,8 +56,7 @@ class Leaderboard:
         self._set_limits()
 
     def limit(self, size: np.ndarray, rank: np.ndarray) -> np.ndarray:
-        limits = self.limits
-        return limits[np.minimum(size, len(limits) - 1), np.minimum(rank, limits.shape[1] - 1)]
+        return look_up(self.limits, size, rank)
 
     @property
     def least_key(self) -> float:

@@ -8,9 +8,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from jreg._engine.search.tree import Nodes, Tree
+from jreg.kernels._core.branching import DROPPED, KEPT, OPEN
 
 # A region's models lack each DROPPED term, have each KEPT one, and have at least one SOME term.
-DROPPED, OPEN, KEPT, SOME = 0, 1, 2, 3
+SOME = 3
 
 
 def of(tree: Tree, nodes: Nodes, level: int) -> np.ndarray:

@@ -108,3 +108,18 @@ def with_row(matrices: Array, row: Count, values: Array) -> Array:
         matrices[..., row, :] = values
         return matrices
     return matrices.at[..., row, :].set(values)
+
+
+def with_entries(matrix: Array, columns: Array, value: int) -> Array:
+    """Set some entries of each row, given as a row of ``columns``. NumPy does it in place."""
+    rows = np.arange(len(matrix))[:, None]
+    if isinstance(matrix, np.ndarray):
+        matrix[rows, columns] = value
+        return matrix
+    return matrix.at[rows, columns].set(value)
+
+
+def look_up(table: Array, rows: Array, columns: Array) -> Array:
+    """Index a table whose last row and column stand for all those beyond."""
+    xp, (height, width) = namespace(rows), table.shape[-2:]
+    return table[..., xp.minimum(rows, height - 1), xp.minimum(columns, width - 1)]

@@ -18,6 +18,8 @@ from jreg.kernels._core.arrays import Array, Count, loop, namespace, times
 
 # Each node has this many vectors w, aimed at different numbers of dropped columns.
 AIMS = 4
+# These many steps improve a node's w. A root has no parent to start from, so it gets more.
+STEPS, FIRST_STEPS = 20, 40
 # These were tuned for speed. Any values give a true bound.
 _SQUARINGS, _LEAST_CONCERN = 4, 0.05
 _STEP, _FRACTION_STEP, _PRICE_STEP = 1.3, 0.6, 0.1

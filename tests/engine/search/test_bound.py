@@ -70,6 +70,15 @@ def test_equal_to_enumeration_when_compiled_and_unseeded(seed):
     assert_methods_agree(formula, frame, options | {"devices": hardware})
 
 
+@settings(max_examples=8)
+@given(st.integers(0, 2**32))
+def test_equal_to_enumeration_when_diving_on_an_accelerator(seed):
+    formula, frame, options = random_search(np.random.default_rng(seed))
+    # So few steps leave nodes on the device's stack, which the host must take back.
+    hardware = tuned(as_accelerator=True, nodes_for_devices=0, dive_steps=3, warm_start=seed % 2)
+    assert_methods_agree(formula, frame, options | {"devices": hardware, "max_vif": None})
+
+
 @pytest.mark.parametrize("options", [{"criterion": "bic"}, {"criterion": "rss", "per_size": True}])
 def test_ties_in_an_orthogonal_design(options):
     corners = np.array(list(itertools.product([-1.0, 1.0], repeat=10)))

@@ -17,6 +17,9 @@ from jreg.kernels._core.lattice import Shape
 @contextlib.contextmanager
 def running_pallas():
     with contextlib.ExitStack() as stack:
+        # The interpreter calls back from other threads, which see only the global setting.
+        stack.callback(jax.config.update, "jax_enable_x64", jax.config.jax_enable_x64)
+        jax.config.update("jax_enable_x64", True)
         if not Runner(jax.devices()).has_pallas:
             stack.enter_context(force_gpu_interpret_mode())
             # The interpreter has no layouts, and in JAX 0.10 it does not know this hint.
@@ -50,7 +53,7 @@ def test_each_branch_has_the_plain_kernels_slack(name, shape, branching, dtype):
     with np.errstate(all="ignore"):
         expected = getattr(lattice, name)(*given, shape, branching).reshape(3, -1)
     kernel = jax.jit(lambda *given: getattr(lattice_pallas, name)(*given, shape, branching))
-    with jax.enable_x64(), running_pallas():
+    with running_pallas():
         found = np.asarray(kernel(*given)).reshape(3, -1)
     rounding = 100 * np.finfo(dtype).eps
     assert found.dtype == dtype

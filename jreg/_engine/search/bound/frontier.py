@@ -1,14 +1,14 @@
 """The open nodes of a branch and bound, shared by all workers."""
 
 import threading
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
 from jreg._engine.runtime.runner import joined
-from jreg._engine.search.regions import DROPPED
 from jreg.kernels._core.bound import Dual, Node
+from jreg.kernels._core.branching import DROPPED, Branches
 
 _BATCH_BYTES = 2**20
 # A CPU relaxes this many nodes at a time, and they all wait for the one that drops most columns.
@@ -16,23 +16,6 @@ CHUNK = 8
 MOST_COLUMNS = 1024
 # Nodes are padded to one of these, so that few shapes are compiled.
 _WIDTHS = np.array([16, 24, 32, 48, 64, 80, 104, *range(128, MOST_COLUMNS + 1, 16)])
-
-
-class Branches(NamedTuple):
-    """Nodes that have yet to be relaxed. Terms are numbered by level, with a spare one last."""
-
-    parent: np.ndarray  # a row of the family's parents
-    status: np.ndarray
-    # Each column's term, or the spare term if the column no longer needs carrying.
-    term: np.ndarray
-    # Entry k bounds the RSS after dropping k more counted columns; infinite once ruled out.
-    lower: np.ndarray
-    aliased: np.ndarray  # how many of the kept columns add no rank
-    margin: np.ndarray  # the factor by which rounding may have raised an RSS
-    share: np.ndarray
-
-    def pick(self, which: np.ndarray | slice) -> "Branches":
-        return Branches(*(field[which] for field in self))
 
 
 def capacity(width: Any) -> Any:
@@ -47,7 +30,7 @@ class Frontier:
     def __init__(self, spare_term: int) -> None:
         self.spare_term = spare_term
         self.families: list[tuple[Node, Branches]] = []
-        self.waiting = 0
+        self.waiting = self.widest = 0
         self._lock = threading.Lock()
 
     def push(self, parents: Node, branches: Branches) -> None:
@@ -56,20 +39,22 @@ class Frontier:
             # Nodes of one width are sorted by how many columns they drop, for the sake of `CHUNK`.
             status = np.take_along_axis(branches.status, branches.term, axis=1)
             dropping = (status == DROPPED).sum(axis=1)
-            branches = branches.pick(np.lexsort((dropping, -self._widths(branches))))
+            widths = self._widths(branches)
+            branches = branches.pick(np.lexsort((dropping, -widths)))
             with self._lock:
+                self.widest = max(self.widest, int(widths.max()))
                 self.families.append((parents, branches))
                 self.waiting += len(branches.parent)
 
     def _widths(self, branches: Branches) -> np.ndarray:
         return _WIDTHS[np.searchsorted(_WIDTHS, (branches.term != self.spare_term).sum(axis=1))]
 
-    def pop(self, most: int, batches: int) -> tuple[Node, Branches] | None:
+    def pop(self, most: int, batches: int, least_width: int = 0) -> tuple[Node, Branches] | None:
         """Take up to ``most`` nodes, each with its own copy of its parent, at one width.
 
         They fill at most this many ``batches``.
         """
-        taken, count, width = [], 0, 0
+        taken, count, width = [], 0, least_width
         with self._lock:
             while self.families:
                 parents, branches = self.families[-1]

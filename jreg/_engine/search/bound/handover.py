@@ -4,12 +4,12 @@ import numpy as np
 
 from jreg._engine.runtime.hardware import Hardware
 from jreg._engine.search.bound.branch import BranchAndBound
-from jreg._engine.search.bound.frontier import MOST_COLUMNS, Branches
+from jreg._engine.search.bound.frontier import MOST_COLUMNS
 from jreg._engine.search.leaderboard import Leaderboard
-from jreg._engine.search.regions import DROPPED, KEPT, OPEN
 from jreg._engine.search.traversal import Outcome
 from jreg._engine.search.tree import Nodes, Tree
 from jreg.kernels._core import bound, crossproducts
+from jreg.kernels._core.branching import DROPPED, KEPT, OPEN, Branches
 from jreg.kernels._core.solve import Solution, fit
 
 # The bound updates an inverse, so its margin grows with the trace of the inverse correlations. At

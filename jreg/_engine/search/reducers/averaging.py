@@ -21,6 +21,7 @@ from jreg._engine.search.traversal import Outcome, Reducer, Shortcut, traverse
 from jreg._engine.search.tree import Nodes, Tree
 from jreg.errors import InputError
 from jreg.kernels._core import averaging, crossproducts
+from jreg.kernels._core.arrays import look_up
 from jreg.kernels._core.lattice import Shape
 
 STAGE = "average"
@@ -161,9 +162,7 @@ class _WeightedSums(Reducer):
         vectors = nodes.vectors[:, 0, :, : tree.fitted]
         gram = vectors @ vectors.mT
         poison(gram[:, None], np.repeat(nodes.barred[:, level:], shape.widths, axis=1))
-        last_size, last_rank = (length - 1 for length in self.tables.shape[1:])
-        sizes, ranks = shape.reach(nodes.size, nodes.rank)
-        tables = self.tables[:, np.minimum(sizes, last_size), np.minimum(ranks, last_rank)]
+        tables = look_up(self.tables, *shape.reach(nodes.size, nodes.rank))
         moments, variance, tallies = self.runner.map(
             averaging.weighted_sums,
             (gram, tables.reshape(2, nodes.number, -1).swapaxes(0, 1)),

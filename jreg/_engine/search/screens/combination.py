@@ -14,11 +14,12 @@ import numpy as np
 from jreg._engine.runtime.runner import NUMPY, Runner, padded, round_up
 from jreg._engine.runtime.scheduler import Job, Rest
 from jreg._engine.search.leaderboard import Leaderboard
-from jreg._engine.search.regions import DROPPED, KEPT, OPEN, SOME
+from jreg._engine.search.regions import SOME
 from jreg._engine.search.screens.products import cross_products
 from jreg._engine.search.traversal import FEW_TERMS, WALK_COST, Outcome, Reducer
 from jreg._engine.search.tree import Nodes
 from jreg.kernels._core import combinations
+from jreg.kernels._core.branching import DROPPED, KEPT, OPEN
 
 # A lane is one combination in one fold of one node. A call has so many, and a job so many.
 _LANES, _JOB_LANES = 2**18, 2**23

@@ -1,0 +1,91 @@
+"""Run many steps of branch and bound on a device, with a stack of nodes of fixed capacity.
+
+A node on the stack has no matrix of its own. It starts from that of the root that it came from,
+and drops again every column that it lacks. That costs less than its relaxation does, and it lets
+the nodes that are left go back to the host as little more than their statuses.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jreg.kernels._core import bound, branching
+from jreg.kernels._core.arrays import look_up
+from jreg.kernels._core.branching import KEPT, Branches, Counting, Rules
+
+# The stack and the list of nominated models each hold this many batches.
+CAPACITY = 8
+
+
+class Dive(NamedTuple):
+    """Only the first ``waiting`` of the nodes and ``nominated`` of the models mean anything."""
+
+    stack: Branches
+    waiting: jax.Array
+    models: tuple[jax.Array, ...]  # as `branching.own_models` gives them
+    nominated: jax.Array
+    steps: jax.Array
+
+
+def dive(
+    roots: bound.Node,
+    branches: Branches,
+    count: jax.Array,
+    rules: Rules,
+    most_steps: jax.Array,
+    counting: Counting,
+) -> Dive:
+    """Expand a batch of nodes at each step, until none is left or the stack or the list is full.
+
+    The first three arguments, and the result, have a leading axis of length 1 for the runner.
+    Only the first ``count`` nodes of the batch are real.
+    """
+    roots, branches, count = jax.tree.map(lambda array: array[0], (roots, branches, count))
+    batch = len(roots.rss)
+
+    def widened(array: jax.Array) -> jax.Array:
+        return jnp.pad(array, [(0, (CAPACITY - 1) * batch)] + [(0, 0)] * (array.ndim - 1))
+
+    def appended(arrays: tuple, length: jax.Array, new: tuple, marked: jax.Array) -> tuple:
+        places = jnp.where(marked, length + jnp.cumsum(marked) - 1, CAPACITY * batch)
+        arrays = jax.tree.map(lambda old, own: old.at[places].set(own, mode="drop"), arrays, new)
+        return arrays, length + marked.sum()
+
+    def step(state: tuple[Dive, bound.Dual]) -> tuple[Dive, bound.Dual]:
+        now, duals = state
+        start = jnp.maximum(now.waiting - batch, 0)
+        real = start + jnp.arange(batch) < now.waiting
+        top, dual = jax.tree.map(
+            lambda array: jax.lax.dynamic_slice_in_dim(array, start, batch), (now.stack, duals)
+        )
+        top = top._replace(status=jnp.where(real[:, None], top.status, KEPT))
+        node = jax.tree.map(lambda array: array[top.parent], roots)._replace(dual=dual)
+        columns, aims = branching.roles(top, counting)
+        node, bounds = bound.relax(node, columns, aims, bound.STEPS, counting.grouped)
+
+        own = branching.own_models(node.rss, top, rules)
+        within = real & (own[1] <= look_up(rules.limits, *own[2:]))
+        parents, status, exists = branching.branch(node.rss, bounds, columns, top, rules, counting)
+        parents, dual, real = jax.tree.map(
+            lambda array: jnp.concatenate([array, array]), (parents, node.dual, real)
+        )
+        children, possible = branching.decide(parents, status, rules)
+        (stack, duals), waiting = appended(
+            (now.stack, duals), start, (children, dual), real & exists & possible
+        )
+        models, nominated = appended(now.models, now.nominated, own, within)
+        return Dive(stack, waiting, models, nominated, now.steps + 1), duals
+
+    def may_go_on(state: tuple[Dive, bound.Dual]) -> jax.Array:
+        now = state[0]
+        has_space = jnp.maximum(now.waiting, now.nominated) <= (CAPACITY - 1) * batch
+        return (now.waiting > 0) & has_space & (now.steps < most_steps)
+
+    branches = branches._replace(parent=jnp.arange(batch))
+    stack, duals, models = jax.tree.map(
+        widened, (branches, roots.dual, branching.own_models(roots.rss, branches, rules))
+    )
+    first = Dive(stack, count, models, 0 * count, 0 * count)
+    last, _ = jax.lax.while_loop(may_go_on, step, (first, duals))
+    return jax.tree.map(lambda array: array[None], last)
