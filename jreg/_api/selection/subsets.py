@@ -156,7 +156,8 @@ def _result(board: Leaderboard, design: Design, method: str, run: Run) -> "Subse
     progress, device = run.progress and None, run.hardware.describe()
     found = describe(spec.problem, masks, progress)
     # Among fits that are nearly exact, the table's own rounding decides the order.
-    order, winner = board.rank_again(found.cv if criterion.cross_validated else found.rss)
+    error = found.cv if criterion.cross_validated else found.rss
+    order, winner = board.rank_again(board.kept._replace(error=error))
     found, masks = Measures(*(field[order] for field in found)), masks[order]
     raw = found
     if (with_raw := design.with_raw_powers()) is not design:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jreg._engine.linear.exact_fit import Measures
 from jreg._engine.runtime.hosts import Hosts
 from jreg._engine.runtime.runner import joined
 from jreg._engine.runtime.scheduler import check_cancelled
@@ -97,10 +98,13 @@ class Leaderboard:
             if self.limits is not limits:
                 models = models[bound[models] <= self.limit(size[models], rank[models])]
 
-    def add(self, masks: np.ndarray, spared: np.ndarray) -> None:
-        """Measure and rank models. Only a ``spared`` term may be in a model and add no rank."""
+    def add(self, masks: np.ndarray, spared: np.ndarray, found: Measures | None = None) -> None:
+        """Measure models, unless that is ``found``, and rank them.
+
+        Only a ``spared`` term may be in a model and add no rank.
+        """
         spec, cv = self.spec, self.spec.criterion.cross_validated
-        found = spec.problem.measure(masks, cv=cv, vif=spec.vif_cap is not None)
+        found = found or spec.problem.measure(masks, cv=cv, vif=spec.vif_cap is not None)
         error, size = found.cv if cv else found.rss, masks.sum(axis=1)
         good = error <= self.limit(size, found.rank)
         if spec.vif_cap is not None:
@@ -175,15 +179,19 @@ class Leaderboard:
         first = np.searchsorted(entries.size, entries.size) if self.spec.per_size else 0
         return np.arange(len(entries.size)) - first
 
-    def rank_again(self, error: np.ndarray) -> tuple[np.ndarray, int]:
-        """Return the order of the kept models if they had these errors, and the best one's row."""
-        entries = self._kept._replace(error=error)
+    def rank_again(self, entries: Entries) -> tuple[np.ndarray, int]:
+        """Return the order in which these distinct models are reported, and the best one's row."""
         order = self._reported_order(entries)
         return order, int(self._order(entries.pick(order))[0]) if self.spec.per_size else 0
 
     def _merge(self) -> None:
         entries = Entries(*map(np.concatenate, zip(self._kept, *self._pending, strict=True)))
         entries = entries.pick(self._reported_order(entries))
+        # Copies of a model from two machines may differ by more than a tie.
+        packed = np.zeros((len(entries.size), entries.packed.shape[1] + 1), dtype=np.uint8)
+        packed[:, 1:] = entries.packed
+        first = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_index=True)[1]
+        entries = entries.pick(np.sort(first))
         top = self.spec.top
         self._kept = entries if top is None else entries.pick(self.places(entries) < top)
         self._pending = []
@@ -196,19 +204,16 @@ class Leaderboard:
         return order[np.argsort(entries.size[order], kind="stable")]
 
     def _order(self, entries: Entries) -> np.ndarray:
-        """Order the distinct models. Ties go to the smaller model, and then to earlier terms."""
+        """Order the models. Ties go to the smaller model, and then to earlier terms."""
         keys = self.ranking.key(entries.error, entries.rank)
-        by_key = np.argsort(keys)
-        entries = entries.pick(by_key)
+        order = np.argsort(keys)
         length = np.sqrt(entries.error)
         longest = length + np.minimum(_TIE, _TIE_OF_OWN * length)
-        tier = _tiers(keys[by_key], self.ranking.key(longest**2, entries.rank))
-        order = np.lexsort((*(~entries.packed).T[::-1], entries.size, tier))
-        # Copies of a model from two machines may differ by more than a tie.
-        packed = np.zeros((len(order), entries.packed.shape[1] + 1), dtype=np.uint8)
-        packed[:, 1:] = entries.packed[order]
-        first = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_index=True)[1]
-        return by_key[order[np.sort(first)]]
+        tier = _tiers(keys[order], self.ranking.key(longest**2, entries.rank)[order])
+        tied = np.flatnonzero(np.bincount(tier)[tier] > 1)
+        own = entries.pick(order[tied])
+        order[tied] = order[tied[np.lexsort((*(~own.packed).T[::-1], own.size, tier[tied]))]]
+        return order
 
     def _with_rounding(self, limits: np.ndarray) -> np.ndarray:
         """Widen limits by how far rounding may move an error that is nearly zero."""
