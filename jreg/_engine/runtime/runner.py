@@ -21,8 +21,11 @@ from jreg.kernels._core.arrays import over_chunks
 
 Kernel = Callable[..., Any]
 
-# XLA otherwise stops at 256-bit vectors.
-_CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+# XLA otherwise stops at 256-bit vectors, and under JAX 0.10 drops barriers before it fuses.
+_CPU_OPTIONS: dict[str, Any] = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_disable_hlo_passes": "cse_barrier_expander",
+}
 # A call on an accelerator works in at most one such share of its memory.
 _MEMORY_SHARES = 16
 _MOST_PROGRAMS = 256

@@ -15,7 +15,7 @@ class Tuning:
     replicated_fits_to_compile: float = 2**24
     nodes_to_compile: float = 200
     # Starting an accelerator takes seconds, so the bound waits until it has met this many nodes.
-    nodes_for_devices: float = 2**14
+    nodes_for_devices: float = 2**12
     # The bound takes at most this many steps on an accelerator before the host updates the limits.
     dive_steps: int = 64
     # Smaller jobs spend most of their time in Python, where threads only wait for each other.
