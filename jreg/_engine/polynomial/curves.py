@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from jreg._engine.runtime import scheduler
 from jreg._engine.runtime.hardware import Hardware
-from jreg._engine.runtime.runner import NUMPY, Runner, round_down, round_up
+from jreg._engine.runtime.runner import NUMPY, Runner, padded, round_down, round_up
 from jreg._engine.runtime.shapes import round_finely
 from jreg._labels import scatter, sorted_by_label
 from jreg.kernels._core.arrays import Array, namespace
@@ -62,20 +63,20 @@ def fit_curves(
     progress: bool | None,
 ) -> Figures:
     """Fit each group, numbered from 0. Without ``fold``, each row is left out in turn."""
-    groups = int(group.max()) + 1
     folds = 1 if fold is None else max(int(fold.max()) + 1, 2)
-    order, counts = sorted_by_label(group if fold is None else group * folds + fold, groups * folds)
-    starts = (np.cumsum(counts) - counts).reshape(groups, folds)
-    counts = counts.reshape(groups, folds)
-    figures = Figures.empty(groups, max_degree + 1)
+    labels = np.zeros(len(x), np.uint8) if fold is None else fold.astype(np.uint8)
+    columns, groups = [x, y, weights, labels], int(group.max()) + 1
+    counts = np.bincount(group * folds + labels, minlength=groups * folds).reshape(groups, folds)
+    lengths = np.einsum("gf->g", counts)
+    starts, figures = np.cumsum(lengths) - lengths, Figures.empty(groups, max_degree + 1)
+    if (group[1:] < group[:-1]).any():
+        order = sorted_by_label(group)[0]
+        columns = [column.take(order) for column in columns]
 
     def fit(batch: _Batch) -> None:
         chosen, shape = batch.groups, batch.shape
-        places = np.repeat(starts[chosen], shape.height, axis=1)
-        places += np.tile(np.arange(shape.height), folds)
-        rows = order.take(places, mode="clip")
-        items = x.take(rows), y.take(rows), weights.take(rows), counts[chosen]
-        sizes = batch.buffer, 1, shape.device_bytes
+        own = (_runs(column, starts[chosen], folds * shape.height) for column in columns)
+        items, sizes = (*own, counts[chosen]), (batch.buffer, 1, shape.device_bytes)
         scatter(figures, chosen, batch.runner.map(fit_padded, items, (), (max_degree,), *sizes))
 
     classes = _classes(counts.max(axis=1), folds, max_degree + 2, hardware)
@@ -84,11 +85,28 @@ def fit_curves(
     return figures
 
 
-def fit_padded(x: Array, y: Array, weights: Array, counts: Array, degree: int) -> Figures[Array]:
-    """Fit curves whose rows come in a run for each fold, of which the first ``counts`` are real."""
-    xp, folds = namespace(x), counts.shape[-1]
-    present = (xp.arange(x.shape[-1] // folds) < counts[..., None]).reshape(x.shape)
+def fit_padded(
+    x: Array, y: Array, weights: Array, fold: Array, counts: Array, degree: int
+) -> Figures[Array]:
+    """Fit curves that have ``counts`` rows in each fold, in any order, and then padding."""
+    xp, (curves, length), folds = namespace(x), x.shape, counts.shape[1]
+    ends, places = xp.cumsum(counts, axis=1), xp.arange(length // folds)
+    present = (places < counts[..., None]).reshape(x.shape)
+    if folds > 1:
+        order = xp.argsort(xp.where(xp.arange(length) < ends[:, -1:], fold, folds), stable=True)
+        firsts = length * xp.arange(curves)[:, None]
+        rows = (order + firsts).take((ends - counts + firsts)[..., None] + places, mode="clip")
+        x, y, weights = (each.take(rows).reshape(x.shape) for each in (x, y, weights))
     return fit_every_degree(x, y, xp.sqrt(weights) * present, present, degree, folds)
+
+
+def _runs(values: np.ndarray, starts: np.ndarray, length: int) -> np.ndarray:
+    """Return ``length`` values from each of some rising starts, and copy only if that is needed."""
+    first, end = starts[0], starts[-1] + length
+    own = padded(values[first:end], end - first)
+    if (np.diff(starts) == length).all():
+        return own.reshape(-1, length)
+    return sliding_window_view(own, length)[starts - first]
 
 
 def _batches(groups: np.ndarray, runner: Runner, shape: _Shape) -> Iterator[_Batch]:
