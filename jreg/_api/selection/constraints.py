@@ -1,6 +1,8 @@
 """Read a search's constraints, which name terms, into the space of subsets."""
 
 import copy
+import functools
+import itertools
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -108,16 +110,22 @@ class Constraints:
                 "candidates takes a list of models, each a list of terms, such as "
                 f"[['a'], ['a', 'b']]; found {listing(lists) or 'none'}."
             )
-        masks = np.tile(self.space.included, (len(lists), 1))
-        allowed = np.ones(len(lists), dtype=bool)
-        for model, names in enumerate(lists):
-            terms = _find(given, "candidates", names)
-            places = self._places(terms)
-            masks[model, places], allowed[model] = True, len(places) == len(terms)
+        # There may be millions, so no loop in Python goes through their names.
+        lists = [names if type(names) in (list, tuple) else several(names) for names in lists]
+        excluded = len(self.space)
+        place = functools.cache(
+            lambda name: self._place.get(given.find("candidates", name), excluded)
+        )
+        lengths = np.fromiter(map(len, lists), np.intp, len(lists))
+        places = np.fromiter(map(place, map(str, itertools.chain.from_iterable(lists))), np.intp)
+        masks = np.tile(np.append(self.space.included, False), (len(lists), 1))
+        masks[np.repeat(np.arange(len(lists)), lengths), places] = True
+        masks, allowed = masks[:, :excluded], ~masks[:, excluded]
 
         unordered = replace(self.space, parents=[[] for _ in self.space.parents])
         masks = masks[allowed & unordered.admits(masks)]
-        masks = masks[np.unique(np.packbits(masks, axis=1), axis=0, return_index=True)[1]]
+        packed = np.packbits(np.pad(masks, ((0, 0), (0, 1))), axis=1)
+        masks = masks[np.unique(packed.view(f"V{packed.shape[1]}"), return_index=True)[1]]
         space = self.space if self.space.keeps_hierarchy(masks).all() else unordered
         self.space = replace(space, max_size=int(masks.sum(axis=1).max(initial=0)))
         return masks
