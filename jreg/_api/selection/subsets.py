@@ -21,13 +21,15 @@ from jreg._api.statistics import criteria_columns, distances
 from jreg._design.binding import caller_scope
 from jreg._design.design import Design
 from jreg._design.folds import DEFAULT_FOLDS, read_folds
-from jreg._engine.linear.exact_fit import Measures, describe
+from jreg._engine.linear.exact_fit import Measures
+from jreg._engine.linear.lists import describe, sizes
 from jreg._engine.runtime import blas
 from jreg._engine.runtime.hardware import Run
 from jreg._engine.runtime.progress import one_call
 from jreg._engine.search import strategy
 from jreg._engine.search.candidates import score_listed
-from jreg._engine.search.leaderboard import Leaderboard
+from jreg._engine.search.leaderboard import Entries, Leaderboard
+from jreg._engine.search.spec import Spec
 from jreg._folds import Folds
 from jreg._report.page import (
     Copied,
@@ -134,6 +136,8 @@ def _run(search: Search, folds: Folds, counts: list[int], checkpoint: Any) -> "S
     packed = None if candidates is None else np.packbits(candidates, axis=1)
     listed = None if packed is None else packed.tobytes()
     board, run = search.start(spec, checkpoint, options.run, method=method, candidates=listed)
+    if (every := _every_model(spec, packed, run)) is not None:
+        return _result(board, every, search.design, "enumerate", run)
     searching = leaving_time_for_table(run, spec)
     if packed is None:
         method = strategy.search(board, method, searching)
@@ -143,30 +147,47 @@ def _run(search: Search, folds: Folds, counts: list[int], checkpoint: Any) -> "S
             board, packed, lambda some: search.constraints.spared(some, parents), searching
         )
     keep_what_fits(board, run)
-    return _result(board, search.design, method, run)
-
-
-def _result(board: Leaderboard, design: Design, method: str, run: Run) -> "Subsets":
-    spec = board.spec
-    masks, exact, criterion = board.masks(), not len(board.threats()[0]), spec.criterion
-    if not len(masks) and not exact:
+    if not len(board.kept.size) and len(board.threats()[0]):
         raise InputError("time_limit passed before any admissible model was found. Raise it.")
     limits.require_a_model(board)
     # A bar that was asked for is the search's. The table gets one only if it takes long.
-    progress, device = run.progress and None, run.hardware.describe()
-    found = describe(spec.problem, masks, progress)
+    quiet = replace(run, progress=run.progress and None)
+    return _result(board, board.kept.packed, search.design, method, quiet)
+
+
+def _every_model(spec: Spec, candidates: np.ndarray | None, run: Run) -> np.ndarray | None:
+    """List the models if the table is sure to hold them all, which leaves nothing to search."""
+    if spec.top is not None or spec.max_vif or run.checkpoint or run.deadline < math.inf:
+        return None
+    sample = spec.sample
+    if sample.width > spec.ranking.max_rank or not sample.kept.all() or spec.problem.mixed.any():
+        return None
+    if candidates is not None:
+        return candidates if len(candidates) else None
+    # The list is made by way of the models that are too small.
+    counts, exact = replace(spec.space, min_size=0).count(2**20)
+    few = exact and sum(counts) <= 4 * spec.models
+    return spec.space.packed_subsets(sum(counts)) if few else None
+
+
+def _result(
+    board: Leaderboard, packed: np.ndarray, design: Design, method: str, run: Run
+) -> "Subsets":
+    spec, exact = board.spec, not len(board.threats()[0])
+    criterion, found = spec.criterion, describe(spec.problem, packed, run)
+    size, error = sizes(packed), found.cv if criterion.cross_validated else found.rss
     # Among fits that are nearly exact, the table's own rounding decides the order.
-    error = found.cv if criterion.cross_validated else found.rss
-    order, winner = board.rank_again(board.kept._replace(error=error))
-    found, masks = Measures(*(field[order] for field in found)), masks[order]
-    raw = found
+    order, winner = board.rank_again(Entries(packed, size, found.rank, error))
+    found, packed = Measures(*(field[order] for field in found)), packed[order]
+    raw, masks = found, spec.space.unpack(packed)
     if (with_raw := design.with_raw_powers()) is not design:
         # The search ran on orthogonal polynomials, but collinearity is the raw powers'.
         on_raw = problem_of(with_raw, reduce(with_raw), masks.min(axis=0))
-        raw = describe(on_raw, masks, progress, cv=False)
+        quiet = replace(run, progress=run.progress and None)
+        raw = describe(on_raw, packed, quiet, cv=False)
     columns = {
         "terms": design.formula.names(masks),
-        "size": masks.sum(axis=1),
+        "size": size[order],
         **criteria_columns(spec.sample, found.rss, found.rank, criterion, found.cv),
         "max_vif": raw.max_vif,
         "condition": raw.condition,
@@ -176,7 +197,7 @@ def _result(board: Leaderboard, design: Design, method: str, run: Run) -> "Subse
     # Tied models go by size, and would otherwise be out of order in the last digits.
     columns["delta"] = delta if spec.per_size else np.maximum.accumulate(delta)
     table = pd.DataFrame(columns)
-    gap = 0.0 if exact else _gap(board, table)
+    gap, device = 0.0 if exact else _gap(board, table), run.hardware.describe()
     return Subsets(
         criterion.name, spec.models, method, exact, gap, device, table, masks, winner, design
     )

@@ -8,10 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jreg._engine.linear.sample import Sample
-from jreg._engine.runtime import scheduler
-from jreg._engine.runtime.runner import NUMPY, Runner
 from jreg._engine.runtime.tuning import Tuning
-from jreg._labels import scatter
 from jreg._tolerances import FAR_FROM_ALIASED
 from jreg.kernels._core import listed
 from jreg.kernels._core.collinearity import column_vifs, log_generalized_vif
@@ -92,7 +89,7 @@ class Problem:
         return max(1e-9, 100 * self.sample.triangle.noise.max()) ** 2
 
     @functools.cached_property
-    def _folds_have_full_rank(self) -> bool:
+    def folds_have_full_rank(self) -> bool:
         training, tolerance = self.sample.folds[0], self.sample.tolerance[:-1]
 
         def kept(training: np.ndarray) -> np.ndarray:
@@ -101,7 +98,7 @@ class Problem:
         return bool(self.sample.kept.all() and by_folds(kept, training, len(tolerance)).all())
 
     @functools.cached_property
-    def _fold_products(self) -> np.ndarray | None:
+    def fold_products(self) -> np.ndarray | None:
         """Each training fold's cross-products, if every model keeps about 12 digits in them."""
         if not self.sample.kept.all():
             return None
@@ -116,33 +113,30 @@ class Problem:
         return products if accurate else None
 
     def measure(
-        self,
-        masks: np.ndarray,
-        *,
-        cv: bool = False,
-        vif: bool = False,
-        condition: bool = False,
-        runner: Runner = NUMPY,
+        self, masks: np.ndarray, *, cv: bool = False, vif: bool = False, condition: bool = False
     ) -> Measures:
         """Measure the models that are rows of ``masks``. What is not asked for is NaN."""
         out, sample = Measures.unknown(len(masks)), self.sample
         inverted = vif or condition or (cv and sample.leave_one_out)
-        shared, static = (sample.standardized,), (bool(sample.kept.all()), inverted)
+        data, full_rank = sample.standardized, bool(sample.kept.all())
         for models, columns in self._batches(masks, cv):
-            solution = runner.apply(listed.fit_models, (columns,), shared, static)
+            solution = listed.fit_models(columns, data, full_rank, inverted)
             out.rss[models] = solution.rss
             out.rank[models] = solution.kept.sum(axis=1)
             out.aliased[models] = ~solution.kept.all(axis=1)
             if cv:
-                errors = self._held_out_errors(columns, solution, runner)
-                exact = (solution.rss == 0) & (errors < self.rounding_error)
-                out.cv[models] = np.where(exact, 0, errors)
+                errors = self._held_out_errors(columns, solution)
+                out.cv[models] = self.without_rounding(errors, solution.rss)
             if vif:
                 out.max_vif[models] = self._vifs(columns[:, :-1], solution).max(axis=1, initial=1)
             if condition:
                 empty = columns.shape[1] == 1
                 out.condition[models] = 1 if empty else self._conditions(columns[:, :-1], solution)
         return out
+
+    def without_rounding(self, held_out: np.ndarray, rss: np.ndarray) -> np.ndarray:
+        """Give an exact fit a held-out error of 0, if that error is only rounding."""
+        return np.where((rss == 0) & (held_out < self.rounding_error), 0, held_out)
 
     def coefficients(self, mask: np.ndarray) -> np.ndarray:
         """Return one model's standardized coefficients, with 0 for the columns that it lacks."""
@@ -194,30 +188,27 @@ class Problem:
                 models = alike[start : start + step]
                 yield models, np.nonzero(chosen[models])[1].reshape(-1, width)
 
-    def _held_out_errors(
-        self, columns: np.ndarray, solution: Solution, runner: Runner
-    ) -> np.ndarray:
+    def _held_out_errors(self, columns: np.ndarray, solution: Solution) -> np.ndarray:
         if self.sample.leave_one_out:
-            return (self._leave_one_out(columns, solution, runner) ** 2).sum(axis=1)
+            return (self._leave_one_out(columns, solution) ** 2).sum(axis=1)
         training, held_out = self.sample.folds
-        if (products := self._fold_products) is not None:
-            return runner.apply(listed.errors_from_products, (columns,), (products, held_out), ())
-        shared = self.sample.standardized._replace(rows=training), held_out
-        static = (self._folds_have_full_rank,)
-        return runner.apply(listed.held_out_errors, (columns,), shared, static)
+        if (products := self.fold_products) is not None:
+            return listed.errors_from_products(columns, products, held_out)
+        fitted = self.sample.standardized._replace(rows=training)
+        return listed.held_out_errors(columns, fitted, held_out, self.folds_have_full_rank)
 
     def errors_left_out(self) -> np.ndarray:
         """Return the full model's standardized and weighted residual on each row left out."""
         columns = np.arange(self.sample.width + 1)[None]
         solution = listed.fit_models(columns, self.sample.standardized)
-        return self._leave_one_out(columns, solution, NUMPY)[0]
+        return self._leave_one_out(columns, solution)[0]
 
-    def _leave_one_out(self, columns: np.ndarray, solution: Solution, runner: Runner) -> np.ndarray:
+    def _leave_one_out(self, columns: np.ndarray, solution: Solution) -> np.ndarray:
         sample = self.sample
-        errors, unexplained = runner.apply(
-            listed.left_out_residuals, (columns, solution), sample.each_row, (LEAST_UNEXPLAINED,)
+        errors, unexplained = listed.left_out_residuals(
+            columns, solution, *sample.each_row, LEAST_UNEXPLAINED
         )
-        doubtful, errors = unexplained < LEAST_UNEXPLAINED, np.require(errors, requirements="W")
+        doubtful = unexplained < LEAST_UNEXPLAINED
         for row in np.flatnonzero(doubtful.any(axis=0)).tolist():
             models = np.flatnonzero(doubtful[:, row])
             used, places = np.unique(columns[models], return_inverse=True)
@@ -249,23 +240,6 @@ class Problem:
 def _inverse_diagonal(products: np.ndarray) -> np.ndarray:
     root = invert(np.linalg.cholesky(products, upper=True))
     return np.vecdot(root, root)
-
-
-def describe(
-    problem: Problem, masks: np.ndarray, progress: bool | None, cv: bool = True
-) -> Measures:
-    """Measure everything that a result's table shows."""
-    problem = problem.restrict(masks.sum(axis=0) > 0)
-    found, step = Measures.unknown(len(masks)), models_per_job(problem, masks, cv, Tuning())
-
-    def measure(models: np.ndarray) -> None:
-        scatter(found, models, problem.measure(masks[models], cv=cv, vif=True, condition=True))
-
-    # In order of size, most jobs have models of one width, which make one batch.
-    by_size = np.argsort(masks.sum(axis=1))
-    jobs = [by_size[at : at + step] for at in range(0, len(masks), step)]
-    scheduler.for_each(measure, jobs, len(masks), "Tabulating", progress)
-    return found
 
 
 def models_per_job(problem: Problem, masks: np.ndarray, cv: bool, tuning: Tuning) -> int:

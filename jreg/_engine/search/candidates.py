@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jreg._engine.linear.exact_fit import models_per_job
+from jreg._engine.linear.exact_fit import Measures
+from jreg._engine.linear.lists import ListMeasurer, sizes
 from jreg._engine.runtime.checkpoint import digest
 from jreg._engine.runtime.hardware import Run
 from jreg._engine.runtime.scheduler import Job, Rest
@@ -18,10 +19,24 @@ def score_listed(
 ) -> None:
     """Measure these models, given as packed bits. ``spared`` marks terms that may add no rank."""
     spec, give_up = board.spec, functools.cache(board.give_up_everything)
+    cv = spec.criterion.cross_validated
+    measure = ListMeasurer(spec.problem, packed, run, cv=cv, vif=spec.vif_cap is not None)
 
     def score(start: int, stop: int) -> tuple[list[Job], float]:
-        masks = spec.space.unpack(packed[start:stop])
-        board.add(masks, spared(masks))
+        found = measure(slice(start, stop))
+        error = found.cv if cv else found.rss
+        models = np.flatnonzero(error <= board.limits.max(axis=0).take(found.rank, mode="clip"))
+        if len(models) > (few := 8 * (spec.top or len(error)) + 64):
+            # The best few lower the limits enough to rule out most of the others.
+            ranks = np.minimum(found.rank[models], spec.ranking.max_rank)
+            keys = spec.ranking.key(error[models], ranks)
+            models = models[np.argpartition(keys, few)]
+        for some in models[:few], models[few:]:
+            own = packed[start + some]
+            passing = error[some] <= board.limit(sizes(own), found.rank[some])
+            if len(some := some[passing]):
+                masks = spec.space.unpack(own[passing])
+                board.add(masks, spared(masks), Measures(*(field[some] for field in found)))
         return [], (stop - start) / len(packed)
 
     def jobs(ranges: np.ndarray, share: float) -> list[Job]:
@@ -30,8 +45,8 @@ def score_listed(
             for each in ranges.tolist()
         ]
 
-    some = spec.space.unpack(packed[:: 1 + len(packed) // 1000])
-    step = models_per_job(spec.problem, some, spec.criterion.cross_validated, run.tuning)
+    # Hosts may differ in their devices, but must cut the list alike.
+    step = run.hosts.gather(measure.step)[0]
     starts = np.arange(0, len(packed), step)
     ranges = np.column_stack([starts, np.minimum(starts + step, len(packed))])
     # The regions are ranges of the list, so the stage's name must tell lists apart.
