@@ -1,5 +1,6 @@
 """Offer scikit-learn estimators, built on `jreg.subsets` and `jreg.polynomial`."""
 
+import copy
 import itertools
 import math
 import warnings
@@ -41,6 +42,18 @@ def _with_nan(values: Any) -> Any:
 
 class _Estimator(BaseEstimator):
     """Turn scikit-learn's arguments into those of the verbs. Rows are matched by position."""
+
+    devices: Any
+
+    def __sklearn_clone__(self) -> Self:
+        """Share the devices with the clone, since JAX's cannot be copied."""
+        bare = copy.copy(self).set_params(devices=None)
+        return BaseEstimator.__sklearn_clone__(bare).set_params(devices=self.devices)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """JAX's devices belong to one process, so a pickle keeps only a name such as "gpu"."""
+        state, named = super().__getstate__(), isinstance(self.devices, str)
+        return {name: value for name, value in state.items() if named or name != "devices"}
 
     def _features(self, X: Any, reset: bool) -> pd.DataFrame:
         if self._keeps_columns(X):
@@ -97,6 +110,7 @@ class _BestSubset(_Estimator):
     top: int | None = 1
     method: str = "auto"
     time_limit: float | None = None
+    devices: Any = None
     progress: bool | None = False
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -245,6 +259,7 @@ class PolynomialRegressor(RegressorMixin, _Estimator):
     alpha: float = 0.05
     cv: Any = 10
     seed: int = 0
+    devices: Any = None
     progress: bool | None = False
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

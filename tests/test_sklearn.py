@@ -5,6 +5,7 @@ import itertools
 import pickle
 import sys
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -250,3 +251,16 @@ def test_without_scikit_learn_the_error_names_the_command(monkeypatch):
     monkeypatch.delitem(sys.modules, "jreg.sklearn")
     with pytest.raises(jreg.JregError, match=r'pip install "\.\[sklearn\]"'):
         importlib.import_module("jreg.sklearn")
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
+def test_devices_reach_the_verb_and_survive_cloning(estimator, diabetes):
+    X, y = diabetes[0].iloc[:, 2:4], diabetes[1]
+    with pytest.raises(jreg.InputError, match="devices must be"):
+        clone(estimator).set_params(devices=3).fit(X, y)
+    expected = clone(estimator).fit(X, y).search_.table
+    for devices, stored in ("cpu", "cpu"), (jax.devices("cpu"), None):
+        fitted = clone(clone(estimator).set_params(devices=devices)).fit(X, y)
+        again = pickle.loads(pickle.dumps(fitted))
+        assert (fitted.devices, again.devices) == (devices, stored)
+        pd.testing.assert_frame_equal(again.search_.table, expected)
