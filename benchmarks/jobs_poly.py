@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 
 import jreg
+from benchmarks.case import Case
+from benchmarks.fitting import against_chebyshev_by_group
 from benchmarks.workloads import synthetic, with_factors
 from jreg._api.arguments import read_hardware
 from jreg._api.reduction import reduce
@@ -27,13 +29,13 @@ def grouped(groups, seed, rows=50):
     rng = np.random.default_rng(seed)
     x = rng.uniform(0, 10, groups * rows)
     y = np.sin(x) + rng.normal(size=len(x))
-    return pd.DataFrame({"x": x, "y": y, "g": np.repeat(np.arange(groups), rows)})
+    fold = rng.permuted(np.arange(len(x)).reshape(groups, rows) % 10, axis=1).ravel()
+    return pd.DataFrame({"x": x, "y": y, "g": np.repeat(np.arange(groups), rows), "fold": fold})
 
 
 def _curves(scale):
-    x, y, group = (column.to_numpy() for _, column in grouped(int(4e5 * scale), 101).items())
-    fold = np.random.default_rng(0).permuted(np.arange(len(x)).reshape(-1, 50) % 10, axis=1)
-    rows = x, y, np.ones(len(x)), group, fold.ravel()
+    x, y, group, fold = (column.to_numpy() for _, column in grouped(int(4e5 * scale), 101).items())
+    rows = x, y, np.ones(len(x)), group, fold
     return lambda on: fit_curves(*rows, 8, read_hardware(on, None), False)
 
 
@@ -84,18 +86,21 @@ def _by_group(on):
     jreg.polynomial("y ~ x", grouped(40_000, 1), 8, "cv", by="g", devices=on)
 
 
-def _table(aliased=False, **options):
-    def call(on):
-        frame = with_factors(synthetic("collinear", 16, 1), 2, 3)
-        if aliased:
-            frame["copy"] = frame.iloc[:, 5]
-        jreg.subsets("y ~ .", frame, top=None, devices=on, **options)
-
-    return call
+def _table(on):
+    jreg.subsets("y ~ .", with_factors(synthetic("collinear", 16, 1), 2, 3), top=None, devices=on)
 
 
 # Each row has the first fields of `h100.Job`.
 H100 = [
     ("Polynomials by group", "fit_padded", _by_group),
-    ("A table's rows", "measure_packed", _table()),
+    ("A table's rows", "measure_packed", _table),
+]
+
+CASES = [
+    Case(
+        "Degrees 1 to 8 by 10-fold CV, 20,000 groups of 50",
+        lambda seed: grouped(20_000, seed),
+        lambda frame: jreg.polynomial("y ~ x", frame, 8, "cv", "fold", by="g").table,
+        against_chebyshev_by_group,
+    )
 ]

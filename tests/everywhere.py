@@ -25,7 +25,9 @@ def results(**where):
     average = jreg.average("y ~ .", with_factors(frame(19), 2, 3), **where)
     estimators = ["ols", "bic", "stepwise"]
     study = jreg.simulate(np.arange(9) % 2, 30, 0.8, estimators=estimators, reps=4000, **where)
+    grouped = frame(2).assign(g=np.arange(200) % 8)
     return {
+        "polynomial": jreg.polynomial("y ~ x1", grouped, 4, by="g", **where).table,
         **{name: found.table for name, found in searches.items()},
         "average": average.table,
         "inclusion": average.inclusion.to_frame(),

@@ -292,16 +292,15 @@ def _tabulate(
     """Return the table of the wanted degrees that are ranked, and why each other one is not."""
 
     def index(shown: np.ndarray) -> pd.Index:
-        group, degree = np.nonzero(shown)
         if groups is None:
-            return degrees[degree]
+            return degrees[shown[0]]
         # Labels are sorted into levels once for each group, and not once for each row.
-        outer, inner = (pd.MultiIndex.from_frame(each.to_frame()) for each in (groups, degrees))
+        rows, columns = shown.any(axis=1), shown.any(axis=0)
+        outer = pd.MultiIndex.from_frame(groups[rows].to_frame())
+        inner = pd.MultiIndex.from_frame(degrees[columns].to_frame())
+        group, degree = np.nonzero(shown[rows][:, columns])
         codes = [*(own[group] for own in outer.codes), *(own[degree] for own in inner.codes)]
-        whole = pd.MultiIndex(
-            [*outer.levels, *inner.levels], codes, names=outer.names + inner.names
-        )
-        return whole.remove_unused_levels()
+        return pd.MultiIndex([*outer.levels, *inner.levels], codes, names=outer.names + inner.names)
 
     shown, hidden = found.ranked & wanted, ~found.ranked & wanted
     values = np.stack([column[shown] for column in found.columns.values()])

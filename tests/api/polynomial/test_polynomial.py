@@ -231,3 +231,12 @@ def test_a_surface_leaves_out_the_powers_that_a_predictor_lacks(cars):
         np.testing.assert_allclose(curve.fit(3, basis).fitted, expected.fitted)
     with pytest.raises(jreg.DataError, match="'both' is a combination"):
         jreg.polynomial("mpg ~ wt + hp + both", cars.assign(both=cars.wt + cars.hp), 2)
+
+
+def test_more_groups_than_sixteen_bits_can_number():
+    rng = np.random.default_rng(0)
+    g = rng.permutation(np.arange(140_000) // 2)
+    frame = pd.DataFrame(rng.normal(size=(len(g), 2)), columns=["x", "y"])
+    table = jreg.polynomial("y ~ x", frame, 1, folds=2, by=g).table
+    assert_allclose(table.rss, frame.y.groupby(g).var(), rtol=1e-6)
+    assert_allclose(table.cv, 2 * table.rss, rtol=1e-6)

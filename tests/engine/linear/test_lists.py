@@ -1,6 +1,9 @@
 """Long lists of models, on an accelerator's shapes and on several hosts."""
 
 import itertools
+import os
+import subprocess
+import sys
 
 import jax
 import numpy as np
@@ -10,6 +13,7 @@ import pytest
 import jreg
 from jreg._engine.linear.exact_fit import Problem
 from jreg._engine.runtime.runner import Programs
+from tests.data import ROOT
 from tests.hardware import on_hosts, tuned
 
 ROWS = np.arange(40)
@@ -114,3 +118,13 @@ def test_hosts_share_out_a_long_table(on_host):
     assert sum(on_host) == len(models)
     for table in tables:
         pd.testing.assert_frame_equal(table, call(None), rtol=1e-12)
+
+
+def test_tables_and_curves_are_sharded_over_three_accelerators():
+    tests = [
+        f"{__file__}::test_an_accelerators_table_is_numpys[None-options0-False]",
+        "tests/engine/polynomial/test_curves.py"
+        "::test_an_accelerator_fits_uneven_groups_in_a_few_shapes[loo-30]",
+    ]
+    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "3"}
+    subprocess.run([sys.executable, "-m", "pytest", *tests], cwd=ROOT, env=environment, check=True)
