@@ -51,7 +51,8 @@ class Leaderboard:
         self._kept = Entries(packed, none, none, np.zeros(0))
         self._pending: list[Entries] = []
         self._measured: set[bytes] = set()
-        counts = [*spec.counts, *[0] * (space.max_size + 1 - len(spec.counts))]
+        # The user's candidates may be larger than the rows allow.
+        counts = [*spec.counts, *[0] * (space.max_size + 1)][: space.max_size + 1]
         self._empty_sizes = [size for size, count in enumerate(counts) if not count]
         self.forget_unseen()
         self._set_limits()

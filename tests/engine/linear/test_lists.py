@@ -108,6 +108,12 @@ def test_listing_every_model_gives_the_table_of_a_search(flaw, options):
     assert listed.best.formula == searched.best.formula
 
 
+def test_a_candidate_with_more_terms_than_rows_is_left_out():
+    few = frame().drop(columns="f")[:4]
+    found = jreg.subsets("y ~ .", few, folds=2, candidates=[["a"], list("abcdw")])
+    assert found.table.terms.tolist() == [("a",)]
+
+
 def test_hosts_share_out_a_long_table(on_host):
     models = [list(each) for each in itertools.combinations("abcdf", 2)]
 
