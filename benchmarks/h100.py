@@ -87,9 +87,21 @@ def _search(p, criterion, factors=0, **options):
     return lambda on: jreg.subsets("y ~ .", frame, criterion, devices=on, **options)
 
 
-def _study(estimator, p):
-    beta = np.arange(p) % 2
-    return lambda on: jreg.simulate(beta, 100, 0.5, estimators=estimator, reps=10**7, devices=on)
+def _study(estimator, p, **options):
+    options = {"n": 100, "estimators": estimator, "reps": 10**8} | options
+    return lambda on: jreg.simulate(np.arange(p) % 2, devices=on, **options)
+
+
+def _block(program):
+    return program.static[0]
+
+
+def _bootstrap(on):
+    jreg.bootstrap("y ~ .", synthetic("collinear", 15, 1), reps=10**6, devices=on)
+
+
+def _resamples(program):
+    return program.arguments[1][0].shape[1]
 
 
 def _average(on):
@@ -123,8 +135,10 @@ JOBS = [
     Job(
         "The same under `max_vif`", "relax", _search(70, "aic", method="bound", max_vif=9, top=100)
     ),
-    Job("BIC in a replicate", "best_subsets", _study("bic", 10), _subsets),
-    Job("CV in a replicate", "choose_by_errors", _study("cv", 10), _subsets),
+    Job("A replicate, OLS, 5 terms", "replicate", _study("ols", 5), _block),
+    Job("A replicate, BIC, 10 terms", "replicate", _study("bic", 10), _block),
+    Job("A replicate, CV, 10 terms", "replicate", _study("cv", 10), _block),
+    Job("A resample, 15 terms", "resample", _bootstrap, _resamples),
 ]
 
 

@@ -10,7 +10,7 @@ import jreg
 from benchmarks import cholesky, r
 from benchmarks.case import Case, timed
 from benchmarks.workloads import synthetic
-from jreg._engine.montecarlo.resampling import draw_rows
+from jreg._engine.montecarlo.resampling import resampled_rows
 
 BETA, RHO = np.array([1, 0.5, 0, 0, -0.5]), 0.5
 SEARCHED = np.resize([0.4, 0, 0], 12)
@@ -67,11 +67,11 @@ def simulation_against_leaps(seed, study):
 
 
 def bootstrap_against_leaps(frame, found):
-    """On jreg's first 128 resamples the winners must be the same; the peer is timed on its own."""
+    """On jreg's first 256 resamples the winners must be the same; the peer is timed on its own."""
     if not r.has("leaps"):
         return {}
     setup = _LEAPS
-    rows = draw_rows(0, 0, len(frame))
+    rows = resampled_rows(0, 256, len(frame))
     resamples = frame.iloc[rows.ravel()]
     same = f"apply(matrix(seq_len(nrow(d)), {len(frame)}), 2, function(i) best(x[i, ], d$y[i]))"
     table = jreg.bootstrap("y ~ .", frame, reps=len(rows), min_size=1).table

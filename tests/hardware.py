@@ -13,6 +13,7 @@ COMPILE_EARLY = {
     "searched_fits_to_compile": 0,
     "averaged_models_to_compile": 0,
     "replicated_fits_to_compile": 0,
+    "replicated_work_to_compile": 0,
     "nodes_to_compile": 0,
     "nodes_for_devices": 0,
 }

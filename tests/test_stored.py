@@ -40,7 +40,28 @@ CALLS = {
 }
 
 
-@pytest.mark.parametrize("name", CALLS)
+# That release drew other random numbers, so these are its own figures and some of what it printed.
+DRAWN = {
+    "bootstrap": (
+        {"size": [0, 1, 1, 2, 3], "wins": [5, 1, 1, 1, 1], "share": [5 / 9] + [1 / 9] * 4},
+        ["(55.6%): (none)", "9 resamples of 15 rows (1 dropped", "I(z - mean(z)) 0.111111"],
+    ),
+    "simulate": (
+        {"bias": [0.004735791365866], "sd": [0.07831034106136], "mean_se": [0.09914887012566]},
+        ["9 replicates of each scenario, n=100", "x1 1 0.0047 0.0783 0.0991 1 1 1"],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", DRAWN)
+def test_random_results_of_release_0_1_0(name):
+    old, (figures, printed) = fixture("results-0.1.0")[name], DRAWN[name]
+    assert old.table.dtypes.equals(CALLS[name]().table.dtypes)
+    assert_holds(old.table.to_dict("list"), figures)
+    assert all(part in " ".join(repr(old).split()) for part in printed)
+
+
+@pytest.mark.parametrize("name", [name for name in CALLS if name not in DRAWN])
 def test_release_0_1_0(name):
     old, fresh = stored_format.fixture("results-0.1.0")[name], CALLS[name]()
     pd.testing.assert_frame_equal(old.table, fresh.table)

@@ -4,14 +4,13 @@ import itertools
 from numbers import Real
 from typing import Any
 
-import jax
 import numpy as np
 
 from jreg._api.arguments import read_numbers, whole_number
 from jreg._design.binding import bind, placeholder_response, read
-from jreg._engine.montecarlo.draws import Noise, Scenario
+from jreg._engine.montecarlo.draws import Scenario
 from jreg._engine.montecarlo.estimators import LEAST_EIGENVALUE
-from jreg._engine.runtime.runner import require_live_jax
+from jreg._engine.montecarlo.noise import Noise, Student, Supplied, UsersFunction
 from jreg.errors import DataError, InputError, TooLargeError
 
 MOST_DEGREE, MOST_SCENARIOS = 10, 100_000
@@ -78,25 +77,12 @@ def read_noise(noise: Any, df: Any) -> Noise:
             raise InputError(
                 f"df must be more than 2, for t noise to have a variance; found {df!r}."
             )
-        unit = np.sqrt(1 - 2 / float(df))
-        return lambda rng, shape: rng.standard_t(float(df), shape) * unit
+        return Student(float(df))
     if not callable(noise):
         raise InputError(
             f"noise must be 'normal', 't' or a JAX function of (key, shape); found {noise!r}."
         )
-
-    def supplied(rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
-        require_live_jax()
-        with jax.enable_x64():
-            values = np.asarray(noise(jax.random.key(int(rng.integers(2**63))), shape), np.float64)
-        if values.shape != shape or not np.isfinite(values).all():
-            raise InputError(
-                f"noise must return finite values of the shape it is given, {shape}; found shape "
-                f"{values.shape}."
-            )
-        return values
-
-    return supplied
+    return Supplied(UsersFunction(noise))
 
 
 def read_grid(

@@ -18,6 +18,8 @@ from jreg._report.page import Copied, Printable, Sections, counted
 from jreg.errors import InputError, TooLargeError
 
 MOST_DRAWS = 10**7
+# A variance under this share of the squared mean is what rounding leaves of a constant.
+_SUMS_ROUNDING = 1e-13
 _KEYS = ["n", "rho", "sigma", "estimator"]
 # A summary is an estimate and its Monte Carlo standard error.
 _Summary = tuple[np.ndarray, np.ndarray]
@@ -58,11 +60,11 @@ def simulate(
         estimators: "ols", "ridge(penalty)", "omit(x2, x3)", or least squares after selection by
             "aic", "aicc", "bic", "cv" or "stepwise".
         reps: Replicates of each scenario.
-        seed: The same seed gives the same draws, on any number of cores and in any grid.
+        seed: The same seed gives the same draws, up to rounding, on any devices and in any grid.
         level: Of the intervals and tests.
         folds: For "cv".
         draws: Keep every replicate's estimates, in ``.draws``.
-        devices: As for `subsets`. Hosts share the replicates, and devices the selection in them.
+        devices: As for `subsets`. Hosts and devices share the replicates.
         dtype: As for `subsets`. Replicates are solved in float64 whatever it is.
         progress: By default a bar appears after a second in a terminal or notebook.
 
@@ -153,7 +155,9 @@ def _repeated(keys: pd.DataFrame, times: int) -> pd.DataFrame:
 def _mean_and_error(total: np.ndarray, squares: np.ndarray, count: Any) -> _Summary:
     with np.errstate(divide="ignore", invalid="ignore"):
         mean = total / count
-        return mean, np.sqrt(np.maximum(squares / count - mean**2, 0) / (count - 1))
+        variance = squares / count - mean**2
+        variance = np.where(variance < _SUMS_ROUNDING * mean**2, 0, variance)
+        return mean, np.sqrt(variance / (count - 1))
 
 
 def _term_summaries(totals: simulation.Totals, beta: np.ndarray, reps: int) -> dict[str, _Summary]:

@@ -2,37 +2,51 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol
 
 import numpy as np
 
-from jreg._engine.montecarlo.draws import Scenario
-from jreg._engine.montecarlo.subset_tables import MOST_TERMS, Tables
-from jreg._engine.runtime.hardware import Hardware
+from jreg._engine.montecarlo.draws import Products, Scenario
+from jreg._engine.montecarlo.placement import Plan
+from jreg._engine.montecarlo.subset_tables import MOST_TERMS, Tables, search_bytes
 from jreg.errors import DataError, InputError
-from jreg.kernels._core import crossproducts
+from jreg.kernels._core import crossproducts, stacks
+from jreg.kernels._core.arrays import Array, namespace
 from jreg.kernels._core.criteria import Criterion
+from jreg.kernels._core.stacks import inner, kernel_input, matrix_times, once, static
 
 # Replicates are solved from cross-products, which lose nine digits of sixteen when a correlation
 # matrix has this eigenvalue, or the signal has this many times the noise's variance.
 LEAST_EIGENVALUE, _MOST_SIGNAL = 1e-9, 1e9
 
 
-class Fits(NamedTuple):
-    """An estimator's results. A term that is left out has an estimate of 0."""
+class Truth(NamedTuple):
+    """The numbers of a scenario that a kernel needs."""
 
-    error: np.ndarray  # the estimate less the truth; this and the next three are by term
-    std_error: np.ndarray
-    vif: np.ndarray
-    selected: np.ndarray
-    intercept_error: np.ndarray
-    rank: np.ndarray
+    n: Any
+    sigma: Any
+    beta: Any  # a column
 
 
-# Takes the cross-products that `draw` gives for a batch of replicates.
-Fitter = Callable[[np.ndarray], Fits]
+class Fits(NamedTuple, Generic[Array]):
+    """An estimator's results. A term that is left out has an estimate of 0.
+
+    What all the replicates share may have a last axis of length 1.
+    """
+
+    error: Array  # the estimate less the truth; this and the next three are by term
+    std_error: Array
+    vif: Array
+    selected: Array
+    intercept_error: Array
+    rank: Array
+
+
+class Fitter(Protocol):
+    """An estimator's part of the kernel, on NumPy or JAX. It must be a `kernel_input`."""
+
+    def __call__(self, products: Products, truth: Truth) -> Fits: ...
 
 
 @dataclass(frozen=True)
@@ -58,9 +72,17 @@ class Estimator(ABC):
                 f"more rows{folds}."
             )
 
+    def searched_fits(self, scenario: Scenario) -> int:
+        """Count the fits in a replicate's search over subsets, if it has one."""
+        return 0
+
+    def item_bytes(self) -> int:
+        """Estimate the memory that a replicate needs, beyond a few copies of its cross-products."""
+        return 0
+
     @abstractmethod
-    def prepare(self, scenario: Scenario, replicates: int, hardware: Hardware) -> Fitter:
-        """Do the work that replicates share. ``replicates`` counts those of the whole study."""
+    def prepare(self, scenario: Scenario, plan: Plan) -> Fitter:
+        """Do the work that replicates share."""
 
 
 @dataclass(frozen=True)
@@ -69,11 +91,12 @@ class GivenTerms(Estimator):
 
     penalty: float = 0.0
 
-    def prepare(self, scenario: Scenario, replicates: int, hardware: Hardware) -> Fitter:
-        eliminate = _sharing_one_inverse() if scenario.kind == "fixed" else _eliminate
-        return lambda products: fit_selected(
-            scenario, products.sum(axis=2), self.mask[:, None], self.penalty, eliminate
-        )
+    def prepare(self, scenario: Scenario, plan: Plan) -> Fitter:
+        selected, penalty, shared = self.mask[:, None], self.penalty or None, None
+        if scenario.kind == "fixed":
+            design = sum(rows.T @ rows for rows in scenario.fixed_rows)
+            shared = _Solved.of(np.asarray(design)[..., None], selected, penalty)
+        return _Given(selected, penalty, shared)
 
 
 @dataclass(frozen=True)
@@ -106,88 +129,111 @@ class Selection(Estimator):
                     "model. Use more folds or reorder the rows."
                 )
 
-    def prepare(self, scenario: Scenario, replicates: int, hardware: Hardware) -> Fitter:
-        beta, sigma, p = scenario.beta[:, None, None], scenario.sigma, len(scenario.beta)
-        folds = scenario.folds if self.uses_folds else 1
-        tables = Tables(np.ones(p, dtype=int), folds, replicates, hardware)
-        masks = tables.masks(np.arange(2**p))
-        costs = np.exp(self.criterion.cost(masks.sum(axis=1) + 1, scenario.n))
+    def searched_fits(self, scenario: Scenario) -> int:
+        return 2 ** len(self.mask) * (scenario.folds if self.uses_folds else 1)
+
+    def item_bytes(self) -> int:
+        return search_bytes([1] * len(self.mask), self.uses_folds or self.stepwise)
+
+    def prepare(self, scenario: Scenario, plan: Plan) -> Fitter:
+        p = len(self.mask)
+        tables = Tables.of([1] * p, self.uses_folds, plan)
+        by_size = np.exp(self.criterion.cost(np.arange(p + 1) + 1, scenario.n))
+        costs = by_size[tables.shape.groups.ravel()]
         if scenario.kind == "polynomial":
-            costs[(masks[:, 1:] > masks[:, :-1]).any(axis=1)] = np.inf
+            nested = np.append(0, np.cumsum(1 << tables.bits))
+            costs = np.full(2**p, np.inf)
+            costs[nested] = by_size
+        return _Selecting(costs, tables, self.uses_folds, self.stepwise)
 
-        def fit(products: np.ndarray) -> Fits:
-            whole = products.sum(axis=2)
-            state: tuple[np.ndarray, ...] = (_with_response(whole[:, :, None], beta, sigma),)
-            if self.uses_folds:
-                held = _with_response(products, beta, sigma)
-                state = state[0] - held, held
-            state = tuple(matrix.transpose(3, 2, 0, 1) for matrix in crossproducts.take(state))
-            if self.uses_folds or self.stepwise:
-                places = tables.by_errors(state, costs, self.stepwise)
-            else:
-                places = tables.best(state[0][:, 0], costs)
-            return fit_selected(scenario, whole, tables.masks(places).T, 0.0, _eliminate)
 
-        return fit
+class _Solved(NamedTuple):
+    """All that follows from the predictors alone. Each is by term, except the rank."""
+
+    inverse: Any  # of the selected terms' centred cross-products, with the penalty
+    ridge: Any
+    spread: Any  # an estimate's variance, over the noise's
+    vif: Any
+    rank: Any
+
+    @classmethod
+    def of(cls, design: Array, selected: Array, penalty: Any) -> "_Solved":
+        [centred] = once(crossproducts.take((design,)))
+        lengths, ridge = stacks.diagonal(centred), None
+        if penalty is not None:
+            ridge = lengths * (penalty / design[0, 0])
+            centred = centred + np.eye(len(centred))[..., None] * ridge
+        inverse = -stacks.swept(centred, selected)[0]
+        spread, rank = stacks.diagonal(inverse), 1.0 + selected.sum(axis=0)
+        if ridge is not None:
+            # The residuals of a smoother S have n - tr(2S - S²) degrees of freedom.
+            shrunk = inner(inverse**2, ridge[:, None])
+            spread, rank = spread - shrunk, rank - inner(ridge, shrunk)
+        return cls(inverse, ridge, spread, spread * lengths, rank)
+
+
+@kernel_input
+class _Given:
+    selected: np.ndarray
+    penalty: float | None
+    shared: _Solved | None
+
+    def __call__(self, products: Products, truth: Truth) -> Fits:
+        return fit_selected(products.whole(), truth, self.selected, self.penalty, self.shared)
+
+
+@kernel_input
+class _Selecting:
+    costs: np.ndarray
+    tables: Tables = static()
+    cross_validated: bool = static()
+    stepwise: bool = static()
+
+    def __call__(self, products: Products, truth: Truth) -> Fits:
+        def gram(products: Products) -> Any:
+            edge = _response(products, truth.beta[..., None], truth.sigma)
+            return once(stacks.bordered(products.design, *edge))
+
+        whole = products.whole()
+        state: tuple = (gram(Products(*(each[..., None, :] for each in whole))),)
+        if self.cross_validated:
+            held = gram(products)
+            state = state[0] - held, held
+        state = tuple(once(each).transpose(3, 2, 0, 1) for each in crossproducts.take(state))
+        if self.cross_validated or self.stepwise:
+            places = self.tables.by_errors(state, self.costs, self.stepwise)
+        else:
+            places = self.tables.best(state[0][:, 0], self.costs)
+        return fit_selected(whole, truth, self.tables.masks(places))
 
 
 def fit_selected(
-    scenario: Scenario, whole: np.ndarray, selected: np.ndarray, penalty: float, eliminate: Callable
+    whole: Products,
+    truth: Truth,
+    selected: Any,
+    penalty: Any = None,
+    shared: _Solved | None = None,
 ) -> Fits:
     """Fit the ``selected`` terms of each replicate, from the cross-products of all its rows."""
-    beta, n, terms = scenario.beta[:, None], scenario.n, np.arange(len(scenario.beta))
-    selected = np.broadcast_to(selected, (len(beta), whole.shape[-1]))
+    xp, (n, sigma, beta) = namespace(whole.cross), truth
+    solved = shared or _Solved.of(whole.design, selected, penalty)
     # Without a penalty, the kept terms' share of y moves their estimates by their own coefficients
     # and does nothing else. Leaving it out gives the errors directly, however small the noise.
-    absorbed = beta * (selected & (not penalty))
-    gram = _with_response(whole, beta - absorbed, scenario.sigma)
-    [centred] = crossproducts.take((gram,))
-    lengths = centred[terms, terms]
-    ridge = lengths * (penalty / n)
-    centred[terms, terms] += ridge
-    coef, inverse, rss = eliminate(centred, selected)
-    lengths, ridge = lengths[:, : inverse.shape[-1]], ridge[:, : inverse.shape[-1]]
-    spread, rank = inverse[terms, terms], 1.0 + selected.sum(axis=0)
-    if penalty:
-        # The residuals of a smoother S have n - tr(2S - S²) degrees of freedom.
-        shrunk = (inverse**2 * ridge).sum(axis=1)
-        spread, rss = spread - shrunk, rss - (ridge * coef**2).sum(axis=0)
-        rank = rank - (ridge * shrunk).sum(axis=0)
-    intercept = (gram[0, -1] - (gram[0, 1:-1] * coef).sum(axis=0)) / n
-    std_error = np.sqrt(spread * np.maximum(rss, 0) / (n - rank))
-    vif = np.broadcast_to(spread * lengths, coef.shape)
-    return Fits(coef + absorbed - beta, std_error, vif, selected, intercept, rank)
+    left = beta * ~selected if penalty is None else beta
+    cross, square = once(_response(whole, left, sigma))
+    sums, mean = whole.design[0, 1:], cross[0] / n
+    centred = once(cross[1:] - sums * mean)
+    coef = once(matrix_times(solved.inverse, centred))
+    rss = square - cross[0] * mean - inner(coef, centred)
+    if penalty is not None:
+        rss = rss - inner(solved.ridge, coef**2)
+    std_error = xp.sqrt(solved.spread * once(xp.maximum(rss, 0) / (n - solved.rank)))
+    intercept = mean - inner(sums, coef) / n
+    return Fits(coef - left, std_error, solved.vif, selected, intercept, solved.rank)
 
 
-def _sharing_one_inverse() -> Callable:
-    """Return a quicker `_eliminate` for replicates that all have the same predictors and terms."""
-    inverse = None
-
-    def eliminate(state: np.ndarray, selected: np.ndarray) -> tuple[np.ndarray, ...]:
-        nonlocal inverse
-        if inverse is None:
-            inverse = _eliminate(state[..., :1], selected[:, :1])[1]
-        coef = inverse[..., 0] @ state[:-1, -1]
-        return coef, inverse, state[-1, -1] - (coef * state[:-1, -1]).sum(axis=0)
-
-    return eliminate
-
-
-def _eliminate(state: np.ndarray, selected: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Return the selected terms' coefficients and inverse cross-products, and the RSS."""
-    # Bordering each pivot with a unit vector leaves minus the coefficients and the inverse.
-    bordered = np.zeros((len(state) + 1, len(state) + 1, state.shape[-1]))
-    bordered[0, -1] = bordered[-1, 0] = 1
-    for chosen in selected:
-        bordered[:-1, :-1] = state
-        [state] = crossproducts.take((bordered,), 1, chosen)
-    return -state[0, 1:], -state[1:, 1:], state[0, 0]
-
-
-def _with_response(gram: np.ndarray, beta: np.ndarray, sigma: float) -> np.ndarray:
-    """Turn the noise's row and column into those of X beta + sigma noise."""
-    cross = (gram[:, 1:-1] * beta).sum(axis=1) + sigma * gram[:, -1]
-    cross[-1] = (cross[1:-1] * beta).sum(axis=0) + sigma * cross[-1]
-    gram = gram.copy()
-    gram[-1] = gram[:, -1] = cross
-    return gram
+def _response(products: Products, beta: Array, sigma: Any) -> tuple[Array, Array]:
+    """Return the cross-products of X beta + sigma noise, with [1, X] and with itself."""
+    noise = sigma * products.cross
+    cross = once(inner(products.design[1:], beta[:, None]) + noise)
+    return cross, inner(cross[1:] + noise[1:], beta) + sigma**2 * products.square

@@ -4,34 +4,29 @@ import collections
 import functools
 import itertools
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 import numpy as np
 
-from jreg._engine.montecarlo.subset_tables import MOST_TERMS, Tables
+from jreg._engine.montecarlo import placement, resamples
+from jreg._engine.montecarlo.resamples import TO_CHECK, TO_SEARCH, Contest, Rows, draw_rows
+from jreg._engine.montecarlo.subset_tables import MOST_TERMS, Tables, search_bytes
 from jreg._engine.runtime import scheduler
 from jreg._engine.runtime.hardware import Hardware, Run
 from jreg._engine.runtime.progress import expect_repeats
+from jreg._engine.runtime.runner import NUMPY, padded
 from jreg._engine.runtime.scheduler import Job
 from jreg._engine.search.spec import Spec
-from jreg._tolerances import FAR_FROM_ALIASED
-from jreg.kernels._core import crossproducts
+from jreg.kernels._core import generator
 
-# Each block of resamples has its own stream, so the draws depend on the seed and n alone.
+# NumPy draws about this many rows at a time, for at most this many resamples.
 _BLOCK_ROWS, _MOST_IN_BLOCK = 2**20, 256
-# A winner is trusted if the margin is under the first share of the RSS. Under the second, it is
-# checked against its nearest rival. Past that, the resample gets a search of its own.
-_MOST_ERROR, _MOST_CHECKED = 1e-8, 1e-3
-_MOST_COLUMNS, _PRODUCT_ENTRIES = 64, 2**18
+_MOST_COLUMNS = 64
 
 
-def _block_size(n: int) -> int:
-    return min(_MOST_IN_BLOCK, max(1, _BLOCK_ROWS // n))
-
-
-def draw_rows(seed: int, block: int, n: int) -> np.ndarray:
-    shape = (_block_size(n), n)
-    return np.random.default_rng([seed, block]).integers(n, size=shape, dtype=np.int32)
+def resampled_rows(seed: int, count: int, n: int, first: int = 0) -> np.ndarray:
+    """Return the rows of some resamples in turn, as any device draws them."""
+    return draw_rows(generator.keys(seed, 1)[0], np.arange(first, first + count), n)
 
 
 def count_winners(
@@ -43,40 +38,37 @@ def count_winners(
 ) -> collections.Counter[bytes]:
     """Count each winning mask. The sample of ``spec`` must have kept its rows."""
     n, winners, lock = spec.sample.n, collections.Counter[bytes](), threading.Lock()
-    each, hosts = _block_size(n), run.hosts
-    small = len(spec.space) <= MOST_TERMS and spec.sample.width <= _MOST_COLUMNS
-    plain = spec.max_vif is None and not spec.problem.mixed.any()
-    batched = _Batched(spec, reps, run.hardware) if small and plain else None
+    batched, hosts = _Batched.of(spec, seed, reps, run.hardware), run.hosts
+    each = batched.plan.runner.total(batched.plan.span) if batched else 1
     share, searched = hosts.count / reps, itertools.count(1)
 
-    def count(masks: Iterable[np.ndarray | None]) -> None:
-        with lock:
-            winners.update(mask.tobytes() for mask in masks if mask is not None)
-
-    def search_one(rows: np.ndarray) -> tuple[list[Job], float]:
+    def search_one(resample: int) -> tuple[list[Job], float]:
         if not batched:
             expect_repeats(reps // hosts.count - next(searched))
-        count([search_alone(rows)])
+        mask = search_alone(resampled_rows(seed, 1, n, resample)[0])
+        if mask is not None:
+            with lock:
+                winners[mask.tobytes()] += 1
         return [], share
 
-    def search_block(block: int) -> tuple[list[Job], float]:
-        draws = doubtful = draw_rows(seed, block, n)[: reps - block * each]
-        if batched:
-            masks, doubtful = batched.search(draws)
-            count(masks)
-        jobs = [Job(functools.partial(search_one, rows)) for rows in doubtful]
-        return jobs, (len(draws) - len(doubtful)) * share
+    def search_some(some: range) -> tuple[list[Job], float]:
+        left = batched.search(np.arange(some.start, some.stop, some.step)) if batched else some
+        jobs = [Job(functools.partial(search_one, resample)) for resample in left]
+        return jobs, (len(some) - len(left)) * share
 
-    def release(blocks: range) -> tuple[list[Job], float]:
+    def release(left: range) -> tuple[list[Job], float]:
         """Jobs are made as they are needed, so that memory does not grow with ``reps``."""
-        if not blocks:
+        if not left:
             return [], 0.0
-        later, first = functools.partial(release, blocks[1:]), blocks[0]
-        return [Job(later), Job(functools.partial(search_block, first))], 0.0
+        later = functools.partial(release, left[each:])
+        return [Job(later), Job(functools.partial(search_some, left[:each]))], 0.0
 
-    start = Job(functools.partial(release, hosts.own(range(-(-reps // each)))))
+    start = Job(functools.partial(release, hosts.own(range(reps))))
     # A search on its own has threads of its own.
-    scheduler.run([start], None, "Resampling", run.progress, bool(batched) and reps > each)
+    parallel = batched is not None and (reps > each or batched.plan.runner.wide)
+    scheduler.run([start], None, "Resampling", run.progress, parallel)
+    if batched:
+        winners.update(batched.winners())
     everyones = collections.Counter[bytes]()
     for own in hosts.gather({mask.hex(): wins for mask, wins in winners.items()}):
         everyones.update({bytes.fromhex(mask): wins for mask, wins in own.items()})
@@ -86,78 +78,54 @@ def count_winners(
 class _Batched:
     """Searches many resamples at once, by scoring every subset from their cross-products."""
 
-    def __init__(self, spec: Spec, reps: int, hardware: Hardware) -> None:
-        problem, ranking = spec.problem, spec.ranking
-        sample = problem.sample
-        assert sample.fold_rows.every is not None
-        self.intercept, self.logarithmic = sample.intercept, ranking.logarithmic
-        self.order = problem.term_of[np.sort(np.unique(problem.term_of, return_index=True)[1])]
-        self.tables = Tables(problem.widths[self.order], 1, reps, hardware)
-        self.columns = np.ascontiguousarray(
-            (
-                sample.fold_rows.every
-                / np.append(np.ones(int(sample.intercept)), sample.triangle.scale)
-            ).T
-        )
-        self.tolerance = sample.tolerance[:-1].max(initial=0)
-        self.spare = sample.n - sample.intercept - sample.width
+    def __init__(
+        self, spec: Spec, rows: Rows, checking: bool, seed: int, reps: int, hardware: Hardware
+    ) -> None:
+        widths = spec.problem.widths[resamples.term_order(spec)].tolist()
+        fits, n, entries = 2 ** len(widths), rows.n, rows.columns.shape[1] ** 2
+        held = search_bytes(widths, checking) + 24 * (n + 2 * entries)
+        self._numpy_block = min(_MOST_IN_BLOCK, max(1, _BLOCK_ROWS // n))
+        load = placement.Load(n * (8 + entries / 50), fits, held, self._numpy_block, False)
+        searches = placement.searcher(len(widths), reps * fits, hardware)
+        self.plan = placement.plan(load, reps, 1, searches, hardware)
+        self._contest = Contest.of(spec, rows, Tables.of(widths, False, self.plan), checking)
+        self._spec, self._key = spec, generator.keys(seed, 1)[0]
+        self._wins, self._lock = np.zeros(fits, np.int64), threading.Lock()
 
-        masks = self._masks(np.arange(2 ** len(self.order)))
-        rank = masks @ problem.widths
-        admitted = spec.space.admits(masks) & (rank <= ranking.max_rank)
-        if self.logarithmic:
-            # These multiply the RSS, so they are capped to keep the product finite.
-            cost = ranking.cost[np.minimum(rank, ranking.max_rank)]
-            cost = np.exp(np.minimum(cost - cost[admitted].min(initial=np.inf), 600))
-        else:
-            cost = spec.criterion.cost(rank, sample.n)  # each resample has its own variance
-        self.cost = np.where(admitted, cost, np.inf)
-
-    def _masks(self, places: np.ndarray) -> np.ndarray:
-        return self.tables.masks(places)[:, np.argsort(self.order)]
-
-    def search(self, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the winners that cross-products can vouch for, and the other resamples."""
-        count, n = draws.shape
-        times = np.bincount((draws + n * np.arange(count)[:, None]).ravel(), minlength=count * n)
-        times, width = times.reshape(count, n).astype(np.float64), len(self.columns)
-        first, second = np.triu_indices(width)
-        step = _PRODUCT_ENTRIES // len(first)
-        blocks = (slice(start, start + step) for start in range(0, n, step))
-        gram = np.empty((width, width, count))
-        gram[first, second] = gram[second, first] = sum(
-            (self.columns[first, rows] * self.columns[second, rows]) @ times[:, rows].T
-            for rows in blocks
-        )
+    @classmethod
+    def of(cls, spec: Spec, seed: int, reps: int, hardware: Hardware) -> "_Batched | None":
+        """Return None if every resample will need a search of its own."""
+        small = len(spec.space) <= MOST_TERMS and spec.sample.width <= _MOST_COLUMNS
+        if not small or spec.max_vif is not None or spec.problem.mixed.any():
+            return None
+        rows, triangle = Rows.of(spec), spec.sample.triangle.rows
+        # A resample is usually a little worse conditioned than the whole sample is.
         with np.errstate(all="ignore"):
-            [gram] = crossproducts.take((gram,), int(self.intercept))
-            rss = crossproducts.take((gram,), len(gram) - 1)[0][0, 0]
-            trace = crossproducts.inverse_trace(gram[:-1, :-1])
-            # A resample that may have an aliased column gets a search of its own.
-            trace[trace * self.tolerance**2 > FAR_FROM_ALIASED] = np.inf
-            margin = crossproducts.margin(trace, gram[-1, -1])
-        gram, variance = np.moveaxis(gram, -1, 0), None if self.logarithmic else rss / self.spare
-        sure = margin < _MOST_ERROR * rss
-        places = np.zeros(count, dtype=np.intp)
-        places[sure] = self.tables.best(
-            gram[sure], self.cost, None if variance is None else variance[sure]
-        )
-        # With a wider margin, a winner still stands if no other model comes within it.
-        doubtful = np.flatnonzero(~sure & (margin < _MOST_CHECKED * rss))
-        for some in np.array_split(doubtful, len(doubtful) * len(self.cost) // 2**16 + 1):
-            if len(some):
-                own = None if variance is None else variance[some, None]
-                places[some], sure[some] = self._clear_winners(gram[some], margin[some, None], own)
-        return self._masks(places[sure]), draws[~sure]
+            [rss], [margin] = rows.rss_and_margin((triangle.T @ triangle)[..., None])
+        if not margin < resamples.MOST_CHECKED * rss:
+            return None
+        return cls(spec, rows, bool(2 * margin > resamples.MOST_ERROR * rss), seed, reps, hardware)
 
-    def _clear_winners(
-        self, gram: np.ndarray, margin: np.ndarray, variance: np.ndarray | None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        errors = self.tables.errors(gram)
-        low, high = (
-            (errors + error) * self.cost
-            if variance is None
-            else errors + error + self.cost * (variance + error / self.spare)
-            for error in (-margin, margin)
-        )
-        return high.argmin(axis=1), (low <= high.min(axis=1, keepdims=True)).sum(axis=1) == 1
+    def search(self, some: np.ndarray) -> np.ndarray:
+        """Count the winners that cross-products can vouch for, and return the other resamples."""
+        runner, _, block, blocks, block_bytes = self.plan
+        block = block if runner.compiled else len(some)
+        items = padded(some, len(some) + -len(some) % block).reshape(-1, block)
+        shared = self._key, self._contest
+        places = runner.map(resamples.resample, (items,), shared, (), blocks, 1, block_bytes)
+        places = places.ravel()[: len(some)]
+        # These are few, since the kernel checks every winner if the whole sample would need it.
+        if (doubtful := places == TO_CHECK).any():
+            shared = self._key, self._contest.checked_on(NUMPY)
+            places = places.copy()
+            places[doubtful] = NUMPY.map(
+                resamples.resample, (some[doubtful],), shared, (), self._numpy_block
+            )
+        with self._lock:
+            np.add.at(self._wins, places[places >= 0], 1)
+        return some[places == TO_SEARCH]
+
+    def winners(self) -> dict[bytes, int]:
+        places = np.flatnonzero(self._wins)
+        masks = resamples.masks_at(self._spec, self._contest.tables, places)
+        return dict(zip(map(np.ndarray.tobytes, masks), self._wins[places].tolist(), strict=True))

@@ -1,37 +1,33 @@
-"""Run a study's replicates in batches, and keep only their sums."""
+"""Choose where a study's replicates run, deal them out in jobs, and add up their sums."""
 
+import collections
 import functools
 import itertools
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
+import jax
 import numpy as np
-from scipy import special
 
-from jreg._engine.montecarlo.draws import Scenario, draw
-from jreg._engine.montecarlo.estimators import Estimator, Fits, Fitter
+from jreg._engine.montecarlo import noise, placement
+from jreg._engine.montecarlo.draws import Sampler, Scenario
+from jreg._engine.montecarlo.estimators import Estimator
+from jreg._engine.montecarlo.noise import Supplied
+from jreg._engine.montecarlo.placement import Load, Plan
+from jreg._engine.montecarlo.totals import Study, Totals, replicate
 from jreg._engine.runtime import scheduler
-from jreg._engine.runtime.hardware import Run
-from jreg._engine.runtime.scheduler import Job, check_cancelled
-from jreg.kernels._core.arrays import Numbers
+from jreg._engine.runtime.hardware import Hardware, Run
+from jreg._engine.runtime.runner import NUMPY, round_down
+from jreg._engine.runtime.scheduler import Job
+from jreg.errors import InputError
+from jreg.kernels._core import generator
 
-# A batch's size decides which random stream each replicate has, so changing it changes results.
-_BATCH_ENTRIES, _MOST_JOBS = 2**19, 256
-# A job reports its progress after so many batches.
-_BATCHES_AT_ONCE = 4
+_MOST_JOBS = 256
+# NumPy's block of replicates holds about this many numbers.
+_NUMPY_ENTRIES = 2**19
 
-
-class Totals(NamedTuple):
-    """Sums over replicates, for one scenario and estimator."""
-
-    errors: np.ndarray  # (4, terms): of the errors' first four powers
-    std_errors: np.ndarray  # (2, terms): of values and their squares
-    vifs: np.ndarray
-    counts: np.ndarray  # (4, terms): covered, significant, wrongly signed and selected
-    models: np.ndarray  # (2, 3): prediction error, exact recovery and size
-
-
-Draws = list[tuple[np.ndarray, np.ndarray, np.ndarray]]  # errors, standard errors and selections
+Draws = list[list[np.ndarray]]  # batches of errors, standard errors and selections
+Sums = list[tuple[np.ndarray, Draws]]  # by estimator
 
 
 def simulate(
@@ -45,86 +41,98 @@ def simulate(
 ) -> list[tuple[Totals, Draws]]:
     """Return a result for each scenario and estimator in turn.
 
-    Each batch has its own random stream, and sums are added in the batches' order. So a result does
-    not depend on the number of threads, devices and hosts, or on the rest of the grid.
+    A replicate's draws follow from its number, and sums are added in the replicates' order. So no
+    bit of a result depends on the number of threads or hosts.
     """
-    results: dict[tuple[int, int], list[tuple[Totals, Draws]]] = {}
-    hosts, replicates = run.hardware.hosts, reps * len(scenarios)
+    results: dict[tuple[int, int], Sums] = {}
+    hosts, replicates, keys = run.hosts, reps * len(scenarios), generator.keys(seed, 2)
 
-    def run_batches(
-        place: int, fitters: list[Fitter], size: int, batches: range, first: int
-    ) -> tuple[list[Job], float]:
-        scenario, done = scenarios[place], 0
-        critical = _critical_values(scenario, level)
-        sums = results.get((place, first), [])
-        for batch in batches[:_BATCHES_AT_ONCE]:
-            check_cancelled()
-            products = draw(scenario, np.random.default_rng([seed, batch]), size)
-            products = products[..., : reps - batch * size]
-            fits = [fit(products) for fit in fitters]
-            noise = 1.0 if scenario.noise is None else products[-1, -1].sum(axis=0) / scenario.n
-            new = [
-                (_totals(f, scenario, critical, noise), [(f.error, f.std_error, f.selected)] * keep)
-                for f in fits
-            ]
-            sums = [_add(*pair) for pair in zip(sums, new, strict=True)] if sums else new
-            done += products.shape[-1]
-        results[place, first], later = sums, batches[_BATCHES_AT_ONCE:]
-        rest = Job(functools.partial(run_batches, place, fitters, size, later, first))
-        return [rest] if later else [], done * hosts.count / replicates
+    def launch(place: int, study: Study, first: int, left: range) -> tuple[list[Job], float]:
+        plan = plans[place]
+        now = left[: plan.runner.total(plan.span)]
+        new = _run(plan, study, keys, now, keep)
+        results[place, first] = _add(results[place, first], new) if now[0] > first else new
+        later = left[len(now) :]
+        rest = Job(functools.partial(launch, place, study, first, later))
+        return [rest] if later else [], len(now) * hosts.count / replicates
 
-    jobs = []
-    for place, scenario in enumerate(scenarios):
-        fitters = [each.prepare(scenario, replicates, run.hardware) for each in estimators]
-        size = max(1, _BATCH_ENTRIES // scenario.entries)
-        batches = range(-(-reps // size))
-        step = -(-len(batches) // max(4, _MOST_JOBS // len(scenarios)))
+    jobs, samplers = [], [scenario.sampler() for scenario in scenarios]
+    plans = _plans(scenarios, samplers, estimators, reps, run.hardware)
+    for place, (scenario, plan) in enumerate(zip(scenarios, plans, strict=True)):
+        fitters = [each.prepare(scenario, plan) for each in estimators]
+        study, span = Study.of(scenario, samplers[place], fitters, level), plan.span
+        step = span * -(-reps // (span * max(4, _MOST_JOBS // len(scenarios))))
         jobs += [
-            Job(functools.partial(run_batches, place, fitters, size, batches[at : at + step], at))
-            for at in batches[::step]
+            Job(functools.partial(launch, place, study, at, range(reps)[at : at + step]))
+            for at in range(0, reps, step)
         ]
     own, total = hosts.own(jobs)[::-1], replicates // hosts.count
     scheduler.run(own, total, "Simulating", run.progress, len(own) > 2, unit="replicates")
     for keyed in hosts.gather(list(results.items())):
-        results |= {tuple(key): [(Totals(*a), b) for a, b in sums] for key, sums in keyed}
-    by_scenario = itertools.groupby(sorted(results), key=lambda key: key[0])
+        results |= {tuple(key): sums for key, sums in keyed}
     return [
-        functools.reduce(_add, pieces)
-        for _, keys in by_scenario
-        for pieces in zip(*(results[key] for key in keys), strict=True)
+        (Totals.of(sums), draws)
+        for _, keys in itertools.groupby(sorted(results), key=lambda key: key[0])
+        for sums, draws in functools.reduce(_add, (results[key] for key in keys))
     ]
 
 
-def _add(first: tuple[Totals, Draws], second: tuple[Totals, Draws]) -> tuple[Totals, Draws]:
-    return Totals(*map(np.add, first[0], second[0])), first[1] + second[1]
-
-
-def _critical_values(scenario: Scenario, level: float) -> Callable[[np.ndarray], np.ndarray]:
-    """Return Student's critical value as a function of rank, which for ridge is fractional."""
-    ranks = np.arange(1, min(len(scenario.beta) + 2, scenario.n))
-    values = -special.stdtrit(scenario.n - ranks, (1 - level) / 2)
-    return lambda rank: np.interp(rank, ranks, values)
-
-
-def _totals(fits: Fits, scenario: Scenario, critical: Callable, noise: Numbers) -> Totals:
-    error, beta = fits.error, scenario.beta[:, None]
-    half, estimate, squares = fits.std_error * critical(fits.rank), error + beta, error**2
-    events = (np.abs(error) <= half, np.abs(estimate) > half, estimate * beta < 0, fits.selected)
-    every = np.vstack([fits.intercept_error, error])
-    prediction = ((scenario.second_moments @ every) * every).sum(axis=0) + scenario.sigma**2 * noise
-    truth = beta != 0
-    if scenario.kind == "polynomial":
-        truth = np.logical_or.accumulate(truth[::-1])[::-1]
-    models = np.stack([prediction, (fits.selected == truth).all(axis=0), fits.selected.sum(axis=0)])
-    higher = np.vecdot(squares, error), np.vecdot(squares, squares)
-    return Totals(
-        np.stack([error.sum(axis=1), squares.sum(axis=1), *higher]),
-        _with_squares(fits.std_error),
-        _with_squares(fits.vif),
-        np.stack([np.count_nonzero(event, axis=1) for event in events]),
-        _with_squares(models),
+def _run(plan: Plan, study: Study, keys: np.ndarray, replicates: range, keep: bool) -> Sums:
+    block = plan.block if plan.runner.compiled else len(replicates)
+    firsts = np.arange(replicates.start, replicates.stop, block)
+    shared = replicates.stop, keys, study
+    results = plan.runner.map(
+        replicate, (firsts,), shared, (block, keep), plan.blocks, 1, plan.block_bytes
     )
+    if isinstance(study.sampler.rows.noise, Supplied) and not np.isfinite(results[0][0]).all():
+        raise InputError("noise must return finite values, whose squares are finite too.")
+    return [
+        (sums.sum(axis=0), [[np.hstack(each)[:, : len(replicates)] for each in kept]] * keep)
+        for sums, kept in results
+    ]
 
 
-def _with_squares(values: np.ndarray) -> np.ndarray:
-    return np.stack([values.sum(axis=1), np.vecdot(values, values)])
+def _add(first: Sums, second: Sums) -> Sums:
+    return [(a[0] + b[0], a[1] + b[1]) for a, b in zip(first, second, strict=True)]
+
+
+def _plans(
+    scenarios: Sequence[Scenario],
+    samplers: Sequence[Sampler],
+    estimators: Sequence[Estimator],
+    reps: int,
+    hardware: Hardware,
+) -> list[Plan]:
+    """Scenarios whose arrays have the same shapes share a compilation, and so share a plan."""
+
+    def shapes(sampler: Sampler) -> Any:
+        leaves, structure = jax.tree.flatten(sampler)
+        return structure, *map(np.shape, leaves)
+
+    groups = list(map(shapes, samplers))
+    sizes, examples = collections.Counter(groups), dict(zip(groups, scenarios, strict=True))
+    fits = reps * len(scenarios) * max(each.searched_fits(scenarios[0]) for each in estimators)
+    searches, plans = placement.searcher(len(scenarios[0].beta), fits, hardware), {}
+    for group, scenario in examples.items():
+        load = _load(scenario, estimators)
+        plans[group] = placement.plan(load, reps, sizes[group], searches, hardware)
+        supplied = scenario.noise.given if isinstance(scenario.noise, Supplied) else None
+        if supplied and plans[group].runner.compiled and not supplied.traceable(scenario.n):
+            plans[group] = Plan(NUMPY, searches, load.numpy_block)
+    return [plans[group] for group in groups]
+
+
+def _load(scenario: Scenario, estimators: Sequence[Estimator]) -> Load:
+    width, folds, rows = len(scenario.beta) + 2, scenario.folds, scenario.n * scenario.by_rows
+    fits = [each.searched_fits(scenario) for each in estimators]
+    # With a fixed design, only a search needs a matrix for each replicate.
+    side = 4 if scenario.kind == "fixed" and not any(fits) else width
+    products = width * side * max(4, folds)
+    powers = rows * width * (scenario.kind == "polynomial")
+    work = folds * width * side * (side + 6) * (1 + sum(map(bool, fits))) + 12 * rows + 2 * powers
+    held = 32 * products + 24 * (rows + powers) + sum(each.item_bytes() for each in estimators)
+    block = round_down(_NUMPY_ENTRIES // max(products, rows, powers // 2))
+    if isinstance(scenario.noise, Supplied):
+        # The user's function would be compiled anew in each call.
+        return Load(work, sum(fits), held, block, False, noise.group(scenario.n))
+    return Load(work, sum(fits), held, block, not powers)

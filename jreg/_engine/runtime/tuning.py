@@ -59,3 +59,6 @@ class Tuning:
     # this many array entries for them. On a CPU, NumPy is quicker than compiled code.
     curve_entries_to_compile: float = 2**25
     listed_entries_to_compile: float = 2**26
+    # Replicates and resamples are compiled whole, with their draws, once NumPy would need about
+    # this many nanoseconds for them.
+    replicated_work_to_compile: float = 2**31

@@ -259,10 +259,10 @@ def test_a_billion_resamples_start_in_little_memory_and_heed_a_discarded_ctrl_c(
 
     draw_rows, hook = resampling.draw_rows, sys.unraisablehook
 
-    def draw(seed, block, n):
-        assert block < 3
+    def draw(key, resamples, n):
+        assert resamples[0] < 3
         Interrupting()
-        return draw_rows(seed, block, n)[:1]
+        return draw_rows(key, resamples, n)
 
     monkeypatch.setattr(resampling, "draw_rows", draw)
     tracemalloc.start()

@@ -13,8 +13,10 @@ from scipy import stats
 import jreg
 from jreg._api.simulation.estimators import read_estimators
 from jreg._engine.montecarlo import draws, estimators
+from jreg._engine.montecarlo.placement import Plan
 from jreg._engine.runtime import scheduler
-from tests.hardware import tuned
+from jreg._engine.runtime.runner import NUMPY, Programs
+from tests.hardware import on_hosts, tuned
 
 BETA = np.array([1, 0.3, 0])
 
@@ -107,7 +109,6 @@ def test_the_short_cut_agrees_with_drawing_rows(noise):
 @pytest.mark.parametrize(("p", "compiled"), [(4, False), (9, True)])
 @pytest.mark.parametrize("name", ["ols", "omit", "ridge", "aic", "aicc", "bic", "cv", "stepwise"])
 def test_estimators_equal_the_verbs(name, p, compiled):
-    hardware = tuned(replicated_fits_to_compile=0 if compiled else np.inf)
     rng, n, beta = np.random.default_rng(p), 25, np.resize([0.5, 0, -0.3], p)
     rows = np.dstack(
         [
@@ -123,7 +124,9 @@ def test_estimators_equal_the_verbs(name, p, compiled):
     names = [f"x{j + 1}" for j in range(p)]
     [estimator] = read_estimators({"omit": "omit(x1)", "ridge": "ridge(3)"}.get(name, name), names)
     scenario = draws.Scenario(n, 0.8, beta, "gaussian", np.eye(p), None, 5)
-    fits = estimator.prepare(scenario, 8, hardware)(products)
+    products = draws.Products(products[:-1, :-1], products[:-1, -1], products[-1, -1])
+    plan = Plan(NUMPY, tuned().double if compiled else NUMPY, 8)
+    fits = estimator.prepare(scenario, plan)(products, estimators.Truth(n, 0.8, beta[:, None]))
     for rep, each in enumerate(rows):
         X, y = each[:, 1:-1], each[:, 1:-1] @ beta + 0.8 * each[:, -1]
         if name == "ridge":
@@ -192,12 +195,67 @@ def test_a_seed_fixes_the_draws(monkeypatch):
         )
 
     whole = run(20_000)
-    assert run(100).draws.equals(whole.draws[:300])
+    pd.testing.assert_frame_equal(run(100).draws, whole.draws[:300], rtol=1e-12)
     assert run(20_000, rho=[0.5, 0.9]).table[:3].equals(whole.table)
     assert not run(100, seed=1).draws.equals(whole.draws[:300])
     for threads in (1, 5):
         monkeypatch.setattr(scheduler, "core_count", lambda threads=threads: threads)
         assert pickle.loads(pickle.dumps(run(20_000))).table.equals(whole.table)
+    for shared in on_hosts(3, lambda hardware: run(20_000, devices=hardware)):
+        assert shared.table.equals(whole.table)
+        assert shared.draws.equals(whole.draws)
+
+
+FIXED = np.random.default_rng(0).normal(size=(23, 3))
+# Each has folds of two sizes, or rows to pad, or a last block that is not full.
+ON_EVERY_DEVICE = {
+    "folds": ({"n": 23, "rho": 0.7, "estimators": ["ridge(2)", "cv"], "folds": 7}, False),
+    "t": ({"n": 9, "noise": "t", "estimators": ["omit(x2)", "stepwise"]}, False),
+    "fixed": ({"X": FIXED, "sigma": [1, 2], "estimators": ["ridge", "bic"]}, True),
+    "supplied": ({"X": FIXED, "noise": jax.random.laplace}, True),
+    "polynomial": ({"n": 21, "structure": "polynomial", "estimators": "aic"}, True),
+}
+
+
+@pytest.mark.parametrize(("options", "wide"), ON_EVERY_DEVICE.values(), ids=ON_EVERY_DEVICE)
+def test_a_compiled_study_has_the_draws_of_one_on_numpy(options, wide):
+    def run(reps, **more):
+        return jreg.simulate(BETA, **options, reps=reps, seed=2**70, draws=True, **more)
+
+    programs = Programs()
+    tuning = {"replicated_work_to_compile": 0, "as_accelerator": wide, "device_bytes": 2**24}
+    compiled, plain = run(5001, devices=tuned(programs=programs, **tuning)), run(5001)
+    assert [program.kernel.__name__ for program in programs.compiled] == ["replicate"]
+    for name in ("table", "models", "draws"):
+        found, expected = getattr(compiled, name), getattr(plain, name)
+        pd.testing.assert_frame_equal(found, expected, rtol=1e-9, atol=1e-10)
+    pd.testing.assert_frame_equal(run(50).draws[:150], compiled.draws[:150], rtol=1e-9, atol=1e-10)
+
+
+def test_the_table_summarises_the_draws():
+    study = jreg.simulate(BETA, 12, 0.5, estimators="aic", reps=9001, draws=True)
+    by_term = study.draws.groupby("term")
+    assert_allclose(study.table.bias + BETA, by_term.estimate.mean())
+    assert_allclose(study.table.sd, by_term.estimate.std())
+    assert_allclose(study.table.mean_se, by_term.std_error.mean())
+    assert_allclose(study.table.selected, by_term.selected.mean())
+
+
+def test_noise_that_jax_cannot_trace_stays_on_the_host():
+    rng, programs = np.random.default_rng(0), Programs()
+    hardware = tuned(programs=programs, replicated_work_to_compile=0, as_accelerator=True)
+    for noise in (
+        lambda key, shape: rng.normal(size=shape),
+        lambda key, shape: stats.norm.ppf(jax.random.uniform(key, shape)),
+    ):
+        table = jreg.simulate([1], X=FIXED[:, 0], noise=noise, devices=hardware).table
+        assert_within_error(table, "sd", 1 / (FIXED[:, 0].std() * 23**0.5))
+    assert not programs.compiled
+
+
+def test_a_small_study_looks_for_no_device(monkeypatch):
+    monkeypatch.setattr(jax, "local_devices", None)
+    assert len(jreg.simulate(BETA, noise="t", estimators=["ols", "cv"], reps=1000).table) == 6
 
 
 def test_memory_and_time_are_free_of_n_and_reps(capsys):
@@ -233,6 +291,8 @@ def test_memory_and_time_are_free_of_n_and_reps(capsys):
         ({"estimators": ["omit(x9)"]}, "'x9', which is not a term"),
         ({"noise": "t", "df": 2}, "df must be"),
         ({"noise": lambda key, shape: np.zeros(3)}, "noise must return"),
+        ({"noise": lambda key, shape: np.full(shape, np.nan)}, "must return finite"),
+        ({"noise": lambda key, shape: np.full(shape, np.inf), "estimators": "stepwise"}, "finite"),
         ({"X": np.ones((9, 3))}, "constant column"),
         ({"X": np.eye(9)[:, :2]}, "X gives 2 columns"),
         ({"reps": 10**8, "draws": True}, "draws=True would keep"),

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import jreg
-from jreg._engine.montecarlo.resampling import draw_rows
+from jreg._engine.montecarlo.resampling import resampled_rows
 from tests.exact import every_subset, exactly, rational, sweep
 
 N = 62
@@ -241,7 +241,7 @@ def test_resampling_searches_as_subsets_does():
     options = {"hierarchy": False, "min_size": 5, "max_size": 5}
     winners = [
         jreg.subsets(FORMULA, FRAME.iloc[rows], "bic", 1, **options).table.terms[0]
-        for rows in draw_rows(0, 0, N)[:5]
+        for rows in resampled_rows(0, 5, N)
     ]
     assert set(jreg.bootstrap(FORMULA, FRAME, reps=5, **options).table.terms) == set(winners)
     errors = [

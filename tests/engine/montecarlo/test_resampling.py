@@ -11,14 +11,15 @@ from numpy.testing import assert_allclose
 
 import jreg
 from jreg._api.selection.search import Search
-from jreg._engine.montecarlo.resampling import draw_rows
-from tests.hardware import tuned
+from jreg._engine.montecarlo.resampling import resampled_rows
+from jreg._engine.runtime.runner import Programs
+from tests.hardware import on_hosts, tuned
 from tests.problems import awkward, plain
 
 
 def assert_equals_a_loop(formula, frame, reps, **options):
     found = jreg.bootstrap(formula, frame, reps=reps, seed=3, **options)
-    draws = np.concatenate([draw_rows(3, block, len(frame)) for block in range(2)])[:reps]
+    draws = resampled_rows(3, reps, len(frame))
     winners = [
         jreg.subsets(formula, frame.iloc[rows], top=1, **options).table.terms[0] for rows in draws
     ]
@@ -61,6 +62,29 @@ def test_nearly_aliased_columns_stay_in_the_batch(monkeypatch, criterion):
     monkeypatch.setattr(Search, "winner", lambda *given: alone.append(1) or winner(*given))
     assert_equals_a_loop("y ~ .", frame, 60, criterion=criterion)
     assert len(alone) < 50
+
+
+@pytest.mark.parametrize(("near", "criterion"), [(0, "bic"), (1e-4, "cp")])
+def test_an_accelerator_finds_the_winners_that_numpy_does(near, criterion):
+    frame, programs = awkward(np.random.default_rng(2), 70, 5, 1, near), Programs()
+    # Some resamples lack this level, and so need a search of their own.
+    frame.loc[:3, "f0"] = "rare"
+    tuning = {"replicated_work_to_compile": 0, "as_accelerator": True, "device_bytes": 2**16}
+    options = {"criterion": criterion, "reps": 301, "max_size": 4}
+    found = jreg.bootstrap("y ~ .", frame, devices=tuned(programs=programs, **tuning), **options)
+    assert found.table.equals(jreg.bootstrap("y ~ .", frame, **options).table)
+    assert [program.kernel.__name__ for program in programs.compiled] == ["resample"]
+
+
+def test_rows_in_several_blocks():
+    assert_equals_a_loop("y ~ .", plain(6, n=20_001), 4, criterion=0.5)
+
+
+def test_hosts_share_the_resamples(cars):
+    def run(hardware=None):
+        return jreg.bootstrap("mpg ~ wt + hp + qsec", cars, reps=700, devices=hardware).table
+
+    assert all(table.equals(run()) for table in on_hosts(3, run))
 
 
 def test_more_terms_than_a_table_holds():

@@ -32,8 +32,9 @@ def on_one_device():
 def assert_same(found, expected):
     for name, table in expected.items():
         if name != "device":
-            # An average's sums are added in the order that threads finish.
-            exact = name not in ("average", "inclusion")
+            # An average's sums are added in the order that threads finish, and a study's in blocks
+            # that suit the device.
+            exact = name not in ("average", "inclusion", "simulation")
             pd.testing.assert_frame_equal(found[name], table, check_exact=exact, rtol=1e-9)
 
 
@@ -105,7 +106,7 @@ def test_an_accelerators_programs_agree_and_lower(on_one_device):
                 barriers = lowered.as_text().count("optimization_barrier")
                 assert barriers >= len(program.static[0].doubled)
     assert set(by_name) >= {"least_slack", "held_out_slack", "relax", "weighted_sums"}
-    assert set(by_name) >= {"best_subsets", "choose_by_errors", "lower_bounds", "subset_errors"}
+    assert set(by_name) >= {"replicate", "resample", "lower_bounds", "subset_errors"}
     assert max(program.chunk for program in by_name["relax"]) > 256
     # The deep screen, which gives an accelerator millions of models for each node.
     assert max(len(program.static[0].widths) for program in by_name["least_slack"]) == 26
