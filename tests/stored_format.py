@@ -26,6 +26,7 @@ CALLS = {
     **stored.CALLS,
     **{f"rest {name}": call for name, call in stored_rest.CALLS.items()},
     "mixed powers": _lm("g + g:I(year^2) + g:I(year^3)"),
+    "rest best_subsets": lambda: jreg.kernels.best_subsets(stored_rest.X, stored_rest.Y, 2),
     "code": _lm("as.numeric(day) + I(flag * x) + I(g == 'a') + I(w / w.std())"),
     "logical and module": _lm("x:flag + I(x * math.pi)"),
     "code across rows": _lm("x.rank()"),

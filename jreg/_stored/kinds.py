@@ -17,6 +17,7 @@ KINDS = {
     "subsets": "jreg._api.selection.subsets:Subsets",
     "summary": "jreg._report.regression_table:Summary",
     "all subsets": "jreg.kernels.subsets:AllSubsets",
+    "best subsets": "jreg.kernels.best:BestSubsets",
     "degree fits": "jreg.kernels.degrees:DegreeFits",
     "least squares": "jreg.kernels.model:LeastSquares",
     "subset errors": "jreg.kernels.subsets:SubsetErrors",

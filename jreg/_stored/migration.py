@@ -85,6 +85,12 @@ def _with_typed_codings(term: CodedTerm) -> CodedTerm:
     return replace(term, codings=tuple(c if c is None else ContrastMatrix(c) for c in codings))
 
 
+def _from_version_1(kind: str, fields: Fields) -> tuple[str, Fields]:
+    """Two kernels' results gained fields, which the data would be needed to work out."""
+    added = {"subset fits": "std_error vif condition", "degree fits": "cv max_vif coef"}
+    return kind, dict.fromkeys(added.get(kind, "").split()) | fields
+
+
 # Step i takes the kind and fields of one object from version i to the next. The objects that it
 # holds have been through every step already.
-STEPS: list[Callable[[str, Fields], tuple[str, Fields]]] = [_from_version_0]
+STEPS: list[Callable[[str, Fields], tuple[str, Fields]]] = [_from_version_0, _from_version_1]

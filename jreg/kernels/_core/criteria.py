@@ -73,7 +73,7 @@ def _corrected_aic(rank: Numbers, n: Numbers) -> Any:
 
 
 def _bic(rank: Numbers, n: Numbers) -> Any:
-    return (np.log(n) if np.ndim(n) else math.log(n)) * _parameters(rank)
+    return (math.log(n) if isinstance(n, int | float) else namespace(n).log(n)) * _parameters(rank)
 
 
 AIC = Criterion("aic", lambda rank, n: 2.0 * _parameters(rank))
@@ -86,7 +86,7 @@ CRITERIA = {
         AICC,
         BIC,
         Criterion("cp", other_cost=lambda rank, n: 2.0 * rank, logarithmic=False),
-        Criterion("adj_r2", other_cost=lambda rank, n: -np.log(n - rank), sign=-1),
+        Criterion("adj_r2", other_cost=lambda rank, n: -namespace(rank, n).log(n - rank), sign=-1),
         Criterion("rss"),
         Criterion("cv", cross_validated=True),
     )

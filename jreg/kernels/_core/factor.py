@@ -5,7 +5,6 @@ An accelerator's libraries take a batch one matrix at a time, so it always runs 
 having, so each function states its own.
 """
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -16,73 +15,114 @@ from jax import Array
 from jax.custom_batching import custom_vmap
 
 from jreg.kernels._core import lanes
-from jreg.kernels._core.arrays import times
+from jreg.kernels._core.arrays import namespace, times
+from jreg.kernels._core.batching import batched, broadcast, in_cached_lanes, in_lanes
 
-# On a CPU, plain code beats LAPACK from this many matrices on, if each has at most so many entries.
-_MANY, _SMALL = 16, 256
-# A CPU takes this many entries of a batch at a time, which fit in its cache.
-_CACHED = 2**15
+# On a CPU, plain code beats LAPACK from this many matrices on, up to these numbers of entries.
+_MANY, _SMALL, _SMALL_SYMMETRIC = 16, 256, 1024
+# Cross-products are worth trying for a matrix of this many entries that is so many times as tall as
+# it is wide.
+_WORTH_PRODUCTS, _TALL = 4096, 4
 
 
-def _batched(plain: Callable[..., Any], lapack: Callable[..., Any]) -> Callable[..., Any]:
-    """Make a function of matrices with any batch axes, among which `jax.vmap` puts its own."""
+def most_inflation(dtype: Any) -> float:
+    """Return the largest VIF, counting the response's, at which cross-products may stand in for QR.
 
-    def in_lanes(*matrices: Array) -> Any:
-        results = plain(*(jnp.moveaxis(each, 0, -1) for each in matrices))
-        return jax.tree.map(lambda each: jnp.moveaxis(each, -1, 0), results)
+    They err by about eps times it, which leaves 12 digits of float64 and 5 of float32.
+    """
+    return 1e3 if dtype == jnp.float64 else 1e2
 
+
+def _by_size(plain: Callable[..., Any], lapack: Callable[..., Any], small: int = _SMALL) -> Any:
     def on_cpu(*matrices: Array) -> Any:
-        count, entries = len(matrices[0]), math.prod(matrices[0].shape[1:])
-        if count < _MANY or entries > _SMALL:
-            # jaxlib hands a batch to its thread pool and waits inside that pool, so it hangs for
-            # good once as many batches run at a time as there are cores.
-            return jax.lax.map(lambda each: lapack(*each), matrices)
-        return _by_chunks(in_lanes, matrices, 16 * (_CACHED // 16 // entries))
+        if len(matrices[0]) >= _MANY and matrices[0][0].size <= small:
+            return in_cached_lanes(plain, *matrices)
+        # jaxlib hands a batch to its thread pool and waits inside that pool, so it hangs for good
+        # once as many batches run at a time as there are cores.
+        return jax.lax.map(lambda each: lapack(*each), broadcast(matrices))
 
-    @custom_vmap
-    def call(*matrices: Array) -> Any:
-        batch = matrices[0].shape[:-2]
-        flat = [each.reshape(math.prod(batch), *each.shape[-2:]) for each in matrices]
-        if all(each.size for each in flat):
-            results = jax.lax.platform_dependent(*flat, cpu=on_cpu, default=in_lanes)
-        else:
-            shapes = jax.eval_shape(jax.vmap(lapack), *flat)
-            results = jax.tree.map(lambda each: jnp.zeros(each.shape, each.dtype), shapes)
-        return jax.tree.map(lambda each: each.reshape(batch + each.shape[1:]), results)
+    def flat(*matrices: Array) -> Any:
+        if all(each.size for each in matrices):
+            return jax.lax.platform_dependent(
+                *matrices, cpu=on_cpu, default=partial(in_lanes, plain)
+            )
+        shapes = jax.eval_shape(jax.vmap(lapack), *broadcast(matrices))
+        return jax.tree.map(lambda s: jnp.zeros_like(matrices[0], s.dtype, s.shape), shapes)
 
-    @call.def_vmap
-    def _(size: int, mapped: list[bool], *matrices: Array) -> tuple[Any, Any]:
-        pairs = zip(matrices, mapped, strict=True)
-        results = call(*(m if own else jnp.broadcast_to(m, (size, *m.shape)) for m, own in pairs))
-        return results, jax.tree.map(lambda _: True, results)
-
-    return call
+    return batched(flat)
 
 
-def _by_chunks(function: Callable[..., Any], arrays: tuple[Array, ...], size: int) -> Any:
-    """Map over chunks of one size, so that there is one program. The last overlaps the others."""
-    if (count := len(arrays[0])) <= size:
-        return function(*arrays)
+def _by_products_or_qr(rows: Array) -> Array:
+    """Return one matrix's R from its cross-products if those lose few digits, and by QR if not."""
+    if rows.size < _WORTH_PRODUCTS or len(rows) < _TALL * rows.shape[1]:
+        return jnp.linalg.qr(rows, mode="r")
+    gram = rows.T @ rows
+    upper, squares = jax.lax.linalg.cholesky(gram, symmetrize_input=False).T, jnp.diagonal(gram)
+    identity = jnp.eye(len(gram), dtype=gram.dtype)
+    inverse = jax.lax.linalg.triangular_solve(upper, identity, left_side=True)
+    # Products that overflow fail the first test, and those that underflow the second.
+    fine = (inverse**2).sum(axis=1) * squares < most_inflation(rows.dtype)
+    fine &= squares > jnp.finfo(rows.dtype).tiny ** 0.5
+    return jax.lax.cond(fine.all(), lambda: upper, lambda: jnp.linalg.qr(rows, mode="r"))
 
-    def chunk(start: Array) -> Any:
-        return function(*(jax.lax.dynamic_slice_in_dim(each, start, size) for each in arrays))
 
-    def joined(chunks: Array) -> Array:
-        whole = chunks[:-1].reshape(-1, *chunks.shape[2:])
-        return jnp.concatenate([whole, chunks[-1, len(whole) - count :]])
-
-    return jax.tree.map(joined, jax.lax.map(chunk, jnp.arange(0, count, size)))
+def _r_in_lanes(rows: Array) -> Array:
+    return lanes.qr(rows, with_q=False)[0]
 
 
 solve_upper = jax.custom_jvp(
-    _batched(lanes.solve_upper, partial(jax.lax.linalg.triangular_solve, left_side=True))
+    _by_size(lanes.solve_upper, partial(jax.lax.linalg.triangular_solve, left_side=True))
 )
-qr = jax.custom_jvp(_batched(partial(lanes.qr, with_q=True), lambda a: tuple(jnp.linalg.qr(a))))
-_r_alone = _batched(lambda a: lanes.qr(a, False)[0], partial(jnp.linalg.qr, mode="r"))
-upper_factor, compress = jax.custom_jvp(_r_alone), jax.custom_jvp(_r_alone)
+qr = jax.custom_jvp(_by_size(partial(lanes.qr, with_q=True), lambda a: tuple(jnp.linalg.qr(a))))
+upper_factor = jax.custom_jvp(_by_size(_r_in_lanes, partial(jnp.linalg.qr, mode="r")))
+compress = jax.custom_jvp(_by_size(_r_in_lanes, _by_products_or_qr))
 largest_eigenvalue = jax.custom_jvp(
-    _batched(lanes.largest_eigenvalue, lambda a: jnp.linalg.eigvalsh(a)[-1])
+    _by_size(lanes.largest_eigenvalue, lambda a: jnp.linalg.eigvalsh(a)[-1], _SMALL_SYMMETRIC)
 )
+
+
+@custom_vmap
+def _side_by_side(columns: Array, response: Array) -> Array:
+    return compress(jnp.column_stack([columns, response]))
+
+
+@_side_by_side.def_vmap
+def _(size: int, mapped: list[bool], columns: Array, response: Array) -> tuple[Array, bool]:
+    if not mapped[0]:
+        return jax.vmap(lambda response: _projected(columns, response)[0])(response), True
+    rows = jax.vmap(lambda *pair: jnp.column_stack(pair), (0, 0 if mapped[1] else None))
+    return jax.vmap(compress)(rows(columns, response)), True
+
+
+def lengths(columns: Any) -> Any:
+    """Return the columns' lengths, even where their squares would be out of range."""
+    xp = namespace(columns)
+    largest = xp.max(xp.abs(columns), axis=0, initial=0)
+    squares = xp.sum((columns / xp.where(largest > 0, largest, 1)[None]) ** 2, axis=0)
+    return largest * xp.sqrt(xp.where(largest > 0, squares, 1))
+
+
+def _projected(columns: Array, response: Array) -> tuple[Array, Array, Array]:
+    """Return R of the columns and the response, the columns' Q, and the response's column of Q."""
+    q, upper = qr(columns)
+    along = times(response, q)
+    upper, residuals = jnp.column_stack([upper, along]), response - times(q, along)
+    if len(upper) == len(columns):
+        return upper, q, residuals[:0]
+    length = lengths(residuals[:, None])
+    last = jnp.pad(length, (columns.shape[1], 0))
+    return jnp.vstack([upper, last]), q, residuals / jnp.where(length > 0, length, 1)
+
+
+# This is `compress` of one matrix and a response. Mapped over responses, it factorises once.
+compress_beside = jax.custom_jvp(_side_by_side)
+
+
+@compress_beside.defjvp
+def _beside_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    upper, q, unit = _projected(*primals)
+    bases = [q, unit[:, None]] if len(unit) else [q]
+    return upper, jnp.vstack([jnp.column_stack([times(b.T, t) for t in tangents]) for b in bases])
 
 
 def _inverse(upper: Array) -> Array:

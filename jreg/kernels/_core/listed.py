@@ -1,7 +1,8 @@
 """Fit and cross-validate listed models. The verbs and the public kernels both run on this.
 
 Models come as masks of shape (models, predictors), which suit a caller's ``jit``, or as lists of
-columns of shape (models, width) that end with the response's, which save work.
+columns of shape (models, width) that end with the response's, which save work. With masks, the
+rows must be upper triangles.
 """
 
 from collections.abc import Callable
@@ -28,9 +29,20 @@ def fit_models(
     """Fit each model. With ``full_rank``, the caller knows that no column is aliased."""
     rows, masks = gather(data.rows, models), models if models.dtype == bool else None
     noise, tolerance = (each[models] if masks is None else each for each in data[1:])
+    xp = namespace(rows)
     if noise.shape != (shape := rows.shape[:-2] + rows.shape[-1:]):
-        noise, tolerance = (namespace(rows).broadcast_to(a, shape) for a in (noise, tolerance))
-    return fit(rows, noise, tolerance, masks, full_rank=full_rank, inverted=inverted)
+        noise, tolerance = (xp.broadcast_to(a, shape) for a in (noise, tolerance))
+    if masks is not None:
+        masks = masks.reshape((1,) * (len(shape) - masks.ndim) + masks.shape)
+    return fit(
+        rows,
+        noise,
+        tolerance,
+        masks,
+        full_rank=full_rank,
+        inverted=inverted,
+        triangular=masks is not None,
+    )
 
 
 def held_out_errors(
@@ -73,9 +85,12 @@ def _errors(models: Array, held_out: Array, coef: Array) -> Array:
 
 
 def gather(rows: Array, models: Array) -> Array:
-    """Give each model its own (..., rows, columns), with shape (..., models, rows, columns)."""
+    """Give each model its own (..., rows, columns), with shape (..., models, rows, columns).
+
+    Masks share one copy.
+    """
     if models.dtype == bool:
-        return namespace(rows).broadcast_to(rows, models.shape[:-1] + rows.shape)
+        return rows[..., None, :, :]
     return rows.mT[..., models, :].mT
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from jreg.kernels._core.arrays import Array, Count, loop, namespace, pad_axis, times, with_row
 from jreg.kernels._core.collinearity import condition_from_inverse
 from jreg.kernels._core.many_curves import downdated_errors, leading_norms
-from jreg.kernels._core.solve import invert
-from jreg.kernels._core.triangle import MEAN_ROUNDINGS, SPREAD_ROUNDINGS, compress, shrink
+from jreg.kernels._core.solve import invert, leading_factor
+from jreg.kernels._core.triangle import MEAN_ROUNDINGS, SPREAD_ROUNDINGS, shrink
 
 # Condition numbers are found for this many degrees at a time, and more folds than this go in pairs.
 _BAND, _FEW_FOLDS = 24, 10
@@ -56,28 +56,61 @@ def fit_every_degree(
 
     With 1 fold each row is left out in turn, and with 0 the held-out errors are NaN.
     """
-    xp = namespace(x)
     with np.errstate(all="ignore"):
         orthogonal = orthogonalize(x, root_weights, present, max_degree)
-        response, rounding = _centred_response(y, root_weights)
-        coef = times(orthogonal.basis, response[..., None])
-        residuals = response - times(coef.mT, orthogonal.basis)[..., 0, :]
-        least = (residuals**2).sum(axis=-1, keepdims=True)
-        squares = xp.concatenate([coef[..., 1:, 0] ** 2, least], axis=-1)
-        rss = xp.cumsum(squares[..., ::-1], axis=-1)[..., ::-1]
-        rss = xp.where(rss > rounding[..., None], rss, 0)
-        if folds > 1:
-            columns = xp.concatenate([orthogonal.basis, response[..., None, :]], axis=-2)
+        return _figures(orthogonal, powers(orthogonal), y, root_weights, folds)
+
+
+def fit_curve(
+    x: Array, y: Array, root_weights: Array, max_degree: int, runs: Array | None, offset: Any
+) -> tuple[Figures[Array], Array]:
+    """Do the same for one curve, and also return each degree's coefficients on the powers of x.
+
+    ``runs`` lists each fold's rows, padded with the number of rows. ``offset`` has been taken off
+    x and y.
+    """
+    xp, weights = namespace(x), root_weights**2
+    orthogonal = orthogonalize(x, root_weights, root_weights != 0, max_degree)
+    triangles: tuple[Array, Array] = powers(orthogonal._replace(mean=orthogonal.mean + offset[0]))
+    mean = (weights * y).sum() / weights.sum()
+    steps = times(orthogonal.basis, root_weights * (y - mean))
+    inverse = xp.where(orthogonal.supported[None], triangles[1][0], 0)
+    finite = xp.isfinite(inverse)
+    coef = xp.cumsum(xp.where(finite, xp.where(finite, inverse, 0) * steps[None], xp.nan), axis=1).T
+    coef = coef + xp.where(xp.arange(max_degree + 1) == 0, mean + offset[1], 0)[None]
+    return _figures(orthogonal, triangles, y, root_weights, 0 if runs is None else runs), coef
+
+
+def _figures(
+    orthogonal: Orthogonal[Array],
+    triangles: tuple[Array, Array],
+    y: Array,
+    root_weights: Array,
+    folds: int | Array,
+) -> Figures[Array]:
+    xp = namespace(y)
+    response, rounding = _centred_response(y, root_weights)
+    coef = times(orthogonal.basis, response[..., None])
+    residuals = response - times(coef.mT, orthogonal.basis)[..., 0, :]
+    least = (residuals**2).sum(axis=-1, keepdims=True)
+    squares = xp.concatenate([coef[..., 1:, 0] ** 2, least], axis=-1)
+    rss = xp.cumsum(squares[..., ::-1], axis=-1)[..., ::-1]
+    rss = xp.where(rss > rounding[..., None], rss, 0)
+    if not isinstance(folds, int) or folds > 1:
+        columns = xp.concatenate([orthogonal.basis, response[..., None, :]], axis=-2)
+        if isinstance(folds, int):
             columns = columns.reshape(*columns.shape[:-1], folds, -1)
-            errors = _fold_errors(xp.moveaxis(columns, -3, -1), coef[..., 0])
-        elif folds:
-            errors = _leave_one_out_errors(orthogonal.basis, coef, response)
         else:
-            errors = xp.full_like(rss, xp.nan)
-        # An exact fit's held-out residuals are rounding error, which a fold may magnify 1e4 times.
-        errors = xp.where((rss == 0) & (errors < 1e8 * rounding[..., None]), 0, errors)
-        held_out = errors / xp.count_nonzero(root_weights, axis=-1)[..., None].astype(x.dtype)
-        return Figures(orthogonal.supported, rss, held_out, *_conditioning_by_degree(orthogonal))
+            columns = pad_axis(columns, -1, y.shape[-1] + 1)[..., folds]
+        errors = _fold_errors(xp.moveaxis(columns, -3, -1), coef[..., 0])
+    elif folds:
+        errors = _leave_one_out_errors(orthogonal.basis, coef, response)
+    else:
+        errors = xp.full_like(rss, xp.nan)
+    # An exact fit's held-out residuals are rounding error, which a fold may magnify 1e4 times.
+    errors = xp.where((rss == 0) & (errors < 1e8 * rounding[..., None]), 0, errors)
+    held_out = errors / xp.count_nonzero(root_weights, axis=-1)[..., None].astype(y.dtype)
+    return Figures(orthogonal.supported, rss, held_out, *_conditioning_by_degree(*triangles))
 
 
 def orthogonalize(
@@ -110,8 +143,13 @@ def orthogonalize(
         return basis, with_row(recurrence, degree, row), vector, alive
 
     shape: tuple = (*x.shape[:-1], max_degree + 1)
-    basis, recurrence = (xp.zeros((*shape, k), dtype=x.dtype) for k in (x.shape[-1], 3))
-    start: tuple[Array, ...] = (basis, recurrence, root_weights, xp.ones(count.shape, dtype=bool))
+    basis, recurrence = (xp.zeros_like(u, shape=(*shape, k)) for k in (x.shape[-1], 3))
+    start: tuple[Array, ...] = (
+        basis,
+        recurrence,
+        root_weights + xp.zeros_like(u),
+        xp.ones_like(sd, dtype=bool),
+    )
     basis, recurrence, *_ = loop(max_degree + 1, add_degree, start, xp)
     middle, below, supported = xp.moveaxis(recurrence, -1, 0)
     return Orthogonal(basis, middle, below, mean[..., 0], sd[..., 0], supported > 0)
@@ -127,7 +165,7 @@ def powers(orthogonal: Orthogonal[Array]) -> tuple[Array, Array]:
     mean, sd = orthogonal.mean[..., None], orthogonal.sd[..., None]
     middle: Array = xp.stack([mean + sd * orthogonal.middle, orthogonal.middle])
     below = xp.stack([sd * orthogonal.below, orthogonal.below])
-    degrees = middle.shape[-1]
+    degrees, most = middle.shape[-1], xp.finfo(middle.dtype).max
     first = xp.broadcast_to(xp.arange(degrees) == 0, middle.shape).astype(middle.dtype)
     length = xp.broadcast_to(orthogonal.below[..., :1], middle.shape)
 
@@ -137,6 +175,10 @@ def powers(orthogonal: Orthogonal[Array]) -> tuple[Array, Array]:
     def lowered(vector: Array) -> Array:
         return xp.concatenate([vector[..., 1:], xp.zeros_like(vector[..., :1])], axis=-1)
 
+    def capped(vector: Array) -> Array:
+        """Hold an overflow at the largest number, since infinity would make every gradient NaN."""
+        return vector if xp is np else xp.where(xp.isfinite(vector), vector, most)
+
     def add_power(k: Count, transposed: tuple[Array, Array]) -> tuple[Array, Array]:
         factor, inverse = transposed
         last = factor[..., k, :]
@@ -144,14 +186,16 @@ def powers(orthogonal: Orthogonal[Array]) -> tuple[Array, Array]:
         # Row -1 is still zero when k is 0.
         before, last = inverse[..., k - 1, :], inverse[..., k, :]
         following = raised(last) - middle[..., k, None] * last - below[..., k, None] * before
-        following = following / below[..., k + 1, None]
-        return with_row(factor, k + 1, power), with_row(inverse, k + 1, following)
+        following = capped(capped(following) / below[..., k + 1, None])
+        return with_row(factor, k + 1, capped(power)), with_row(inverse, k + 1, following)
 
     start = tuple(
-        with_row(xp.zeros((*middle.shape, degrees), dtype=middle.dtype), 0, row)
+        with_row(xp.zeros_like(middle, shape=(*middle.shape, degrees)), 0, row)
         for row in (first * length, first / length)
     )
     factor, inverse = loop(degrees - 1, add_power, start, xp)
+    if xp is not np:
+        factor, inverse = (xp.where(each == most, xp.inf, each) for each in (factor, inverse))
     return factor.mT, inverse.mT
 
 
@@ -166,16 +210,14 @@ def conditioning(factor: Array, inverse: Array, used: Array) -> tuple[Array, ...
     return condition[0], condition[1], log_det[0], log_det[1], vifs.max(axis=-1, initial=1)
 
 
-def _conditioning_by_degree(orthogonal: Orthogonal[Array]) -> tuple[Array, ...]:
+def _conditioning_by_degree(factor: Array, inverse: Array) -> tuple[Array, ...]:
     """Do what `conditioning` does for every degree, whose triangles are the leading blocks."""
-    xp = namespace(orthogonal.middle)
-    triangles: tuple[Array, Array] = powers(orthogonal)
-    factor, inverse = triangles
+    xp = namespace(factor)
     log_det: Array = xp.cumsum(xp.log(xp.abs(xp.linalg.diagonal(factor))), axis=-1)
     spreads = (factor[1, ..., 1:, :] ** 2).sum(axis=-2)
     vifs = xp.triu(spreads[..., None] * xp.cumsum(inverse[1] ** 2, axis=-1))[..., 1:, :]
     condition: Any
-    if _are_many(orthogonal.mean):
+    if _are_many(factor[0, ..., 0, 0]):
         condition = leading_norms(np.asarray(factor)) * leading_norms(np.asarray(inverse))
         if (lost := ~np.isfinite(condition).all(axis=-1)).any():
             condition[lost] = _leading_conditions(factor[lost], inverse[lost])
@@ -234,8 +276,7 @@ def _fold_errors(rows: Array, coef: Array) -> Array:
 def _refitted_errors(training: Array, held_out: Array) -> Array:
     """A degree that a training fold cannot support predicts as the highest one that it can."""
     xp, width = namespace(training), training.shape[-1]
-    upper = compress(pad_axis(training, -2, width))[..., :-1, :]
-    kept = xp.cumsum(xp.abs(xp.linalg.diagonal(upper)) < _LEAST_PIVOT, axis=-1) == 0
+    upper, kept = leading_factor(pad_axis(training, -2, width), _LEAST_PIVOT)
     identity = xp.broadcast_to(xp.eye(width - 1, dtype=upper.dtype), upper[..., :-1].shape)
     inverse = invert(xp.where(kept[..., None, :], upper[..., :-1], identity))
     steps = times(held_out[..., :-1], inverse) * xp.where(kept, upper[..., -1], 0)[..., None, :]

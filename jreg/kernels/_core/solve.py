@@ -1,17 +1,23 @@
 """Solve least squares by orthogonal steps for a batch of models. Reported figures come from it."""
 
+import functools
 import math
-from typing import Generic, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
+from jreg.kernels._core import lanes
 from jreg.kernels._core.arrays import Array, diagonal_matrix, namespace, times
+from jreg.kernels._core.batching import always_in_lanes
 from jreg.kernels._core.factor import qr, solve_upper, upper_factor
 
 # From this many triangles on, substituting one row in all of them beats calling LAPACK on each.
 # Fewer triangles are solved by LAPACK, this many rows at a time.
 _MANY_TRIANGLES, _BLOCK_ROWS = 128, 48
+# On JAX, models of up to this many columns are fitted in one pass, which also decides their rank.
+_NARROW = 48
 
 
 class Solution(NamedTuple, Generic[Array]):
@@ -109,11 +115,7 @@ def solve(
     if kept is None:
         kept = xp.ones_like(noise[..., :-1], dtype=bool)
     elif xp is not np or not kept.all():
-        # Unit pivots for the dropped columns and the response keep R invertible.
-        one = xp.ones((*rows.shape[:-2], 1), dtype=bool)
-        used = xp.where(xp.concatenate([kept, one], axis=-1)[..., None, :], rows, 0)
-        units = diagonal_matrix(xp.concatenate([~kept, one], axis=-1).astype(rows.dtype))
-        padded = xp.concatenate([used, units], axis=-2)
+        padded = _with_unit_pivots(rows, kept)
     upper = _upper_factor(padded)[..., :width, :]
     factor: Array = upper[..., :width]
     identity = xp.eye(width, width * inverted, dtype=rows.dtype)
@@ -121,8 +123,45 @@ def solve(
     solved = back_substitute(factor, xp.concatenate([identity, upper[..., width:]], axis=-1))
     coef = xp.where(kept, solved[..., -1], 0)
     rss = (residuals(rows, coef) ** 2).sum(axis=-1)
+    return Solution(coef, _above_rounding(rss, coef, noise), kept, factor, solved[..., :-1])
+
+
+def _with_unit_pivots(rows: Array, kept: Array) -> Array:
+    """Give the dropped columns and the response pivots of 1, which keep R invertible."""
+    xp = namespace(rows, kept)
+    one = xp.ones((*rows.shape[:-2], 1), dtype=bool)
+    used = xp.where(xp.concatenate([kept, one], axis=-1)[..., None, :], rows, 0)
+    units = diagonal_matrix(xp.concatenate([~kept, one], axis=-1).astype(rows.dtype))
+    return xp.concatenate([used, units], axis=-2)
+
+
+def leading_factor(rows: Array, least_pivot: float) -> tuple[Array, Array]:
+    """Return R without the response's row, and mark the columns before its first small pivot.
+
+    Only their rows are of use. Unlike `compress`, those have a derivative that is triangular.
+    """
+    return (_leading.fun if isinstance(rows, np.ndarray) else _leading)(rows, least_pivot)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _leading(rows: Any, least_pivot: float) -> Any:
+    xp, upper = namespace(rows), _upper_factor(rows)[..., :-1, :]
+    return upper, xp.cumsum(xp.abs(xp.linalg.diagonal(upper)) < least_pivot, axis=-1) == 0
+
+
+@_leading.defjvp
+def _leading_jvp(least_pivot: float, primals: tuple, tangents: tuple) -> Any:
+    kept = _leading(jax.lax.stop_gradient(primals[0]), least_pivot)[1]
+
+    def factorised(rows: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return upper_factor(_with_unit_pivots(rows, kept))[..., :-1, :], kept
+
+    return jax.jvp(factorised, primals, tangents)
+
+
+def _above_rounding(rss: Array, coef: Array, noise: Array) -> Array:
     rounding = ((noise[..., :-1] * coef) ** 2).sum(axis=-1) + noise[..., -1] ** 2
-    return Solution(coef, xp.where(rss > rounding, rss, 0), kept, factor, solved[..., :-1])
+    return namespace(rss).where(rss > rounding, rss, 0)
 
 
 def fit(
@@ -133,8 +172,19 @@ def fit(
     *,
     full_rank: bool | Array = False,
     inverted: bool = True,
+    triangular: bool = False,
 ) -> Solution[Array]:
-    """Decide rank among the ``chosen`` columns, unless it is known to be full, and solve."""
+    """Decide rank among the ``chosen`` columns, unless it is known to be full, and solve.
+
+    The arguments have as many batch axes as each other, which broadcast. ``triangular`` promises
+    that the rows are zero below their diagonal.
+    """
+    if isinstance(rows, jax.Array) and 1 < rows.shape[-1] <= _NARROW + 1 and rows.size:
+        wanted = jnp.ones_like(noise[..., :-1], dtype=bool) if chosen is None else chosen
+        deciding = tolerance if inverted else jnp.where(full_rank, 0, tolerance)
+        return _in_one_pass(triangular, inverted, rows, noise, deciding, wanted)
+    if chosen is not None:
+        rows, noise, tolerance, chosen = _broadcast(rows, noise, tolerance, chosen)
 
     def adding_rank(chosen: Array | None) -> Array:
         columns = rows[..., :-1]
@@ -147,6 +197,38 @@ def fit(
     else:
         kept = chosen if full_rank else adding_rank(chosen)
     return solve(rows, noise, kept, inverted=inverted)
+
+
+def _broadcast(rows: Any, *vectors: Any) -> tuple[Any, ...]:
+    xp = namespace(rows)
+    batch = np.broadcast_shapes(rows.shape[:-2], *(each.shape[:-1] for each in vectors))
+    rows = xp.broadcast_to(rows, batch + rows.shape[-2:])
+    return rows, *(xp.broadcast_to(each, batch + each.shape[-1:]) for each in vectors)
+
+
+@functools.cache
+def _in_lanes(triangular: bool, inverted: bool) -> Any:
+    return always_in_lanes(functools.partial(lanes.fit, triangular=triangular, inverted=inverted))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _in_one_pass(triangular: bool, inverted: bool, *arrays: Any) -> Solution:
+    rows, noise, tolerance, chosen = arrays
+    one_pass = _in_lanes(triangular, inverted)
+    coef, rss, *rest = one_pass(rows, tolerance[..., :-1, None], chosen[..., None])
+    return Solution(coef, _above_rounding(rss, coef, noise), *rest)
+
+
+@_in_one_pass.defjvp
+def _one_pass_jvp(triangular: bool, inverted: bool, primals: tuple, tangents: tuple) -> Any:
+    # The rows' tangent may leave the triangle, so `solve` gives the derivative.
+    fixed = jax.lax.stop_gradient(primals)
+    kept = _in_one_pass(triangular, inverted, *fixed).kept
+
+    def solved(rows: jax.Array) -> Solution:
+        return solve(*_broadcast(rows, fixed[1], kept), inverted=inverted)
+
+    return jax.jvp(solved, primals[:1], tangents[:1])
 
 
 def residuals(rows: Array, coef: Array) -> Array:

@@ -56,15 +56,18 @@ def alias_tolerance(noise: Array, tol: Numbers = DEFAULT_TOL) -> Array:
 
 def to_triangle(shifted: Array, shift: Array, intercept: bool) -> Triangle[Array]:
     """Reduce rows with the cross-products of ``[1, X - shift, y - shift]``, or of ``[X, y]``."""
-    xp, upper = namespace(shifted), compress(shifted)
+    return standardize(compress(shifted), shift, intercept)
+
+
+def standardize(upper: Array, shift: Array, intercept: bool) -> Triangle[Array]:
+    """Do the rest of `to_triangle`, given the compressed rows."""
+    xp = namespace(upper)
     if intercept:
         centre = upper[0, 1:] / upper[0, 0]
         rows, level = upper[1:, 1:], xp.abs((shift + centre) * upper[0, 0])
     else:
         rows, centre, level = upper, xp.zeros_like(shift), xp.zeros_like(shift)
-    largest = xp.max(xp.abs(rows), axis=0, initial=0)
-    squares = xp.sum((rows / xp.where(largest > 0, largest, 1)[None]) ** 2, axis=0)
-    length = largest * xp.sqrt(xp.where(largest > 0, squares, 1))
+    length = factor.lengths(rows)
     rounding = xp.finfo(rows.dtype).eps * (MEAN_ROUNDINGS * level + SPREAD_ROUNDINGS * length)
     varies = length > _CLEARANCE * rounding
     scale = xp.where(varies, length, 1)

@@ -60,3 +60,11 @@ def test_plain_substitution_and_eigenvalues_with_ties(size):
     gram = rows.mT @ rows
     expected = np.linalg.eigvalsh(gram)[:, -1]
     np.testing.assert_allclose(jax.jit(factor.largest_eigenvalue)(gram), expected, rtol=1e-14)
+
+
+def test_a_tall_matrix_keeps_its_digits_whether_or_not_cross_products_would():
+    compress, rows = jax.jit(factor.compress), np.random.default_rng(0).normal(size=(2000, 3))
+    for gap, unit in [(1, 1), (1e-6, 1), (1, 1e-170), (1, 1e170)]:
+        own = np.column_stack([rows[:, :2], rows[:, 0] + gap * rows[:, 2]]) * unit
+        expected = np.abs(np.linalg.qr(own, mode="r"))
+        np.testing.assert_allclose(np.abs(np.diag(compress(own))), np.diag(expected), rtol=1e-9)
