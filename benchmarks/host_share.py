@@ -69,11 +69,11 @@ JOBS = [
     Job("Enumeration by 10-fold CV", _by_terms(jreg.subsets, 30, criterion="cv"), 200),
     Job("`average`", _by_terms(jreg.average, 31), 200),
     Job("Branch and bound", _bound, 10),
-    Job("`simulate`, OLS, 5 terms", _study("ols", 5, 3e7), 100),
-    Job("`simulate`, BIC, 10 terms", _study("bic", 10, 4e6), 100),
+    Job("`simulate`, OLS, 5 terms", _study("ols", 5, 1.5e8), 100),
+    Job("`simulate`, BIC, 10 terms", _study("bic", 10, 1.5e7), 100),
     Job("`simulate`, CV, 10 terms", _study("cv", 10, 4e5), 100),
-    Job("`bootstrap`, 15 terms", _bootstrap(15, 3e5), 30),
-    Job("`bootstrap`, 20 terms", _bootstrap(20, 2e4), 30),
+    Job("`bootstrap`, 15 terms", _bootstrap(15, 4e5), 30),
+    Job("`bootstrap`, 20 terms", _bootstrap(20, 1e4), 30),
 ]
 
 

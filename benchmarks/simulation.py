@@ -15,7 +15,7 @@ from jreg._engine.montecarlo.resampling import resampled_rows
 BETA, RHO = np.array([1, 0.5, 0, 0, -0.5]), 0.5
 SEARCHED = np.resize([0.4, 0, 0], 12)
 _LEAPS = """library(leaps)
-best <- function(x, y) which.min(summary(regsubsets(x, y, nvmax = 12))$bic)"""
+best <- function(x, y) which.min(summary(regsubsets(x, y, nvmax = ncol(x)))$bic)"""
 
 
 def correlation_root(p):
@@ -56,9 +56,11 @@ def against_numpy(noise, seed, study):
 def simulation_against_leaps(seed, study):
     if not r.has("leaps"):
         return {}
-    beta = tuple(SEARCHED.tolist())
-    draw = f"x <- matrix(rnorm(1200), 100) %*% root; best(x, x %*% c{beta} + rnorm(100))"
-    setup = f"set.seed({seed}); root <- chol({RHO} + {1 - RHO} * diag(12)); {_LEAPS}"
+    beta = tuple(study.table.beta.tolist())
+    draw = (
+        f"x <- matrix(rnorm({100 * len(beta)}), 100) %*% root; best(x, x %*% c{beta} + rnorm(100))"
+    )
+    setup = f"set.seed({seed}); root <- chol({RHO} + {1 - RHO} * diag({len(beta)})); {_LEAPS}"
     seconds, sizes = r.run(
         synthetic("noise", 1, 0), f"replicate(1000, {{ {draw} }})", "result", setup
     )
@@ -110,6 +112,7 @@ CASES = [
     least_squares_case(100, "normal", 10**6, "5×"),
     least_squares_case(1000, "normal", 10**6, "50×"),
     least_squares_case(100, "t", 10**6, "2×"),
+    least_squares_case(100, "normal", 10**7, "20×"),
     least_squares_case(100, "normal", 10**8, "under 1 GB", (101, 102)),
     Case(
         "100,000 replicates, best of 12 terms by BIC",
@@ -117,6 +120,15 @@ CASES = [
         lambda seed: jreg.simulate(SEARCHED, 100, RHO, estimators="bic", reps=10**5, seed=seed),
         simulation_against_leaps,
         "50×",
+    ),
+    Case(
+        "1,000,000 replicates, best of 10 terms by BIC",
+        int,
+        lambda seed: jreg.simulate(
+            SEARCHED[:10], 100, RHO, estimators="bic", reps=10**6, seed=seed
+        ),
+        simulation_against_leaps,
+        "200×",
     ),
     Case(
         "20,000 resamples, collinear12",
