@@ -199,7 +199,10 @@ class _Polynomial:
     def __call__(self, keys: Any, replicates: Array) -> Products:
         xp, n = namespace(replicates), self.rows.n
         states = generator.states(keys[0], replicates[:, None], np.arange(n), n)
-        x = self.rows.by_fold(2 * generator.uniform(states) - 1)
+        x = generator.uniform(states)
+        x *= 2
+        x -= 1
+        x = self.rows.by_fold(x)
         powers = [xp.broadcast_to(self.rows.by_fold(np.ones(n)), x.shape), x]
         while len(powers) <= self.degree:
             powers.append(powers[-1] * x)

@@ -1,5 +1,6 @@
 """Draw noise row by row. Each kind takes a key, the replicates' numbers and the number of rows."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -7,6 +8,7 @@ import jax
 import numpy as np
 
 from jreg._engine.runtime.runner import require_live_jax, round_down
+from jreg._threads import core_count
 from jreg.errors import InputError
 from jreg.kernels._core import generator
 from jreg.kernels._core.arrays import Array, namespace
@@ -38,15 +40,20 @@ class UsersFunction:
 
     def __init__(self, function: Callable) -> None:
         self.function = function
+        # A thread's next block of replicates is often in the same group as its last.
+        self._recent = functools.lru_cache(2 * core_count())(self._checked)
 
     def __call__(self, key_words: Any, n: int) -> Any:
         key = jax.random.wrap_key_data(key_words, impl="threefry2x32")
         return self.function(key, (group(n), n))
 
     def on_host(self, key_words: np.ndarray, n: int) -> np.ndarray:
+        return (self._recent if group(n) > 1 else self._checked)(tuple(key_words), n)
+
+    def _checked(self, key_words: tuple, n: int) -> np.ndarray:
         require_live_jax()
         with jax.enable_x64():
-            values = np.asarray(self(key_words, n), np.float64)
+            values = np.asarray(self(np.array(key_words), n), np.float64)
         if values.shape != (shape := (group(n), n)):
             raise InputError(
                 f"noise must return values of the shape it is given, {shape}; found shape "
@@ -84,8 +91,13 @@ class Supplied:
 
         if isinstance(replicates, np.ndarray):
             groups = np.arange(replicates[0] // size, replicates[-1] // size + 1)
-            drawn = np.concatenate([self.given.on_host(each, n) for each in keys(groups)])
-            return drawn[replicates[0] % size :][: len(replicates)]
+            starts, first, end = groups * size, replicates[0], replicates[-1] + 1
+            return np.concatenate(
+                [
+                    self.given.on_host(own, n)[max(first - start, 0) : end - start]
+                    for own, start in zip(keys(groups), starts, strict=True)
+                ]
+            )
         drawn = jax.vmap(lambda key: self.given(key, n))(keys(replicates[::size] // size))
         return drawn.reshape(-1, n).astype(np.float64)
 

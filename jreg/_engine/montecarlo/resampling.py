@@ -20,7 +20,7 @@ from jreg._engine.search.spec import Spec
 from jreg.kernels._core import generator
 
 # NumPy draws about this many rows at a time, for at most this many resamples.
-_BLOCK_ROWS, _MOST_IN_BLOCK = 2**20, 256
+_BLOCK_ROWS, _MOST_IN_BLOCK = 2**21, 256
 _MOST_COLUMNS = 64
 
 

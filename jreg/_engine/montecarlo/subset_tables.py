@@ -44,12 +44,13 @@ class Tables:
     @property
     def bits(self) -> np.ndarray:
         terms, doubled = len(self.shape.widths), len(self.shape.doubled)
-        bits = np.append(np.arange(doubled), np.arange(terms - 1, doubled - 1, -1))
-        return bits.astype(np.int32)
+        return np.append(np.arange(doubled), np.arange(terms - 1, doubled - 1, -1))
 
     def masks(self, places: Array) -> Array:
         """Return a column for each place."""
-        return (places.astype(np.int32) & (1 << self.bits[:, None])) > 0
+        places = places.astype(np.int32)
+        rows = [(places & (1 << bit)) > 0 for bit in self.bits.tolist()]
+        return namespace(places).array(rows, bool).reshape(len(rows), len(places))
 
     def best(self, gram: Array, costs: Array, variance: Array | None = None) -> Array:
         """Return the place that `lattice.best_subsets` chooses for each problem."""

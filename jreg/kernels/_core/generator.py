@@ -40,7 +40,8 @@ def states(key: Any, items: Array, positions: np.ndarray, each: int) -> Array:
     ``items`` and ``positions`` broadcast together.
     """
     starts = items.astype(np.uint64) * np.uint64(each * _STEP % 2**64) + key
-    return starts + (positions + 1).astype(np.uint64) * np.uint64(_STEP)
+    offsets = np.multiply(positions, np.uint64(_STEP), dtype=np.uint64, casting="unsafe")
+    return starts + np.uint64(_STEP) + offsets
 
 
 def words(state: Array) -> Array:

@@ -232,6 +232,23 @@ def test_a_compiled_study_has_the_draws_of_one_on_numpy(options, wide):
     pd.testing.assert_frame_equal(run(50).draws[:150], compiled.draws[:150], rtol=1e-9, atol=1e-10)
 
 
+def test_hosts_add_up_a_compiled_study_in_one_order():
+    def run(hardware):
+        return jreg.simulate([1], reps=300_000, devices=hardware).table
+
+    alone = run(tuned(replicated_work_to_compile=0))
+    assert all(each.equals(alone) for each in on_hosts(2, run, replicated_work_to_compile=0))
+
+
+def test_supplied_noise_does_not_depend_on_the_size_of_a_block():
+    def run(*estimators):
+        X = np.random.default_rng(0).normal(size=(40, 8))
+        options = {"X": X, "noise": jax.random.normal, "reps": 3000, "draws": True}
+        return jreg.simulate(np.ones(8), estimators=estimators, **options).draws.estimate
+
+    assert_allclose(run("ols", "bic")[:24_000], run("ols"))
+
+
 def test_the_table_summarises_the_draws():
     study = jreg.simulate(BETA, 12, 0.5, estimators="aic", reps=9001, draws=True)
     by_term = study.draws.groupby("term")

@@ -96,6 +96,7 @@ def test_the_bootstraps_result(cars):
     assert "300 resamples of 32 rows" in repr(found)
     assert found.table.equals(jreg.bootstrap("mpg ~ wt + hp", cars, reps=300).table)
     assert not found.table.equals(jreg.bootstrap("mpg ~ wt + hp", cars, reps=300, seed=1).table)
+    assert jreg.bootstrap("mpg ~ 1", cars, reps=5).table.terms.tolist() == [()]
     # A resample without the one nonzero response has nothing to rank.
     sparse = jreg.bootstrap("I(carb == 8) ~ wt", cars, reps=200)
     assert sparse.unranked == pytest.approx(200 * (31 / 32) ** 32, abs=25)
