@@ -36,10 +36,9 @@ class Tables:
     def of(cls, widths: list[int], cross_validated: bool, plan: Plan) -> "Tables":
         if plan.searcher is NUMPY:
             return cls(_shape(widths, (3, 3)), NUMPY)
-        # With six terms unrolled, a GPU spills twenty times as many registers.
-        return cls(
-            _shape(widths, (5 if cross_validated or plan.runner.wide else 6, 8)), plan.searcher
-        )
+        # With one term fewer than a CPU has, a GPU spills far fewer registers.
+        unrolled = 6 - cross_validated - plan.runner.wide
+        return cls(_shape(widths, (unrolled, 8)), plan.searcher)
 
     @property
     def bits(self) -> np.ndarray:
