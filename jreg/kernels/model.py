@@ -2,6 +2,7 @@
 
 from typing import Generic, NamedTuple
 
+import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -9,8 +10,11 @@ from jreg.errors import InputError
 from jreg.kernels._arguments import Data, read_data
 from jreg.kernels._compiled import compiled_on_jax
 from jreg.kernels._core.arrays import Array, namespace, pad_axis, times
+from jreg.kernels._core.batching import anywhere
 from jreg.kernels._core.collinearity import column_vifs
-from jreg.kernels._core.solve import fit
+from jreg.kernels._core.factor import upper_factor
+from jreg.kernels._core.listed import Standardized
+from jreg.kernels._core.solve import fit, invert
 from jreg.kernels._core.units import coefficients, covariance_root
 from jreg.kernels._reduction import Reduced
 
@@ -68,12 +72,27 @@ def _vif(data: Data, *, intercept: bool) -> Vifs:
     xp = namespace(data.X)
     # The last column stands in the response's place for the reduction, and zeros do for the fit.
     reduced = Reduced.of(Data(data.X[:, :-1], data.X[:, -1], data.weights, None), intercept)
-    columns, _, tolerance = reduced.standardized
-    solution = fit(*(pad_axis(each, -1, len(tolerance) + 1) for each in reduced.standardized))
+    columns = reduced.standardized
+    if xp is np or columns.rows.shape[0] < columns.rows.shape[1]:
+        vifs = _vifs_of_any_rank(columns)
+    else:
+        shares = (columns.tolerance[:, None] * invert(columns.rows)) ** 2
+        doubtful = anywhere(~(jax.lax.stop_gradient(shares).sum() < 0.25))
+        vifs = jax.lax.cond(doubtful, _vifs_of_any_rank, _vifs_of_full_rank, columns)
+    return Vifs(xp.where(xp.isnan(reduced.total), xp.nan, vifs))
+
+
+def _vifs_of_full_rank(columns: Standardized) -> jax.Array:
+    # Factorising the triangle again gives it a derivative that is triangular.
+    return (invert(upper_factor(columns.rows)) ** 2).sum(axis=-1)
+
+
+def _vifs_of_any_rank(columns: Standardized[Array]) -> Array:
+    xp, rows, squares = namespace(columns.rows), columns.rows, columns.tolerance**2
+    solution = fit(*(pad_axis(each, -1, len(squares) + 1) for each in columns))
     kept, inverse, vifs = solution.kept, solution.inverse, column_vifs(solution)
     # A kept column is explained too, if without it an aliased one would add rank.
-    used, squares = xp.where(kept[None], columns, 0), tolerance**2
-    coef = times(inverse, times(times(used, inverse).mT, columns - used))
+    used = xp.where(kept[None], rows, 0)
+    coef = times(inverse, times(times(used, inverse).mT, rows - used))
     needed = coef**2 > vifs[:, None] * (squares + times(squares, coef**2))[None]
-    vifs = xp.where(~kept | needed.any(axis=1), xp.inf, vifs)
-    return Vifs(xp.where(xp.isnan(reduced.total), xp.nan, vifs))
+    return xp.where(~kept | needed.any(axis=1), xp.inf, vifs)
