@@ -14,7 +14,7 @@ from jreg.kernels._arguments import Data, read_data, read_folds, read_masks
 from jreg.kernels._compiled import compiled_on_jax
 from jreg.kernels._core import every
 from jreg.kernels._core.arrays import Array, in_batches, namespace
-from jreg.kernels._core.batching import anywhere, by_chunks
+from jreg.kernels._core.batching import anywhere, by_device, cached_lanes
 from jreg.kernels._core.collinearity import column_vifs, condition_from_inverse
 from jreg.kernels._core.criteria import AIC, BIC
 from jreg.kernels._core.factor import most_inflation
@@ -216,7 +216,8 @@ def _over_masks(function: Callable[[Array], tuple], masks: Array) -> tuple:
     """Apply a function of models, whose results are by model, or by model and column."""
     count, p = masks.shape
     if isinstance(masks, jax.Array):
-        return by_chunks(function, max(1, _BATCH_ENTRIES // (p + 1) ** 2), masks)
+        most = max(1, _BATCH_ENTRIES // (p + 1) ** 2)
+        return by_device(function, min(most, cached_lanes((p + 1) ** 2)), most, masks)
     if count <= _MASKS_TO_SORT * p and count * p**2 <= _BATCH_ENTRIES // 4:
         return function(masks)
     sizes = masks.sum(axis=1)

@@ -66,9 +66,10 @@ CLAIMS = {
         "averaged.inclusion.Po1 < 0.9 and averaged.inclusion[['Po1', 'Po2']].sum() > 1",
     ],
     "kernels": [
-        "(abs(table.estimate - np.asarray(fit.coef)) < table.std_error / 100).all()",
-        "significant > 0.25 and observed > 2 * f.max()",
-        "np.allclose(pull(y), unusual / (unusual @ unusual), atol=1e-3)",
+        "np.ptp(means['true model'][:, 0]) < 0.08 and table.coverage.max() < 0.9",
+        "means['true model'][0, 2] > 0.5 > 0.1 > means['true model'][-1, 2]",
+        "(degrees[:3].argmax(axis=1) == 3).all() and degrees[-1, 3] < 0.4",
+        "np.linalg.norm(pulls, axis=0).argmax() == 17",
     ],
 }
 

@@ -26,8 +26,7 @@ def batched(function: Callable[..., Any]) -> Callable[..., Any]:
     A matrix that the whole batch shares reaches the function with a batch of one.
     """
 
-    @custom_vmap
-    def call(*matrices: Array) -> Any:
+    def whole(*matrices: Array) -> Any:
         batch = jnp.broadcast_shapes(*(each.shape[:-2] for each in matrices))
 
         def flat(each: Array) -> Array:
@@ -37,6 +36,14 @@ def batched(function: Callable[..., Any]) -> Callable[..., Any]:
 
         results = function(*map(flat, varying_together(matrices)))
         return jax.tree.map(lambda each: each.reshape(batch + each.shape[1:]), results)
+
+    @custom_vmap
+    def call(*matrices: Array) -> Any:
+        shapes = [each.shape[:-2] for each in matrices]
+        if len(set(shapes)) > 1 and math.prod(jnp.broadcast_shapes(*shapes)[1:]) >= _LANES:
+            # Item by item, a CPU need not copy a matrix that the item's own batch shares.
+            return by_device(whole, 1, None, *matrices)
+        return whole(*matrices)
 
     @call.def_vmap
     def _(size: int, mapped: list[bool], *matrices: Array) -> tuple[Any, Any]:
@@ -99,19 +106,27 @@ def in_lanes(function: Callable[..., Any], *matrices: Array) -> Any:
     return jax.tree.map(lambda each: jnp.moveaxis(each, -1, 0), results)
 
 
-def _cached_lanes(matrix: Array) -> int:
-    return _LANES * max(1, _CACHED // _LANES // math.prod(matrix.shape[1:]))
+def cached_lanes(entries: int) -> int:
+    """Count the matrices of this size that a CPU takes at a time."""
+    return _LANES * max(1, _CACHED // _LANES // entries)
 
 
 def in_cached_lanes(function: Callable[..., Any], *matrices: Array) -> Any:
-    return by_chunks(partial(in_lanes, function), _cached_lanes(matrices[0]), *matrices)
+    return by_chunks(
+        partial(in_lanes, function), cached_lanes(math.prod(matrices[0].shape[1:])), *matrices
+    )
 
 
 def always_in_lanes(function: Callable[..., Any]) -> Callable[..., Any]:
     """Do what `batched` does, for a function that wants the batch on the last axis."""
 
     def flat(*matrices: Array) -> Any:
-        return by_device(partial(in_lanes, function), _cached_lanes(matrices[0]), None, *matrices)
+        return by_device(
+            partial(in_lanes, function),
+            cached_lanes(math.prod(matrices[0].shape[1:])),
+            None,
+            *matrices,
+        )
 
     return batched(flat)
 
