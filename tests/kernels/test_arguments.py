@@ -132,7 +132,8 @@ def test_rows_of_weight_zero_are_padding(call):
 @each_weighted
 def test_shard_map_accepts_a_response_or_weights_that_alone_vary(call):
     X, y = arrays()
-    mesh, items = jax.sharding.AbstractMesh((4,), ("items",)), jax.P("items")
+    mesh = jax.sharding.AbstractMesh((4,), ("items",), (jax.sharding.AxisType.Auto,))
+    items = jax.P("items")
     for own in (lambda y: call(X, y, FOLDS, None), lambda w: call(X, y, FOLDS, w)):
         mapped = jax.shard_map(jax.vmap(own), mesh=mesh, in_specs=items, out_specs=items)
         assert all(len(field) == 8 for field in jax.eval_shape(mapped, np.ones((8, 24))))

@@ -60,3 +60,9 @@ def test_gradients_are_finite_for_years(dtype):
     step = np.eye(75)[3] * 1e-4
     up, down = (kernels.fit_degrees(x + s, x, 12).cond_standardized[12] for s in (step, -step))
     assert_allclose(gradients[0, 3], (up - down) / 2e-4, rtol=1e-2)
+
+
+def test_float32_sees_that_a_fold_cannot_support_a_degree():
+    x, y = np.array([[0, 0, 1, 1, 2, 2, 0, 1, 5], [1, 2, 4, 3, 7, 9, 0, 5, 8]], dtype=np.float32)
+    single, double = (kernels.fit_degrees(x.astype(t), y, 3, n_folds=3) for t in (x.dtype, float))
+    assert_allclose(single.cv, double.cv, rtol=1e-4)

@@ -66,18 +66,16 @@ def by_shards(function: Callable[..., Any], arrays: Sequence[Any], split: Sequen
     if (first := next(filter(None, firsts), None)) is None:
         whole = NamedSharding(mesh, PartitionSpec())
         with jax.sharding.use_abstract_mesh(mesh):
-            return jax.sharding.auto_axes(function, axes=mesh.explicit_axes, out_sharding=whole)(
-                *arrays
-            )
+            call = jax.sharding.auto_axes(function, axes=mesh.explicit_axes, out_sharding=whole)
+            return call(*arrays)
     items = PartitionSpec(first)
     specs = tuple(items if own else PartitionSpec() for own in split)
     pairs = zip(arrays, specs, strict=True)
     placed = [jax.sharding.reshard(each, NamedSharding(mesh, spec)) for each, spec in pairs]
     # With no axes named, shard_map takes all but those that `jax.vmap` is mapping over.
     axes = set(mesh.explicit_axes if mesh.manual_axes else ())
-    return jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=items, axis_names=axes)(
-        *placed
-    )
+    call = jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=items, axis_names=axes)
+    return call(*placed)
 
 
 def varying_together(arrays: Any) -> Any:
@@ -112,27 +110,22 @@ def cached_lanes(entries: int) -> int:
 
 
 def in_cached_lanes(function: Callable[..., Any], *matrices: Array) -> Any:
-    return by_chunks(
-        partial(in_lanes, function), cached_lanes(math.prod(matrices[0].shape[1:])), *matrices
-    )
+    size = cached_lanes(math.prod(matrices[0].shape[1:]))
+    return by_chunks(partial(in_lanes, function), size, *matrices)
 
 
 def always_in_lanes(function: Callable[..., Any]) -> Callable[..., Any]:
     """Do what `batched` does, for a function that wants the batch on the last axis."""
 
     def flat(*matrices: Array) -> Any:
-        return by_device(
-            partial(in_lanes, function),
-            cached_lanes(math.prod(matrices[0].shape[1:])),
-            None,
-            *matrices,
-        )
+        size = cached_lanes(math.prod(matrices[0].shape[1:]))
+        return by_device(partial(in_lanes, function), size, None, *matrices)
 
     return batched(flat)
 
 
 def by_device(function: Callable[..., Any], cpu: int, other: int | None, *arrays: Array) -> Any:
-    """Apply a batched function to so many items at a time on a CPU, and so many elsewhere."""
+    """Apply a batched function to so many items at a time on a CPU and elsewhere, or to all."""
     if count_of(arrays) <= cpu:
         return function(*arrays)
     on_cpu, elsewhere = (partial(by_chunks, function, n or count_of(arrays)) for n in (cpu, other))

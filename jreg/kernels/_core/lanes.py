@@ -43,7 +43,9 @@ def _reflector(column: Array, start: Array) -> tuple[Array, Array]:
     column, head = jnp.where(places >= start, column, 0), _at(column, start)
     length = jnp.sqrt(_dot(column, column))
     pivot, square = jnp.where(head < 0, length, -length), length * (length + jnp.abs(head))
-    scale = jnp.where(square == 0, 0, lax.rsqrt(square))
+    # Squares that underflow would spoil the reflection, and so short a column is as good as zero.
+    limits = jnp.finfo(column.dtype)
+    scale = jnp.where(square < limits.tiny / limits.eps**2, 0, lax.rsqrt(square))
     return (column - jnp.where(places == start, pivot[None], 0)) * scale[None], pivot
 
 
@@ -162,10 +164,8 @@ def fit(
         )
         left = left[:, end - start :]
     kept, residuals = squares > 0, jnp.concatenate([left[:, 0], rows[len(left) :, -1]])
-    lengths, above = (
-        jnp.sqrt(jnp.where(kept, squares, 1)),
-        _places(width)[..., None] < _places(width)[None],
-    )
+    lengths = jnp.sqrt(jnp.where(kept, squares, 1))
+    above = _places(width)[..., None] < _places(width)[None]
     upper = jnp.where(kept[None] & above, slopes[:, :-1], unit) * lengths[:, None]
     inverse = jnp.where(kept[None], coef.swapaxes(0, 1) / lengths[None], unit)
 

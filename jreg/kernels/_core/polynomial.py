@@ -276,7 +276,8 @@ def _fold_errors(rows: Array, coef: Array) -> Array:
 def _refitted_errors(training: Array, held_out: Array) -> Array:
     """A degree that a training fold cannot support predicts as the highest one that it can."""
     xp, width = namespace(training), training.shape[-1]
-    upper, kept = leading_factor(pad_axis(training, -2, width), _LEAST_PIVOT)
+    least = max(_LEAST_PIVOT, _LEAST_LENGTH_IN_EPS * float(np.finfo(training.dtype).eps))
+    upper, kept = leading_factor(pad_axis(training, -2, width), least)
     identity = xp.broadcast_to(xp.eye(width - 1, dtype=upper.dtype), upper[..., :-1].shape)
     inverse = invert(xp.where(kept[..., None, :], upper[..., :-1], identity))
     steps = times(held_out[..., :-1], inverse) * xp.where(kept, upper[..., -1], 0)[..., None, :]

@@ -82,9 +82,8 @@ def _search(
 
         def best_of(block: Count) -> tuple[Array, Array, Array]:
             factor, addend = (_by_size(each, block, width) for each in rule)
-            scores = (
-                xp.maximum(errors(block).reshape(factor.shape), floor) * factor + addend
-            ).ravel()
+            own = xp.maximum(errors(block), floor).reshape(factor.shape)
+            scores = (own * factor + addend).ravel()
             places = _least(scores, top)
             return scores[places], places, xp.full_like(places, block)
 

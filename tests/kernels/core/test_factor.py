@@ -68,3 +68,10 @@ def test_a_tall_matrix_keeps_its_digits_whether_or_not_cross_products_would():
         own = np.column_stack([rows[:, :2], rows[:, 0] + gap * rows[:, 2]]) * unit
         expected = np.abs(np.linalg.qr(own, mode="r"))
         np.testing.assert_allclose(np.abs(np.diag(compress(own))), np.diag(expected), rtol=1e-9)
+
+
+def test_plain_qr_of_many_copies_of_a_column():
+    # Each copy's residual is the rounding error of the one before, until its squares underflow.
+    rows = np.random.default_rng(0).normal(size=(500, 20, 2)).astype(np.float32)[..., [0] * 9 + [1]]
+    upper = np.asarray(jax.jit(factor.compress)(rows))
+    assert np.abs(upper.mT @ upper - rows.mT @ rows).max() < 1e-4
