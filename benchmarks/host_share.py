@@ -9,6 +9,7 @@ is left is the host's own time, on one thread. The ceiling is the ratio of the t
 
 import argparse
 import contextlib
+import functools
 import math
 import os
 import time
@@ -17,6 +18,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+import pandas as pd
 
 import jreg
 from benchmarks import report
@@ -25,6 +27,9 @@ from benchmarks.workloads import synthetic
 from jreg._engine.runtime.hardware import Hardware
 from jreg._engine.runtime.runner import Programs, Runner
 from jreg._engine.runtime.tuning import Tuning
+from jreg.kernels._core import lattice
+from jreg.kernels._core.crossproducts import skip, take
+from jreg.kernels._core.lattice import Shape
 
 
 class Job(NamedTuple):
@@ -44,7 +49,7 @@ def _by_terms(verb, terms, **options):
 
 
 def _bound(scale):
-    frame = synthetic("collinear", 104 + round(14 * math.log2(scale) / 3), 101)
+    frame = synthetic("collinear", 110 + round(4 * math.log2(scale)), 101)
     return lambda on: jreg.subsets("y ~ .", frame, top=1, method="bound", devices=on)
 
 
@@ -77,6 +82,37 @@ JOBS = [
 ]
 
 
+def _deep_screen(program, counts, batch, shared):
+    """Give the results of an accelerator's deep screen, which would take a CPU 50 times as long.
+
+    NumPy decides the terms that it reports on, and the CPU's own screen scores the rest.
+    """
+    (shape, branching), (state, limits), cv = program.static, batch, bool(shared)
+    assert set(shape.widths) == {1}
+    rest = len(shape.widths) - branching
+    inner = (
+        Shape((1,) * (rest - 5), (), (1,) * 5)
+        if cv
+        else Shape(*((1,) * k for k in (rest - 11, 4, 7)))
+    )
+    groups = np.bitwise_count(np.arange(2**branching))[:, None] + np.arange(rest + 1)
+    runner, slack = Runner(program.devices), np.zeros((len(limits), 2**branching), limits.dtype)
+    for node in range(counts[0]):
+        own = tuple(
+            m[node].transpose(1, 2, 0)[..., None] for m in (state if cv else [state[:, None]])
+        )
+        with np.errstate(all="ignore"):
+            for _ in range(branching):
+                own = tuple(
+                    np.concatenate(two, -1) for two in zip(skip(own, 1), take(own), strict=True)
+                )
+        own = tuple(m.transpose(3, 2, 0, 1) for m in own)
+        given = own if cv else own[0][:, 0], limits[node][groups]
+        found = runner.map(program.kernel, given, shared, (inner, 9), 2**branching)
+        slack[node] = found.reshape(2**branching, -1).min(axis=1)
+    return slack
+
+
 class Meter(Programs):
     """Adds up the time that a real accelerator would spare the host, and the bytes moved."""
 
@@ -85,7 +121,11 @@ class Meter(Programs):
         self.seconds, self.launches, self.bytes = 0.0, 0, 0
 
     def get(self, program):
-        began, function = time.perf_counter(), super().get(program)
+        began, screens = time.perf_counter(), (lattice.least_slack, lattice.held_out_slack)
+        if program.kernel in screens and len(program.static[0].widths) > 16:
+            function = functools.partial(_deep_screen, program)
+        else:
+            function = super().get(program)
 
         def launch(*arguments):
             results = jax.block_until_ready(function(*arguments))
@@ -109,19 +149,19 @@ def _on_one_core():
 
 
 def host_seconds(call):
-    tuning, meter = Tuning(as_accelerator=True, device_bytes=2**29), Meter()
+    tuning, meter = Tuning(as_accelerator=True), Meter()
     hardware = Hardware(tuning=tuning)
     hardware.single = Runner(jax.devices("cpu")[:1], tuning, meter)
     with _on_one_core():
-        seconds, _ = timed(call, hardware)
-    return seconds - meter.seconds, meter
+        seconds, result = timed(call, hardware)
+    return seconds - meter.seconds, meter, result
 
 
 def measure(job, scale):
-    # A smaller job compiles what the host itself needs.
-    job.prepare(scale / 8)(None)
     call = job.prepare(scale)
-    (usual, _), (host, meter) = timed(call, None), host_seconds(call)
+    call(None)  # compiles what the host itself needs
+    (usual, expected), (host, meter, found) = timed(call, None), host_seconds(call)
+    pd.testing.assert_frame_equal(found.table, expected.table, rtol=1e-6)
     cells = [report.seconds(usual), report.seconds(host), f"{meter.launches:,}"]
     cells += [f"{report.figure(meter.bytes / 1e6)} MB", report.figure(usual / host), job.target]
     return f"| {job.name} | {' | '.join(map(str, cells))} |"
