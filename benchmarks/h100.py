@@ -104,8 +104,9 @@ def _resamples(program):
     return program.arguments[1][0].shape[1]
 
 
-def _average(on):
-    jreg.average("y ~ .", synthetic("collinear", 28, 1), devices=on)
+def _average(factors):
+    frame = with_factors(synthetic("collinear", 28, 1), factors, 3)
+    return lambda on: jreg.average("y ~ .", frame, devices=on)
 
 
 def _in_float64(call):
@@ -130,7 +131,8 @@ JOBS = [
     *_screens("AIC screen", "least_slack", _search(34, "aic"), 0.5),
     *_screens("10-fold CV screen", "held_out_slack", _search(30, "cv"), 5),
     *_screens("AIC screen of factors", "least_slack", _search(30, "aic", 30), math.inf)[::2],
-    Job("Averaging", "weighted_sums", _average, _subsets),
+    Job("Averaging", "weighted_sums", _average(0), _subsets),
+    Job("Averaging of factors", "weighted_sums", _average(28), _subsets),
     Job("Branch and bound", "dive", _search(70, "aic", method="bound"), _batch_of_nodes),
     Job(
         "The same under `max_vif`", "relax", _search(70, "aic", method="bound", max_vif=9, top=100)

@@ -152,6 +152,7 @@ def host_seconds(call):
     tuning, meter = Tuning(as_accelerator=True), Meter()
     hardware = Hardware(tuning=tuning)
     hardware.single = Runner(jax.devices("cpu")[:1], tuning, meter)
+    hardware.single.most_bytes = tuning.device_bytes  # as on a device with 32 GB or more
     with _on_one_core():
         seconds, result = timed(call, hardware)
     return seconds - meter.seconds, meter, result

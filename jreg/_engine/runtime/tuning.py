@@ -14,10 +14,11 @@ class Tuning:
     averaged_models_to_compile: float = 2**21
     replicated_fits_to_compile: float = 2**24
     nodes_to_compile: float = 200
-    # Starting an accelerator takes seconds, so the bound waits until it has met this many nodes.
+    # Starting an accelerator takes seconds, so the bound first does as much work on the host as
+    # this many nodes of 32 columns need.
     nodes_for_devices: float = 2**12
     # The bound takes at most this many steps on an accelerator before the host updates the limits.
-    dive_steps: int = 64
+    dive_steps: int = 128
     # Smaller jobs spend most of their time in Python, where threads only wait for each other.
     searched_fits_for_threads: float = 2**20
     averaged_models_for_threads: float = 2**18

@@ -141,7 +141,9 @@ def branch(
 
     lower = xp.where(alive, rss[:, None] + added, xp.inf)
     lower = xp.concatenate([xp.full_like(lower[:, :1], xp.inf), lower], axis=1)
-    parents = branches._replace(lower=lower, share=branches.share / (1 + splits))
+    # The relaxed nodes have dropped their columns, so their children need not carry those.
+    term = xp.where(columns.open, term, spare)
+    parents = branches._replace(term=term, lower=lower, share=branches.share / (1 + splits))
     exists = xp.concatenate([alive.any(axis=1), alive.any(axis=1) & splits])
     return parents, status, exists
 

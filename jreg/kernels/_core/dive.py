@@ -1,8 +1,7 @@
 """Run many steps of branch and bound on a device, with a stack of nodes of fixed capacity.
 
-A node on the stack has no matrix of its own. It starts from that of the root that it came from,
-and drops again every column that it lacks. That costs less than its relaxation does, and it lets
-the nodes that are left go back to the host as little more than their statuses.
+Each node on the stack has its parent's matrix, but those never leave the device. The nodes that are
+left go back as statuses and bounds, and the host starts each again from the root that it came from.
 """
 
 from typing import NamedTuple
@@ -52,40 +51,39 @@ def dive(
         arrays = jax.tree.map(lambda old, own: old.at[places].set(own, mode="drop"), arrays, new)
         return arrays, length + marked.sum()
 
-    def step(state: tuple[Dive, bound.Dual]) -> tuple[Dive, bound.Dual]:
-        now, duals = state
+    def step(state: tuple[Dive, bound.Node]) -> tuple[Dive, bound.Node]:
+        now, matrices = state
         start = jnp.maximum(now.waiting - batch, 0)
         real = start + jnp.arange(batch) < now.waiting
-        top, dual = jax.tree.map(
-            lambda array: jax.lax.dynamic_slice_in_dim(array, start, batch), (now.stack, duals)
+        top, node = jax.tree.map(
+            lambda array: jax.lax.dynamic_slice_in_dim(array, start, batch), (now.stack, matrices)
         )
         top = top._replace(status=jnp.where(real[:, None], top.status, KEPT))
-        node = jax.tree.map(lambda array: array[top.parent], roots)._replace(dual=dual)
         columns, aims = branching.roles(top, counting)
         node, bounds = bound.relax(node, columns, aims, bound.STEPS, counting.grouped)
 
         own = branching.own_models(node.rss, top, rules)
         within = real & (own[1] <= look_up(rules.limits, *own[2:]))
         parents, status, exists = branching.branch(node.rss, bounds, columns, top, rules, counting)
-        parents, dual, real = jax.tree.map(
-            lambda array: jnp.concatenate([array, array]), (parents, node.dual, real)
+        parents, node, real = jax.tree.map(
+            lambda array: jnp.concatenate([array, array]), (parents, node, real)
         )
         children, possible = branching.decide(parents, status, rules)
-        (stack, duals), waiting = appended(
-            (now.stack, duals), start, (children, dual), real & exists & possible
+        (stack, matrices), waiting = appended(
+            (now.stack, matrices), start, (children, node), real & exists & possible
         )
         models, nominated = appended(now.models, now.nominated, own, within)
-        return Dive(stack, waiting, models, nominated, now.steps + 1), duals
+        return Dive(stack, waiting, models, nominated, now.steps + 1), matrices
 
-    def may_go_on(state: tuple[Dive, bound.Dual]) -> jax.Array:
+    def may_go_on(state: tuple[Dive, bound.Node]) -> jax.Array:
         now = state[0]
         has_space = jnp.maximum(now.waiting, now.nominated) <= (CAPACITY - 1) * batch
         return (now.waiting > 0) & has_space & (now.steps < most_steps)
 
     branches = branches._replace(parent=jnp.arange(batch))
-    stack, duals, models = jax.tree.map(
-        widened, (branches, roots.dual, branching.own_models(roots.rss, branches, rules))
+    stack, matrices, models = jax.tree.map(
+        widened, (branches, roots, branching.own_models(roots.rss, branches, rules))
     )
     first = Dive(stack, count, models, 0 * count, 0 * count)
-    last, _ = jax.lax.while_loop(may_go_on, step, (first, duals))
+    last, _ = jax.lax.while_loop(may_go_on, step, (first, matrices))
     return jax.tree.map(lambda array: array[None], last)

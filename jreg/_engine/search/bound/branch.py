@@ -45,7 +45,7 @@ class BranchAndBound:
             for program in hardware.programs.compiled
             if (program.kernel, program.static) == (bound.relax, (self.counting.grouped,))
         }
-        self._jobs = self._total = 0
+        self._jobs, self._total = 0, 0.0
         self._lock = threading.Lock()
 
     def _links(self, links: Sequence[Sequence[int]]) -> np.ndarray:
@@ -84,7 +84,7 @@ class BranchAndBound:
         if (batch := self.frontier.pop(most, batches, width)) is None:
             return self._more_jobs(1), 0.0
         node, branches = batch
-        self._total += len(node.rss)
+        self._total += node.inverse.size / 32**2
         try:
             parents, children = (self._dive if width else self._expand)(node, branches)
         except CancelledError:
@@ -102,10 +102,8 @@ class BranchAndBound:
         parents, status, exists = branching.branch(
             node.rss, bounds, columns, branches, self.rules, self.counting
         )
-        # The relaxed nodes have dropped their columns, so their children need not carry those.
-        term = np.where(columns.open, branches.term, self.tree.depth)
-        parents = parents._replace(parent=np.arange(len(term)), term=term)
-        return node, self.decided(parents.pick(np.flatnonzero(exists) % len(term)), status[exists])
+        rows = np.flatnonzero(exists) % len(aims)
+        return node, self.decided(parents.pick(rows)._replace(parent=rows), status[exists])
 
     def _relax(
         self, node: bound.Node, columns: bound.Columns, aims: np.ndarray
@@ -144,12 +142,14 @@ class BranchAndBound:
             (self.rules, self.hardware.tuning.dive_steps),
             (self.counting,),
             1,
-            item_bytes=batch * (_node_bytes(width) + dive.CAPACITY * 512 * width),
+            item_bytes=4 * batch * _node_bytes(width),
         )
         places = np.arange(dive.CAPACITY * batch)
         self._offer(*(field[places < found.nominated[:, None]] for field in found.models))
         left = found.stack._replace(parent=found.stack.parent + each * np.arange(devices)[:, None])
-        return roots, left.pick(places < found.waiting[:, None])
+        left = left.pick(places < found.waiting[:, None])
+        # From its root, a node must drop again all the columns that it dropped on the device.
+        return roots, self.decided(left._replace(term=branches.term[left.parent]), left.status)
 
     def _offer(
         self, inside: np.ndarray, lower: np.ndarray, size: np.ndarray, rank: np.ndarray

@@ -83,10 +83,11 @@ class _WeightedSums(Reducer):
 
         compiled = spec.models > run.tuning.averaged_models_to_compile
         self.runner = run.hardware.double if compiled else NUMPY
-        self.shape = self._shape()
-        self.level = tree.depth - len(self.shape.widths)
-        self.buffer = _NODES if self.runner.compiled else _NUMPY_MODELS >> len(self.shape.widths)
-        self.capacities = {self.level: self.runner.total(self.buffer)}
+        self.shapes = {tree.depth - len(shape.widths): shape for shape in self._shapes()}
+        self.level = max(self.shapes)  # of the last kernel
+        terms = tree.depth - self.level
+        self.buffer = _NODES if self.runner.compiled else _NUMPY_MODELS >> terms
+        self.capacities = dict.fromkeys(self.shapes, self.runner.total(self.buffer))
         self.devices = self.runner.total(1)
 
         passengers = tree.held.stop - tree.held.start
@@ -98,8 +99,8 @@ class _WeightedSums(Reducer):
         self.unseen = 0.0  # a bound on the weight of the models that were given up
         self._lock = threading.Lock()
 
-    def _shape(self) -> Shape:
-        """The kernel takes the last terms that are well conditioned and do not constrain others."""
+    def _shapes(self) -> list[Shape]:
+        """A kernel takes the last terms that are well conditioned and do not constrain others."""
         tree, space, tail = self.tree, self.tree.space, list[int]()
         for level in reversed(range(tree.depth if tree.spec.max_vif is None else 0)):
             term = tree.terms[level]
@@ -108,15 +109,20 @@ class _WeightedSums(Reducer):
             if constrains or np.isinf(tree.inflation[level]):
                 break
             tail.insert(0, int(tree.widths[level]))
-        doubled = (16, 48) if self.runner.wide else (10, 36) if self.runner.compiled else (7, 21)
-        return Shape.fitting(tail, (2, 4), (0, 0), doubled)
+        if not self.runner.wide:
+            return [
+                Shape.fitting(tail, (2, 4), (0, 0), (10, 36) if self.runner.compiled else (7, 21))
+            ]
+        # The host could not keep an accelerator fed without a deeper kernel above the usual one.
+        usual, deep = (Shape.fitting(tail, (2, 4), (0, 0), (terms, 48)) for terms in (16, 19))
+        return [usual, deep] if _item_bytes(deep) <= self.runner.most_bytes else [usual]
 
     def start(self) -> list[Shortcut]:
         return [self._sum_below]
 
     def prune(self, nodes: Nodes, level: int) -> Nodes:
         # With few rows no weight underflows, and testing at every level would not pay.
-        if self.power <= _UNDERFLOW or level % 3 or level == self.level:
+        if self.power <= _UNDERFLOW or level % 3 or level in self.shapes:
             return nodes
         return nodes.pick(self._most_log_weight(nodes) > -_UNDERFLOW)
 
@@ -147,12 +153,14 @@ class _WeightedSums(Reducer):
 
     def _sum_below(self, nodes: Nodes, level: int, deferrals: int) -> Outcome:
         """Sum all the models below each node for which cross-products are accurate enough."""
-        if level != self.level:
+        if level not in self.shapes:
             return Outcome(nodes)
-        tree, shape = self.tree, self.shape
+        tree, shape = self.tree, self.shapes[level]
         margin = crossproducts.margin(tree.inflation[level:].sum(), tree.errors(nodes))
         handled = self.power * margin < _MOST_ERROR * tree.spec.sample.full_model.rss
-        handled &= tree.models_below(nodes, level) * 2**10 >= 2 ** len(shape.widths)
+        # Where constraints leave few of the subsets, a smaller kernel or the walk is quicker.
+        most_wasted = 2**10 if level == self.level else 4
+        handled &= tree.models_below(nodes, level) * most_wasted >= 2 ** len(shape.widths)
         # The kernel cannot force a term in, as a region from another order of terms may ask it to.
         handled &= ~nodes.forced[:, level:].any(axis=1)
         others, nodes = nodes.pick(~handled), self._distinct(nodes.pick(handled))
@@ -169,7 +177,7 @@ class _WeightedSums(Reducer):
             (self.power,),
             (shape,),
             self.buffer,
-            item_bytes=4 * shape.item_bytes(True),
+            item_bytes=_item_bytes(shape),
         )
         sums = self._sums(nodes, moments, variance, *_read_tallies(tallies, shape))
         return Outcome(others, tally=sums)
@@ -216,6 +224,11 @@ class _WeightedSums(Reducer):
 
     def arrays(self) -> dict[str, np.ndarray]:
         return self.best.arrays() | self.pooled._asdict()
+
+
+def _item_bytes(shape: Shape) -> int:
+    """The kernel keeps every doubling for its way back up, and as much again for the moments."""
+    return 2 * shape.item_bytes(True)
 
 
 def _read_tallies(tallies: np.ndarray, shape: Shape) -> tuple[np.ndarray, np.ndarray]:
