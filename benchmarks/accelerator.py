@@ -3,6 +3,7 @@
 Each job grows until a call is long or it reaches its last size. The table is only printed.
 """
 
+import collections
 import functools
 import subprocess
 import sys
@@ -15,10 +16,13 @@ import jreg
 from benchmarks.case import timed
 from benchmarks.enumeration import check, labels, search
 from benchmarks.workloads import synthetic
+from jreg._engine.runtime.hardware import Hardware
 
 TESTS = [
     "tests/engine/runtime/test_devices.py::test_an_accelerators_programs_agree_and_lower",
     "tests/engine/search/test_float32.py",
+    "tests/engine/linear/test_lists.py",
+    "tests/engine/polynomial/test_curves.py",
     "tests/kernels",
     "tests/engine/search/test_screens.py::test_options_on_the_compiled_lattice",
 ]
@@ -38,6 +42,10 @@ def check_average(frame, found):
 
 def by_bound(frame):
     return jreg.subsets("y ~ .", frame, top=100, method="bound", folds=labels(frame), time_limit=20)
+
+
+def study(reps):
+    return jreg.simulate(np.arange(5) % 2, 100, reps=reps)
 
 
 def jobs():
@@ -74,7 +82,11 @@ def main():
     print("|---|--:|--:|--:|---|")
     for job in jobs():
         print(measure(*job), flush=True)
-    print(f"\n{jax.devices()[0].device_kind}; jax {jax.__version__}.")
+    first, warm = (timed(study, reps)[0] for reps in (10**7, 10**8))
+    print(f"| OLS replicates, 5 terms | {first:.2g} s | {warm:.2g} s | {1e8 / warm:.1e} | 5e8/s |")
+    winners = [kernel.__module__ for kernel in Hardware().programs.winners.values()]
+    print(f"\nScreens chosen by trial: {dict(collections.Counter(winners))}.")
+    print(f"{jax.devices()[0].device_kind}; jax {jax.__version__}.")
 
 
 if __name__ == "__main__":

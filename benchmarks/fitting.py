@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import jreg
 from benchmarks.case import Case, timed
-from benchmarks.workloads import packaged, synthetic
+from benchmarks.workloads import grouped, packaged, synthetic
 
 
 def lm_against_statsmodels(frame, table):
@@ -110,6 +110,12 @@ CASES = [
     Case(
         "Degrees 1 to 8 by 10-fold CV, 5,000 groups of 30 to 200",
         curves,
+        lambda frame: jreg.polynomial("y ~ x", frame, 8, "cv", "fold", by="g").table,
+        against_chebyshev_by_group,
+    ),
+    Case(
+        "The same for 20,000 groups of 50",
+        functools.partial(grouped, 20_000),
         lambda frame: jreg.polynomial("y ~ x", frame, 8, "cv", "fold", by="g").table,
         against_chebyshev_by_group,
     ),

@@ -29,7 +29,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import jreg
 from benchmarks import report
-from benchmarks.workloads import synthetic, with_factors
+from benchmarks.workloads import grouped, synthetic, with_factors
 from jreg import kernels
 from jreg._engine.runtime.hardware import Hardware
 from jreg._engine.runtime.runner import Programs, Runner
@@ -109,6 +109,14 @@ def _average(factors):
     return lambda on: jreg.average("y ~ .", frame, devices=on)
 
 
+def _by_group(on):
+    jreg.polynomial("y ~ x", grouped(40_000, 1), 8, "cv", by="g", devices=on)
+
+
+def _table(on):
+    jreg.subsets("y ~ .", with_factors(synthetic("collinear", 16, 1), 2, 3), top=None, devices=on)
+
+
 def _in_float64(call):
     def narrowed(hardware):
         hardware.dtype = np.dtype(np.float64)
@@ -141,6 +149,8 @@ JOBS = [
     Job("A replicate, BIC, 10 terms", "replicate", _study("bic", 10), _block),
     Job("A replicate, CV, 10 terms", "replicate", _study("cv", 10), _block),
     Job("A resample, 15 terms", "resample", _bootstrap, _resamples),
+    Job("Polynomials by group", "fit_padded", _by_group),
+    Job("A table's rows", "measure_packed", _table),
 ]
 
 
@@ -153,6 +163,8 @@ def _public_kernels():
     yield "fit_subsets", kernels.fit_subsets, (X, y, masks), len(masks)
     yield "cv_subsets", lambda *given: kernels.cv_subsets(*given, folds), (X, y, masks), len(masks)
     yield "all_subsets", kernels.all_subsets, (np.zeros((200, 20)), y), 2**20
+    wider = np.zeros((1024, 200, 16))
+    yield "best_subsets", jax.vmap(kernels.best_subsets), (wider, wider[..., 0]), 2**26
     degrees = jax.vmap(lambda x, y: kernels.fit_degrees(x, y, 8))
     yield "fit_degrees", degrees, (many[..., 0], many[..., 0]), len(many)
 

@@ -23,10 +23,19 @@ import pandas as pd
 import jreg
 from benchmarks import report
 from benchmarks.case import timed
-from benchmarks.workloads import synthetic
-from jreg._engine.runtime.hardware import Hardware
+from benchmarks.workloads import grouped, synthetic
+from jreg._api.arguments import read_hardware
+from jreg._api.reduction import reduce
+from jreg._api.selection.options import Options
+from jreg._api.selection.search import Search
+from jreg._design.folds import read_folds
+from jreg._engine.linear.lists import describe, sizes
+from jreg._engine.polynomial.curves import fit_curves
+from jreg._engine.runtime.hardware import Hardware, Run
 from jreg._engine.runtime.runner import Programs, Runner
 from jreg._engine.runtime.tuning import Tuning
+from jreg._engine.search.candidates import score_listed
+from jreg._engine.search.leaderboard import Entries, Leaderboard
 from jreg.kernels._core import lattice
 from jreg.kernels._core.crossproducts import skip, take
 from jreg.kernels._core.lattice import Shape
@@ -69,6 +78,50 @@ def _bootstrap(p, reps):
     return prepare
 
 
+# The next three jobs start and end one layer below the verbs. That leaves out reading the frame and
+# the names of candidates, and labelling the table.
+def _curves(scale, shuffled=False):
+    frame = grouped(int(4e5 * scale), 101)
+    frame = frame.sample(frac=1, random_state=0) if shuffled else frame
+    x, y, group, fold = (column.to_numpy() for _, column in frame.items())
+    rows = x, y, np.ones(len(x)), group, fold
+    return lambda on: fit_curves(*rows, 8, read_hardware(on, None), False)
+
+
+def _spec(terms, criterion, top):
+    options = Options.read({"criterion": criterion, "top": top, "folds": 10})
+    search, table = Search.read("y ~ .", synthetic("collinear", terms, 101), options, {})
+    sample = reduce(search.design, read_folds(10, 0, search.design, table))
+    return search.spec(sample, [math.comb(terms, size) for size in range(terms + 1)])
+
+
+def _candidates(criterion, models):
+    def prepare(scale):
+        spec = _spec(40, criterion, 10)
+        draws = np.random.default_rng(101).integers(0, 256, (2, int(models * scale), 5), np.uint8)
+        packed = draws[0] & draws[1]
+
+        def call(on):
+            board, run = Leaderboard(spec), Run(read_hardware(on, None), False)
+            score_listed(board, packed, lambda _: spec.space.included, run)
+            return describe(spec.problem, board.kept.packed, run)
+
+        return call
+
+    return prepare
+
+
+def _every_model(scale):
+    spec = _spec(20 + round(math.log2(min(scale, 1))), "aic", None)
+
+    def call(on):
+        packed = spec.space.packed_subsets(spec.models)
+        found = describe(spec.problem, packed, Run(read_hardware(on, None), False))
+        return Leaderboard(spec).rank_again(Entries(packed, sizes(packed), found.rank, found.rss))
+
+    return call
+
+
 JOBS = [
     Job("Enumeration by AIC", _by_terms(jreg.subsets, 36, method="enumerate"), 200),
     Job("Enumeration by 10-fold CV", _by_terms(jreg.subsets, 30, criterion="cv"), 200),
@@ -79,6 +132,11 @@ JOBS = [
     Job("`simulate`, CV, 10 terms", _study("cv", 10, 4e5), 100),
     Job("`bootstrap`, 15 terms", _bootstrap(15, 4e5), 30),
     Job("`bootstrap`, 20 terms", _bootstrap(20, 1e4), 30),
+    Job("`polynomial(by=)`", _curves, 30),
+    Job("The same with its rows shuffled", functools.partial(_curves, shuffled=True), 30),
+    Job("`candidates=` by AIC", _candidates("aic", 5e6), 30),
+    Job("`candidates=` by 10-fold CV", _candidates("cv", 1.5e6), 30),
+    Job("`top=None`", _every_model, 30),
 ]
 
 
@@ -162,7 +220,10 @@ def measure(job, scale):
     call = job.prepare(scale)
     call(None)  # compiles what the host itself needs
     (usual, expected), (host, meter, found) = timed(call, None), host_seconds(call)
-    pd.testing.assert_frame_equal(found.table, expected.table, rtol=1e-6)
+    if hasattr(found, "table"):
+        pd.testing.assert_frame_equal(found.table, expected.table, rtol=1e-6)
+    else:
+        jax.tree.map(functools.partial(np.testing.assert_allclose, rtol=1e-6), found, expected)
     cells = [report.seconds(usual), report.seconds(host), f"{meter.launches:,}"]
     cells += [f"{report.figure(meter.bytes / 1e6)} MB", report.figure(usual / host), job.target]
     return f"| {job.name} | {' | '.join(map(str, cells))} |"

@@ -47,3 +47,11 @@ def shared(name, response="y", drop=()):
     frame = pd.read_csv(SHARED / f"{name}.csv", keep_default_na=False, na_values=[""])
     frame = frame.drop(columns=list(drop)).dropna()
     return frame.drop(columns=response).assign(y=frame[response])
+
+
+def grouped(groups, seed, rows=50):
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(0, 10, groups * rows)
+    y = np.sin(x) + rng.normal(size=len(x))
+    fold = rng.permuted(np.arange(len(x)).reshape(groups, rows) % 10, axis=1).ravel()
+    return pd.DataFrame({"x": x, "y": y, "g": np.repeat(np.arange(groups), rows), "fold": fold})

@@ -9,8 +9,7 @@ from jreg._engine.linear.exact_fit import LEAST_UNEXPLAINED, Measures, Problem, 
 from jreg._engine.runtime import scheduler
 from jreg._engine.runtime.hardware import Run
 from jreg._engine.runtime.hosts import Hosts
-from jreg._engine.runtime.runner import NUMPY, padded, round_down, round_up
-from jreg._engine.runtime.shapes import round_finely
+from jreg._engine.runtime.runner import NUMPY, padded, round_down, round_finely, round_up
 from jreg._labels import scatter, sorted_by_label
 from jreg.kernels._core.listed import Standardized
 from jreg.kernels._core.measures import Columns, Plan, measure_packed

@@ -9,8 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from jreg._engine.runtime import scheduler
 from jreg._engine.runtime.hardware import Hardware
-from jreg._engine.runtime.runner import NUMPY, Runner, padded, round_down, round_up
-from jreg._engine.runtime.shapes import round_finely
+from jreg._engine.runtime.runner import NUMPY, Runner, padded, round_down, round_finely, round_up
 from jreg._labels import scatter, sorted_by_label
 from jreg.kernels._core.arrays import Array, namespace
 from jreg.kernels._core.polynomial import Figures, fit_every_degree

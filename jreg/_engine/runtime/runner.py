@@ -253,3 +253,9 @@ def round_up(count: int, least: int, factor: int) -> int:
     while least < count:
         least *= factor
     return least
+
+
+def round_finely(count: int) -> int:
+    """Round up to a number with at most three leading bits, which adds under a quarter."""
+    step = round_down(count // 4)
+    return -(-count // step) * step

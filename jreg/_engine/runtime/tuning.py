@@ -18,7 +18,7 @@ class Tuning:
     # this many nodes of 32 columns need.
     nodes_for_devices: float = 2**12
     # The bound takes at most this many steps on an accelerator before the host updates the limits.
-    dive_steps: int = 128
+    dive_steps: int = 512
     # Smaller jobs spend most of their time in Python, where threads only wait for each other.
     searched_fits_for_threads: float = 2**20
     averaged_models_for_threads: float = 2**18

@@ -105,9 +105,8 @@ def test_an_accelerators_programs_agree_and_lower(on_one_device):
                 lowered = function.trace(*program.arguments).lower(lowering_platforms=("cuda",))
                 barriers = lowered.as_text().count("optimization_barrier")
                 assert barriers >= len(program.static[0].doubled)
-    assert set(by_name) >= {"least_slack", "held_out_slack", "relax", "weighted_sums"}
+    assert set(by_name) >= {"least_slack", "held_out_slack", "dive", "weighted_sums"}
     assert set(by_name) >= {"replicate", "resample", "lower_bounds", "subset_errors"}
-    assert max(program.chunk for program in by_name["relax"]) > 256
     # The deep screen, which gives an accelerator millions of models for each node.
     assert max(len(program.static[0].widths) for program in by_name["least_slack"]) == 26
 
@@ -120,6 +119,7 @@ def test_the_public_kernels_lower(dtype):
             kernels.fit_subsets(X, y, masks),
             kernels.cv_subsets(X, y, masks, folds),
             kernels.all_subsets(X, y),
+            kernels.best_subsets(X, y),
             kernels.fit_degrees(X[:, 0], y, 3),
             kernels.vif(X),
         )
