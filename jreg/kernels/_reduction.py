@@ -9,9 +9,9 @@ import numpy as np
 from jreg.kernels._arguments import Data
 from jreg.kernels._core.arrays import Array, Count, namespace
 from jreg.kernels._core.criteria import Criterion, log_likelihood
-from jreg.kernels._core.factor import compress_beside
+from jreg.kernels._core.factor import by_products_or_qr, compress_beside
 from jreg.kernels._core.listed import Standardized
-from jreg.kernels._core.triangle import Triangle, alias_tolerance, compress, split, standardize
+from jreg.kernels._core.triangle import Triangle, alias_tolerance, split, standardize
 
 
 class Counts(NamedTuple):
@@ -113,7 +113,7 @@ def _mean(columns: Any, weights: Any) -> Any:
 
 def _compress(columns: Array, response: Array) -> Array:
     if isinstance(columns, np.ndarray):
-        return compress(np.column_stack([columns, response]))
+        return by_products_or_qr(np.column_stack([columns, response]))
     return compress_beside(columns, response)
 
 

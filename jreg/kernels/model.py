@@ -1,18 +1,17 @@
 """The public kernels for one model: its fit and its VIFs."""
 
-from typing import Generic, NamedTuple
+from typing import Any, Generic, NamedTuple
 
-import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jreg.errors import InputError
 from jreg.kernels._arguments import Data, read_data
 from jreg.kernels._compiled import compiled_on_jax
-from jreg.kernels._core.arrays import Array, namespace, pad_axis, times
+from jreg.kernels._core.arrays import Array, either, namespace, pad_axis, times
 from jreg.kernels._core.batching import anywhere
 from jreg.kernels._core.collinearity import column_vifs
-from jreg.kernels._core.factor import upper_factor
+from jreg.kernels._core.factor import invert_compressed
 from jreg.kernels._core.listed import Standardized
 from jreg.kernels._core.solve import fit, invert
 from jreg.kernels._core.units import coefficients, covariance_root
@@ -73,18 +72,21 @@ def _vif(data: Data, *, intercept: bool) -> Vifs:
     # The last column stands in the response's place for the reduction, and zeros do for the fit.
     reduced = Reduced.of(Data(data.X[:, :-1], data.X[:, -1], data.weights, None), intercept)
     columns = reduced.standardized
-    if xp is np or columns.rows.shape[0] < columns.rows.shape[1]:
-        vifs = _vifs_of_any_rank(columns)
-    else:
-        shares = (columns.tolerance[:, None] * invert(columns.rows)) ** 2
-        doubtful = anywhere(~(jax.lax.stop_gradient(shares).sum() < 0.25))
-        vifs = jax.lax.cond(doubtful, _vifs_of_any_rank, _vifs_of_full_rank, columns)
+    inverse: Any = invert if xp is np else invert_compressed
+    vifs = either(
+        _may_be_aliased(columns),
+        lambda: _vifs_of_any_rank(columns),
+        lambda: (inverse(columns.rows) ** 2).sum(axis=-1),
+    )
     return Vifs(xp.where(xp.isnan(reduced.total), xp.nan, vifs))
 
 
-def _vifs_of_full_rank(columns: Standardized) -> jax.Array:
-    # Factorising the triangle again gives it a derivative that is triangular.
-    return (invert(upper_factor(columns.rows)) ** 2).sum(axis=-1)
+def _may_be_aliased(columns: Standardized) -> Any:
+    rows, _, tolerance = columns
+    # NumPy raises on a singular triangle, where JAX gives infinities.
+    if len(rows) < len(tolerance) or (isinstance(rows, np.ndarray) and not rows.diagonal().all()):
+        return True
+    return anywhere(~(((tolerance[:, None] * invert(rows)) ** 2).sum() < 0.25))
 
 
 def _vifs_of_any_rank(columns: Standardized[Array]) -> Array:

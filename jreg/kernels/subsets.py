@@ -208,8 +208,7 @@ def _all_subsets(data: Data, *, intercept: bool) -> AllSubsets:
 
 
 def _has_full_rank(columns: Standardized) -> Any:
-    found = independent(columns.rows[:, :-1], columns.tolerance[:-1]).all()
-    return ~anywhere(~found) if isinstance(found, jax.Array) else found
+    return ~anywhere(~independent(columns.rows[:, :-1], columns.tolerance[:-1]).all())
 
 
 def _over_masks(function: Callable[[Array], tuple], masks: Array) -> tuple:

@@ -12,6 +12,7 @@ from scipy.linalg import lapack
 
 from jreg._engine.runtime import blas
 from jreg._threads import in_threads
+from jreg.kernels._core.factor import most_inflation
 from jreg.kernels._core.triangle import shrink
 
 # Gives the predictors and then the response on some rows, with shape (columns, rows).
@@ -22,9 +23,6 @@ _BLOCK_ENTRIES, _WORTH_PRODUCTS = 2**17, 2**15
 # Blocks of many columns, and the triangles that wait to be merged, stay near this size.
 _MOST_ENTRIES = 2**24
 _FOLDS_AT_ONCE = 32
-# Cross-products err by about eps times the largest VIF, counting the response's. Under this limit
-# that is 2e-13, which keeps the 12 digits that fits promise. Above it, the rows go through QR.
-_MOST_INFLATION = 1e3
 
 
 def row_blocks(rows: int, columns: int) -> Iterator[slice]:
@@ -102,7 +100,7 @@ def _cholesky(gram: np.ndarray) -> np.ndarray | None:
     if not ((lengths > 1e-100) & (lengths < 1e100)).all():
         return None
     factor, failed = lapack.dpotrf(gram / lengths / lengths[:, None])
-    if failed or not (lapack.dtrtri(factor)[0] ** 2).sum(axis=1).max() < _MOST_INFLATION:
+    if failed or not (lapack.dtrtri(factor)[0] ** 2).sum(axis=1).max() < most_inflation(gram.dtype):
         return None
     return factor * lengths
 

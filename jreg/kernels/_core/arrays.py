@@ -76,6 +76,13 @@ def loop(count: Count, step: Callable[..., Result], state: Result, xp: ModuleTyp
     return state
 
 
+def either(flag: Any, if_set: Callable[[], Result], if_not: Callable[[], Result]) -> Result:
+    """Call one of two functions, by a flag that may be traced."""
+    if isinstance(flag, jax.Array):
+        return jax.lax.cond(flag, if_set, if_not)
+    return if_set() if flag else if_not()
+
+
 def over_chunks(function: Callable[..., Any], arguments: tuple, count: jax.Array, size: int) -> Any:
     """Apply a batched function to the first ``count`` items of JAX arrays, ``size`` at a time.
 

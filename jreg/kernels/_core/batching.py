@@ -150,13 +150,13 @@ def by_chunks(function: Callable[..., Any], size: int, *arrays: Array) -> Any:
     return jax.tree.map(joined, jax.lax.map(chunk, jnp.arange(0, count, size)))
 
 
-@custom_vmap
-def anywhere(flag: Array) -> Array:
+def anywhere(flag: Any) -> Any:
     """Return the flag, or under `jax.vmap` whether it is set for any item.
 
     A condition on the result stays a branch, where one that differs by item would run both sides.
     """
-    return flag
+    return _anywhere(flag) if isinstance(flag, Array) else flag
 
 
-anywhere.def_vmap(lambda size, mapped, flags: (anywhere(flags.any(axis=0)), False))
+_anywhere = custom_vmap(lambda flag: flag)
+_anywhere.def_vmap(lambda size, mapped, flags: (anywhere(flags.any(axis=0)), False))

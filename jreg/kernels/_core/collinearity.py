@@ -34,8 +34,9 @@ def condition_from_inverse(matrix: Array, inverse: Array) -> Any:
         norm = scale * np.sqrt(values[..., -1])
         clear = (values[..., 0] * most_inflation(gram.dtype) > values[..., -1]) & (scale < np.inf)
         condition = np.array(np.sqrt(values[..., -1] / np.where(clear, values[..., 0], 1)))
-        scale, gram = _scaled_products(inverse[~clear])
-        condition[~clear] = norm[~clear] * (scale * np.sqrt(np.linalg.eigvalsh(gram)[..., -1]))
+        if not clear.all():
+            scale, gram = _scaled_products(inverse[~clear])
+            condition[~clear] = norm[~clear] * (scale * np.sqrt(np.linalg.eigvalsh(gram)[..., -1]))
         return condition
     other_scale, other = _scaled_products(inverse)
     scales = scale * other_scale

@@ -18,6 +18,7 @@ from jreg.kernels._core.arrays import (
     Array,
     Count,
     diagonal_matrix,
+    either,
     in_batches,
     loop,
     namespace,
@@ -88,8 +89,7 @@ def loses_digits(columns: Columns[Array], layout: Layout, most_inflation: float)
     own = root[..., [*range(layout.low, layout.low + layout.inner), -1], :]
     vifs = (own**2).sum(axis=-1)
     inherited = (times(own, (root * tolerance[..., None]).mT) ** 2).sum(axis=-1)
-    loses = ~((vifs < most_inflation) & (inherited < vifs / 4)).all()
-    return bool(loses) if xp is np else anywhere(loses)
+    return anywhere(~((vifs < most_inflation) & (inherited < vifs / 4)).all())
 
 
 def block_errors(
@@ -118,11 +118,7 @@ def block_errors(
         size = max(1, len(nodes) >> (CPU_BITS - _INNER))
         return in_chunks(partial(_by_steps, ends=ends, repeated=repeated), size, nodes).T
 
-    if isinstance(careful, bool):
-        errors = by_steps() if careful else by_products()
-    else:
-        errors = jax.lax.cond(careful, by_steps, by_products)
-    return _charged(errors, aliased[None], repeated).ravel()
+    return _charged(either(careful, by_steps, by_products), aliased[None], repeated).ravel()
 
 
 def _charged(errors: Array, aliased: Array, repeated: Any) -> Array:

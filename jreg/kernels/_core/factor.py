@@ -11,11 +11,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.custom_batching import custom_vmap
 
 from jreg.kernels._core import lanes
-from jreg.kernels._core.arrays import namespace, times
+from jreg.kernels._core.arrays import either, namespace, times
 from jreg.kernels._core.batching import batched, broadcast, in_cached_lanes, in_lanes
 
 # On a CPU, plain code beats LAPACK from this many matrices on, up to these numbers of entries.
@@ -52,18 +53,28 @@ def _by_size(plain: Callable[..., Any], lapack: Callable[..., Any], small: int =
     return batched(flat)
 
 
-def _by_products_or_qr(rows: Array) -> Array:
+def by_products_or_qr(rows: Any) -> Any:
     """Return one matrix's R from its cross-products if those lose few digits, and by QR if not."""
+    xp = namespace(rows)
+    by_qr = partial(xp.linalg.qr, rows, mode="r")
     if rows.size < _WORTH_PRODUCTS or len(rows) < _TALL * rows.shape[1]:
-        return jnp.linalg.qr(rows, mode="r")
+        return by_qr()
     gram = rows.T @ rows
-    upper, squares = jax.lax.linalg.cholesky(gram, symmetrize_input=False).T, jnp.diagonal(gram)
-    identity = jnp.eye(len(gram), dtype=gram.dtype)
-    inverse = jax.lax.linalg.triangular_solve(upper, identity, left_side=True)
+    upper: Any
+    inverse: Any
+    if xp is jnp:
+        upper = jax.lax.linalg.cholesky(gram, symmetrize_input=False).T
+        identity = jnp.eye(len(gram), dtype=gram.dtype)
+        inverse = jax.lax.linalg.triangular_solve(upper, identity, left_side=True)
+    else:
+        try:
+            inverse = np.linalg.inv(upper := np.linalg.cholesky(gram, upper=True))
+        except np.linalg.LinAlgError:
+            return by_qr()
     # Products that overflow fail the first test, and those that underflow the second.
-    fine = (inverse**2).sum(axis=1) * squares < most_inflation(rows.dtype)
-    fine &= squares > jnp.finfo(rows.dtype).tiny ** 0.5
-    return jax.lax.cond(fine.all(), lambda: upper, lambda: jnp.linalg.qr(rows, mode="r"))
+    fine = (inverse**2).sum(axis=1) * gram.diagonal() < most_inflation(rows.dtype)
+    fine &= gram.diagonal() > jnp.finfo(rows.dtype).tiny ** 0.5
+    return either(fine.all(), lambda: upper, by_qr)
 
 
 def _r_in_lanes(rows: Array) -> Array:
@@ -75,7 +86,7 @@ solve_upper = jax.custom_jvp(
 )
 qr = jax.custom_jvp(_by_size(partial(lanes.qr, with_q=True), lambda a: tuple(jnp.linalg.qr(a))))
 upper_factor = jax.custom_jvp(_by_size(_r_in_lanes, partial(jnp.linalg.qr, mode="r")))
-compress = jax.custom_jvp(_by_size(_r_in_lanes, _by_products_or_qr))
+compress = jax.custom_jvp(_by_size(_r_in_lanes, by_products_or_qr))
 largest_eigenvalue = jax.custom_jvp(
     _by_size(lanes.largest_eigenvalue, lambda a: jnp.linalg.eigvalsh(a)[-1], _SMALL_SYMMETRIC)
 )
@@ -134,6 +145,11 @@ def _inverse(upper: Array) -> Array:
 def _solve_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     solved = solve_upper(*primals)
     return solved, times(_inverse(primals[0]), tangents[1] - times(jnp.triu(tangents[0]), solved))
+
+
+# This inverts what `compress` returns, whose tangent may leave the triangle.
+invert_compressed = jax.custom_jvp(_inverse)
+invert_compressed.defjvps(lambda tangent, inverse, _: -times(inverse, times(tangent, inverse)))
 
 
 @qr.defjvp

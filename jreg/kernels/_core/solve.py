@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jreg.kernels._core import lanes
-from jreg.kernels._core.arrays import Array, diagonal_matrix, namespace, times
+from jreg.kernels._core.arrays import Array, diagonal_matrix, either, namespace, times
 from jreg.kernels._core.batching import always_in_lanes
 from jreg.kernels._core.factor import qr, solve_upper, upper_factor
 
@@ -186,16 +186,13 @@ def fit(
     if chosen is not None:
         rows, noise, tolerance, chosen = _broadcast(rows, noise, tolerance, chosen)
 
-    def adding_rank(chosen: Array | None) -> Array:
+    def adding_rank() -> Array:
         columns = rows[..., :-1]
         if chosen is not None:
             columns = namespace(rows).where(chosen[..., None, :], columns, 0)
         return independent(columns, tolerance[..., :-1])
 
-    if isinstance(full_rank, jax.Array):
-        kept = jax.lax.cond(full_rank, lambda chosen: chosen, adding_rank, chosen)
-    else:
-        kept = chosen if full_rank else adding_rank(chosen)
+    kept = either(full_rank, lambda: chosen, adding_rank)
     return solve(rows, noise, kept, inverted=inverted)
 
 

@@ -28,4 +28,4 @@ def covariance_root(
         return root
     mean = triangle.mean[:-1]
     first = xp.concatenate([xp.full(1, weight**-0.5, dtype=root.dtype), -times(mean, root)])
-    return xp.concatenate([first[None], xp.pad(root, ((0, 0), (1, 0)))])
+    return xp.concatenate([first[None], xp.concatenate([xp.zeros_like(mean)[:, None], root], 1)])
