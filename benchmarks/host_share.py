@@ -81,7 +81,7 @@ def _bootstrap(p, reps):
 # The next three jobs start and end one layer below the verbs. That leaves out reading the frame and
 # the names of candidates, and labelling the table.
 def _curves(scale, shuffled=False):
-    frame = grouped(int(4e5 * scale), 101)
+    frame = grouped(int(5e5 * scale), 101)
     frame = frame.sample(frac=1, random_state=0) if shuffled else frame
     x, y, group, fold = (column.to_numpy() for _, column in frame.items())
     rows = x, y, np.ones(len(x)), group, fold
@@ -124,7 +124,7 @@ def _every_model(scale):
 
 JOBS = [
     Job("Enumeration by AIC", _by_terms(jreg.subsets, 36, method="enumerate"), 200),
-    Job("Enumeration by 10-fold CV", _by_terms(jreg.subsets, 30, criterion="cv"), 200),
+    Job("Enumeration by 10-fold CV", _by_terms(jreg.subsets, 31, criterion="cv"), 200),
     Job("`average`", _by_terms(jreg.average, 31), 200),
     Job("Branch and bound", _bound, 10),
     Job("`simulate`, OLS, 5 terms", _study("ols", 5, 1.5e8), 100),
@@ -134,7 +134,7 @@ JOBS = [
     Job("`bootstrap`, 20 terms", _bootstrap(20, 1e4), 30),
     Job("`polynomial(by=)`", _curves, 30),
     Job("The same with its rows shuffled", functools.partial(_curves, shuffled=True), 30),
-    Job("`candidates=` by AIC", _candidates("aic", 5e6), 30),
+    Job("`candidates=` by AIC", _candidates("aic", 6e6), 30),
     Job("`candidates=` by 10-fold CV", _candidates("cv", 1.5e6), 30),
     Job("`top=None`", _every_model, 30),
 ]

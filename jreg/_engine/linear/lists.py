@@ -18,6 +18,7 @@ from jreg.kernels._core.measures import Columns, Plan, measure_packed
 _MOST_MODELS, _MOST_ENTRIES = 2**16, 2**28
 # Widths are compiled from this one up, in powers of two, if they have this share of the work.
 _LEAST_WIDTH, _LEAST_SHARE = 8, 1 / 256
+_SAMPLED = 2**14
 # Every launch sends the problem's columns, so larger ones stay on the host.
 _MOST_SENT_BYTES = 2**26
 # With less time left than this, compiling could take the time in which NumPy would have answered.
@@ -53,7 +54,8 @@ class ListMeasurer:
     def __call__(self, models: slice | np.ndarray) -> Measures:
         if not self._launches:
             return self._on_host(self._packed[models])
-        words, classes = self._words[models], self._classes[models]
+        words, widths = self._widths(self._packed[models])
+        classes = self._classes.take(widths, mode="clip")
         out, unsure = Measures.unknown(len(words)), np.ones(len(words), dtype=bool)
         for width, (data, plan, *amounts) in self._launches.items():
             if len(own := np.flatnonzero(classes == width)):
@@ -74,21 +76,27 @@ class ListMeasurer:
     def _on_host(self, packed: np.ndarray) -> Measures:
         return self._problem.measure(_unpacked(packed), **self._asked)
 
+    def _widths(self, packed: np.ndarray) -> tuple[np.ndarray, Any]:
+        """Return the models as whole words, which NumPy handles faster, and their widths."""
+        length = self._terms_by_width[0][1].nbytes
+        words = np.ascontiguousarray(padded(packed, len(packed), length)).view(np.uint64)
+        return words, sum(width * sizes(words & terms) for width, terms in self._terms_by_width)
+
     def _plan(self) -> None:
-        """Give each model a padded width, and prepare the widths that have much of the work."""
-        problem, length = self._problem, round_up(self._packed.shape[1], 8, 2)
-        self._words = np.zeros((len(self._packed), length // 8), dtype=np.uint64)
-        self._words.view(np.uint8)[:, : self._packed.shape[1]] = self._packed
-        widths = np.zeros(len(self._words), dtype=np.intp)
-        for width in np.unique(problem.widths).tolist():
-            terms = np.packbits(padded(problem.widths == width, 8 * length)).view(np.uint64)
-            widths += width * sizes(self._words & terms)
-        counts = np.bincount(widths)
+        """Prepare the padded widths that have much of the work, as a sample of the list shows."""
+        problem, bits = self._problem, 8 * round_up(self._packed.shape[1], 8, 2)
+        self._terms_by_width = [
+            (width, np.packbits(padded(problem.widths == width, bits)).view(np.uint64))
+            for width in np.unique(problem.widths).tolist()
+        ]
+        rows = np.random.default_rng(0).integers(len(self._packed), size=_SAMPLED)
+        counts = np.bincount(self._widths(self._packed[rows])[1]) * (len(self._packed) / _SAMPLED)
         widest = max(round_finely(len(counts) - 1), _LEAST_WIDTH)
-        classes = [min(round_up(own, _LEAST_WIDTH, 2), widest) for own in range(len(counts))]
-        self._classes, self._host_step = np.array(classes, np.int32).take(widths), self.step
+        classes = [min(round_up(own, _LEAST_WIDTH, 2), widest) for own in range(widest + 1)]
+        # The last class is for any wider model, which the host measures.
+        self._classes, self._host_step = np.array([*classes, 0], np.int16), self.step
         costs = [problem.cost(own, self._asked["cv"]) for own in range(len(counts))]
-        work, models = np.bincount(classes, counts * costs), np.bincount(classes, counts)
+        work, models = (np.bincount(classes[: len(counts)], w) for w in (counts * costs, counts))
         for width in np.flatnonzero(work >= _LEAST_SHARE * work.sum()).tolist():
             if launch := self._launch(width, math.ceil(models[width] / self._runner.total(1))):
                 self._launches[width] = launch

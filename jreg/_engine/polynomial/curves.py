@@ -1,5 +1,6 @@
 """Fit every degree to many curves of one predictor, in batches of like length."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -20,6 +21,7 @@ MOST_FOLDS = 128
 _BATCH_ENTRIES, _SENT_ROWS = 2**19, 2**19
 # The longest fold of a batch is at most so many times another group's, on NumPy and if compiled.
 _SPREAD, _COMPILED_SPREAD = 1.5, 4
+_COUNTED_ROWS = 2**16
 
 
 class _Shape(NamedTuple):
@@ -62,23 +64,24 @@ def fit_curves(
     progress: bool | None,
 ) -> Figures:
     """Fit each group, numbered from 0. Without ``fold``, each row is left out in turn."""
-    folds = 1 if fold is None else max(int(fold.max()) + 1, 2)
     labels = np.zeros(len(x), np.uint8) if fold is None else fold.astype(np.uint8)
-    columns, groups = [x, y, weights, labels], int(group.max()) + 1
-    counts = np.bincount(group * folds + labels, minlength=groups * folds).reshape(groups, folds)
-    lengths = np.einsum("gf->g", counts)
-    starts, figures = np.cumsum(lengths) - lengths, Figures.empty(groups, max_degree + 1)
-    if (group[1:] < group[:-1]).any():
-        order = sorted_by_label(group)[0]
+    folds, columns = 1 if fold is None else max(int(labels.max()) + 1, 2), [x, y, weights, labels]
+    if (starts := _starts_if_sorted(group)) is None:
+        order, lengths = sorted_by_label(group)
         columns = [column.take(order) for column in columns]
+        starts = np.append(0, np.cumsum(lengths))
+    counts, groups = _rows_in_folds(columns[-1], starts, folds), len(starts) - 1
+    figures = Figures.empty(groups, max_degree + 1)
 
     def fit(batch: _Batch) -> None:
         chosen, shape = batch.groups, batch.shape
         own = (_runs(column, starts[chosen], folds * shape.height) for column in columns)
         items, sizes = (*own, counts[chosen]), (batch.buffer, 1, shape.device_bytes)
-        scatter(figures, chosen, batch.runner.map(fit_padded, items, (), (max_degree,), *sizes))
+        found = batch.runner.map(fit_padded, items, (), (max_degree,), *sizes)
+        adjacent = chosen[-1] - chosen[0] < len(chosen)
+        scatter(figures, slice(chosen[0], chosen[-1] + 1) if adjacent else chosen, found)
 
-    classes = _classes(counts.max(axis=1), folds, max_degree + 2, hardware)
+    classes = _classes(functools.reduce(np.maximum, counts.T), folds, max_degree + 2, hardware)
     batches = [batch for each in classes for batch in _batches(*each)]
     scheduler.for_each(fit, batches, groups * (max_degree + 1), "Fitting", progress)
     return figures
@@ -97,6 +100,27 @@ def fit_padded(
         rows = (order + firsts).take((ends - counts + firsts)[..., None] + places, mode="clip")
         x, y, weights = (each.take(rows).reshape(x.shape) for each in (x, y, weights))
     return fit_every_degree(x, y, xp.sqrt(weights) * present, present, degree, folds)
+
+
+def _starts_if_sorted(group: np.ndarray) -> np.ndarray | None:
+    """Return each group's first row and then the number of rows, or None if they are mixed."""
+    changes = group[1:] != group[:-1]
+    if np.count_nonzero(changes) != group[-1]:
+        return None
+    starts = np.concatenate([[0], np.flatnonzero(changes) + 1, [len(group)]])
+    return starts if (group[starts[:-1]] == np.arange(len(starts) - 1)).all() else None
+
+
+def _rows_in_folds(fold: np.ndarray, starts: np.ndarray, folds: int) -> np.ndarray:
+    """Count the rows of each group and fold, in blocks of groups that fit in the cache."""
+    counts, lengths = np.empty((len(starts) - 1, folds), np.int32), np.diff(starts)
+    step = max(1, _COUNTED_ROWS * len(counts) // len(fold))
+    for first in range(0, len(counts), step):
+        own = counts[first : first + step]
+        cells = np.arange(0, own.size, folds).repeat(lengths[first : first + step])
+        cells += fold[starts[first] : starts[first + len(own)]]
+        own[:] = np.bincount(cells, minlength=own.size).reshape(own.shape)
+    return counts
 
 
 def _runs(values: np.ndarray, starts: np.ndarray, length: int) -> np.ndarray:

@@ -50,5 +50,6 @@ def score_listed(
     starts = np.arange(0, len(packed), step)
     ranges = np.column_stack([starts, np.minimum(starts + step, len(packed))])
     # The regions are ranges of the list, so the stage's name must tell lists apart.
-    stage = Stage(f"listed {digest(packed.tobytes())}", "Scoring", len(packed), len(ranges) > 1)
+    name = f"listed {digest(packed.tobytes())}" if run.checkpoint else "listed"
+    stage = Stage(name, "Scoring", len(packed), len(ranges) > 1)
     in_rounds(stage, ranges, jobs, board, run)
