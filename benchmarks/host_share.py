@@ -1,6 +1,6 @@
 """Measure each verb's ceiling: the most that an infinitely fast accelerator could gain.
 
-    python -m benchmarks.host_share [--only NAME] [--scale 0.1] [--write]
+    python -m benchmarks.host_share [--only PATTERN] [--scale 0.1] [--write]
 
 Each job runs twice. The first run is a user's, on every core. In the second, the CPU stands in for
 an accelerator and gets batches of its shapes, and the time inside those launches is taken off. What
@@ -12,6 +12,7 @@ import contextlib
 import functools
 import math
 import os
+import re
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -231,19 +232,22 @@ def measure(job, scale):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--only", default="", help="run the jobs whose name has this")
+    parser.add_argument("--only", default="", help="run the jobs whose name matches this pattern")
     parser.add_argument("--scale", type=float, default=1)
-    parser.add_argument("--write", action="store_true", help="rewrite docs/performance.md's table")
+    parser.add_argument("--write", action="store_true", help="rewrite their rows in the manual")
     options = parser.parse_args()
     lines = [
         "| Job | On the CPU | The host's share | Launches | Moved | Ceiling | Target |",
         "|---|--:|--:|--:|--:|--:|--:|",
     ]
     print(*lines, sep="\n")
+    recorded = report.PAGE.read_text(encoding="utf-8").partition("<!-- host-share -->")[2]
     for job in JOBS:
-        if options.only in job.name:
+        if re.search(options.only, job.name):
             lines.append(measure(job, options.scale))
             print(lines[-1], flush=True)
+        else:
+            lines += [row for row in recorded.splitlines() if row.startswith(f"| {job.name} |")]
     if options.write:
         report.replace("host-share", [*lines, "", report.machine()])
 
