@@ -23,8 +23,7 @@ def synthetic(kind, p, seed, n=1000):
             X[:, j] = 0.8 * X[:, j - 1] + 0.6 * X[:, j]
         effects, sigma = rng.normal(0, 0.3, p // 4), 2
         coef[rng.permutation(p)[: len(effects)]] = effects
-    frame = pd.DataFrame(X).rename(columns=lambda j: f"x{j + 1}")
-    return frame.assign(y=X @ coef + sigma * rng.standard_normal(n))
+    return _named(X, X @ coef + sigma * rng.standard_normal(n))
 
 
 def with_factors(frame, count, levels):
@@ -55,3 +54,24 @@ def grouped(groups, seed, rows=50):
     y = np.sin(x) + rng.normal(size=len(x))
     fold = rng.permuted(np.arange(len(x)).reshape(groups, rows) % 10, axis=1).ravel()
     return pd.DataFrame({"x": x, "y": y, "g": np.repeat(np.arange(groups), rows), "fold": fold})
+
+
+def _named(X, y):
+    return pd.DataFrame(X).rename(columns=lambda j: f"x{j + 1}").assign(y=y)
+
+
+def planted(p, rho, seed, n):
+    """AR(1) predictors, with equal effects on ten evenly spaced ones and a signal-to-noise of 5."""
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((p, n))
+    for j in range(1, p):
+        X[j] = rho * X[j - 1] + (1 - rho**2) ** 0.5 * X[j]
+    signal = X[p // 10 - 1 :: p // 10].sum(axis=0)
+    return _named(X.T, signal + rng.standard_normal(n) * signal.std() / 5**0.5)
+
+
+def spectra(p, seed, n):
+    """Smooth curves sampled at p channels, so that neighbouring columns are nearly aliased."""
+    rng = np.random.default_rng(seed)
+    X = 30 * rng.standard_normal((n, 1)) + rng.standard_normal((n, p)).cumsum(1).cumsum(1) / p
+    return _named(X, X[:, p // 3] - X[:, p // 2] + rng.standard_normal(n) / 10)

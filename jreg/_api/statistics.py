@@ -58,10 +58,17 @@ def every_criterion(
 
 
 def criteria_columns(
-    sample: Sample, rss: np.ndarray, rank: np.ndarray, criterion: Criterion, cv: np.ndarray | None
+    sample: Sample,
+    rss: np.ndarray,
+    size: np.ndarray,
+    rank: np.ndarray,
+    criterion: Criterion,
+    cv: np.ndarray | None,
 ) -> dict[str, Any]:
     """Return `every_criterion` for a search's models, whose ranks leave out the intercept."""
     table = every_criterion(sample, rss, rank + sample.intercept, full_variance(sample), criterion)
+    if criterion.size_penalties:
+        table[criterion.column] += criterion.by_size.take(size, mode="clip")
     return table if cv is None else table | {"cv": cv * sample.total / sample.held_out}
 
 

@@ -81,8 +81,10 @@ def cross_validate(
         )
     include, exclude, exclusive = map(several, (include, exclude, exclusive))
     stepping = isinstance(select, str) and select == "stepwise"
-    criterion = read_criterion("aic" if stepping or select is None else select, "stepwise")
-    options = Options.read(locals() | {"criterion": criterion.name, "lower_powers": not stepping})
+    criterion = read_criterion("aic" if stepping or select is None else select, "ebic", "stepwise")
+    options = Options.read(
+        locals() | {"criterion": criterion.name, "lower_powers": not stepping}, "ebic"
+    )
     scope = caller_scope()
     first, table = read_reducible(formulas[0], data, True, weights, folds, seed)
     parsed = [first, *(read(formula, table, True, weights, folds)[0] for formula in formulas[1:])]

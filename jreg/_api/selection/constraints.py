@@ -69,6 +69,7 @@ class Constraints:
             )
         space = Space(np.isin(range(count), list(included)), parents, groups, min_size, max_size)
         self._keep(formula, space, kept)
+        self.options = replace(options, criterion=options.criterion.among(len(kept)))
         self.candidates = None if options.candidates is None else self._read_candidates(formula)
 
     def keeping(self, terms: list[int]) -> "Constraints":

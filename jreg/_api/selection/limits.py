@@ -13,7 +13,7 @@ from jreg._engine.linear.sample import Sample
 from jreg._engine.search.leaderboard import Leaderboard
 from jreg._engine.search.space import Space
 from jreg._engine.search.spec import full_variance
-from jreg._engine.search.strategy import cost_per_model, most_listed
+from jreg._engine.search.strategy import cost_per_model, is_few_terms, most_listed
 from jreg._report.page import counted
 from jreg.errors import DataError, InputError, TooLargeError
 from jreg.kernels._core.criteria import Criterion
@@ -22,8 +22,8 @@ from jreg.kernels._core.criteria import Criterion
 MOST_ROWS, MOST_CELLS = 2**20, 2**27
 # Enumeration takes several hours for this many fits.
 MOST_FITS = 2**45
-# Branch and bound is tried on up to this many optional terms without a time limit.
-MOST_BOUNDED_TERMS = 128
+# Without a time limit, branch and bound is tried on up to so many optional terms, and under CV.
+MOST_BOUNDED_TERMS = (128, 80)
 # A fit costs this many times more under CV.
 _CV_COST = 4
 # An averaged model costs this many fits, or if the walk reaches it, this many per squared term.
@@ -31,10 +31,10 @@ _AVERAGED_COST, _WALKED_COST = 8, 4
 # A quick count keeps so many partial choices. A careful one keeps so many bits of them, or fewer
 # under a time limit.
 _QUICK_STATES, _COUNTED_BITS, _COUNTED_BITS_A_SECOND = 2**10, 2**28, 2**19
-CV_HAS_NO_BOUND = (
-    "Cross-validation has no bound that would prune so large a search. Cross-validate the best few "
-    "hundred by AIC instead: shortlist = jreg.subsets(formula, data, 'aic', top=300), then "
-    "jreg.subsets(formula, data, 'cv', candidates=shortlist.table.terms)."
+FOLDS_LACK_BOUND = (
+    "Branch and bound needs folds that hold each row out once. With others, cross-validate the "
+    "best few hundred by AIC instead: shortlist = jreg.subsets(formula, data, 'aic', top=300), "
+    "then jreg.subsets(formula, data, 'cv', candidates=shortlist.table.terms)."
 )
 
 
@@ -50,22 +50,27 @@ def leaving_a_residual(space: Space, n: int, intercept: bool) -> Space:
     return replace(space, max_size=min(space.max_size, most))
 
 
-def count_searched(design: Design, space: Space, options: Options, folds: int) -> list[int]:
+def count_searched(
+    design: Design, space: Space, options: Options, folds: int, each_row_once: bool
+) -> list[int]:
     """Count the models of each size, and refuse a search that would not finish."""
     # Only `subsets` has a method, so only it is advised to change that or to set a time limit.
     method, cv = options.method, options.criterion.cross_validated
-    obstacle = _obstacle_to_bound(design, space)
-    advice = "" if cv else f" {obstacle}"
+    obstacle = _obstacle_to_bound(design, space, options)
+    obstacle = FOLDS_LACK_BOUND if cv and not each_row_once else obstacle
+    advice = f" {obstacle}"
     if method and not obstacle:
-        advice = f" {CV_HAS_NO_BOUND}" if cv else " method='auto' can use branch and bound instead."
+        advice = " method='auto' can use branch and bound instead."
     # Among models that fit almost any response exactly, the best by then is worthless.
     if method and not (_is_wide(design) and 2 * space.max_size > design.nobs):
         advice = " Or set time_limit for the best found by then." + advice
 
     def most(space: Space) -> int:
+        if (each_row_once or not cv) and is_few_terms(space, design.widths, options.max_vif):
+            return MOST_FITS
         return MOST_FITS // ((_CV_COST * folds if cv else 1) * cost_per_model(space))
 
-    enumerated = obstacle or cv or method == "enumerate"
+    enumerated = obstacle or method == "enumerate"
     return _count("search", space, options, most, advice if enumerated else None)
 
 
@@ -149,12 +154,14 @@ def _is_wide(design: Design) -> bool:
     return bool(design.widths.sum() + design.formula.intercept >= design.nobs)
 
 
-def _obstacle_to_bound(design: Design, space: Space) -> str:
+def _obstacle_to_bound(design: Design, space: Space, options: Options) -> str:
     """Say why branch and bound cannot be left to finish a search of these terms, if it cannot."""
     if _is_wide(design):
         return "Branch and bound needs more rows than the largest model has coefficients."
-    if (~space.included).sum() > MOST_BOUNDED_TERMS:
-        return f"Past {MOST_BOUNDED_TERMS} terms, branch and bound may never finish."
+    cv = options.criterion.cross_validated
+    few = not cv and is_few_terms(space, design.widths, options.max_vif)
+    if (~space.included).sum() > (most := MOST_BOUNDED_TERMS[cv]) and not few:
+        return f"Past {most} terms, branch and bound may never finish."
     return ""
 
 

@@ -41,10 +41,10 @@ class Options:
     checkpoint: Any = None
 
     @classmethod
-    def read(cls, arguments: Mapping[str, Any]) -> "Options":
+    def read(cls, arguments: Mapping[str, Any], *other_criteria: str) -> "Options":
         """Pick the options out of a verb's ``locals()``, and start the clock of its time limit."""
         given = {name: arguments[name] for name in cls.__dataclass_fields__ if name in arguments}
-        given["criterion"] = read_criterion(given["criterion"])
+        given["criterion"] = read_criterion(given["criterion"], *other_criteria)
         if given.get("top") is not None:
             whole_number("top", given["top"], 1)
         seconds = given.get("time_limit")

@@ -87,11 +87,11 @@ class Search:
     def options(self) -> Options:
         return self.constraints.options
 
-    def count(self, folds: int) -> list[int]:
+    def count(self, folds: int, each_row_once: bool = True) -> list[int]:
         """Count the models of each size, or refuse a search that would not finish."""
         if (candidates := self.constraints.candidates) is not None:
             return np.bincount(candidates.sum(axis=1)).tolist()
-        return limits.count_searched(self.design, self.space, self.options, folds)
+        return limits.count_searched(self.design, self.space, self.options, folds, each_row_once)
 
     def spec(self, sample: Sample, counts: Sequence[int] = ()) -> Spec:
         """Define the search on this sample, for the engine."""

@@ -30,6 +30,7 @@ def stepwise(
     *,
     include: Iterable[str] = (),
     exclude: Iterable[str] = (),
+    max_size: int | None = None,
     lower_powers: bool = False,
     folds: Any = DEFAULT_FOLDS,
     seed: int = 0,
@@ -45,6 +46,8 @@ def stepwise(
         criterion: As for `subsets`. A number is R's ``k``.
         include: Terms that are in every model.
         exclude: Terms that are in none.
+        max_size: The most terms. If the full model has more, "both" starts from the empty model,
+            and "backward" drops terms at least until it is within this.
         lower_powers: ``a:b`` always needs ``a`` and ``b``. With True, ``I(x^2)`` needs ``x`` too,
             which it does not in R.
         folds: For criterion="cv", as for `subsets`.
@@ -57,14 +60,14 @@ def stepwise(
     >>> stepwise(X, X[:, 1] - 2 * X[:, 4] + rng.normal(size=100), "forward", 10).table.move.tolist()
     ['start', '+ x5', '+ x2']
     """
-    options = Options.read(locals())
+    options = Options.read(locals(), "ebic")
     require_choice("direction", direction, "both", "forward", "backward")
     search, table = Search.read(formula, data, options, caller_scope())
     design, cv = search.design, options.criterion.cross_validated
     row_folds = read_folds(folds, seed, design, table) if cv else None
     with blas.single_threaded():
         spec = search.spec(reduce(design, row_folds))
-        masks, rss, rank = map(np.array, zip(*step_path(spec, direction), strict=True))
+        masks, rss, rank = map(np.array, zip(*step_path(spec, direction, max_size), strict=True))
         sample, terms = spec.sample, design.formula.terms
         moves = [
             f"{'+' if masks[step + 1, term] else '-'} {terms[term].name}"
@@ -75,7 +78,7 @@ def stepwise(
             "move": ["start", *moves],
             "terms": design.formula.names(masks),
             "size": masks.sum(axis=1),
-            **criteria_columns(sample, rss, rank, spec.criterion, held_out),
+            **criteria_columns(sample, rss, masks.sum(axis=1), rank, spec.criterion, held_out),
         }
     best = design.keeping(np.flatnonzero(masks[-1]))
     return Stepwise(direction, criterion, pd.DataFrame(columns), best)

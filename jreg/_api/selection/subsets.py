@@ -78,7 +78,8 @@ def subsets(
     Args:
         formula: The largest model as a formula, or a matrix X.
         data: A pandas, Polars or Arrow table, or the response y.
-        criterion: "aic", "aicc", "bic", "cp", "adj_r2", "rss", "cv", or a penalty per parameter.
+        criterion: "aic", "aicc", "bic", "ebic", "cp", "adj_r2", "rss", "cv", or a penalty per
+            parameter.
         top: How many models to keep. None keeps them all.
         per_size: Keep the ``top`` best of each size.
         include: Terms that are in every model.
@@ -106,10 +107,8 @@ def subsets(
     >>> subsets(X, X[:, 1] - X[:, 4] + rng.normal(size=100), criterion=10).table.terms[0]
     ('x2', 'x5')
     """
-    options = Options.read(locals())
+    options = Options.read(locals(), "ebic")
     require_choice("method", method, "auto", "enumerate", "bound")
-    if method == "bound" and options.criterion.cross_validated:
-        raise InputError(f"method='bound' cannot rank by 'cv'. {limits.CV_HAS_NO_BOUND}")
     if method == "bound" and (top is None or candidates is not None):
         raise InputError(
             "top=None and candidates score every model, which leaves nothing for method='bound' "
@@ -118,7 +117,9 @@ def subsets(
     search, table = Search.read(formula, data, options, caller_scope())
     row_folds = read_folds(folds, seed, search.design, table)
     fold_count = row_folds.count(search.design.nobs)
-    counts = search.count(fold_count)
+    if method == "bound" and options.criterion.cross_validated and row_folds.pairs:
+        raise InputError(f"method='bound' cannot rank by these folds. {limits.FOLDS_LACK_BOUND}")
+    counts = search.count(fold_count, not row_folds.pairs)
     limits.check_rows(counts, top, per_size, len(search.space))
     with blas.single_threaded(), one_call("Searching"):
         if not (terms := affordable_terms(search, fold_count, candidates is None)):
@@ -188,7 +189,7 @@ def _result(
     columns = {
         "terms": design.formula.names(masks),
         "size": size[order],
-        **criteria_columns(spec.sample, found.rss, found.rank, criterion, found.cv),
+        **criteria_columns(spec.sample, found.rss, size[order], found.rank, criterion, found.cv),
         "max_vif": raw.max_vif,
         "condition": raw.condition,
     }
@@ -264,7 +265,7 @@ def _gap(board: Leaderboard, table: pd.DataFrame) -> float:
     """Return how far the criterion's bound on unseen models lies beyond the best found."""
     sample, criterion = board.spec.sample, board.spec.criterion
     error, size, rank = board.threats()
-    bounds = criteria_columns(sample, error, rank, criterion, error)
+    bounds = criteria_columns(sample, error, size, rank, criterion, error)
     sign, column = criterion.sign, criterion.column
     found = np.full(len(board.unseen), np.inf)
     np.minimum.at(found, table["size"], sign * table[column])

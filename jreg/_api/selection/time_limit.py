@@ -13,6 +13,7 @@ from jreg._engine.search import pace
 from jreg._engine.search.leaderboard import Leaderboard
 from jreg._engine.search.shortlist import shortlist, unit_columns
 from jreg._engine.search.spec import Spec
+from jreg._engine.search.strategy import is_few_terms, suits_pool
 from jreg.errors import TooLargeError
 
 # These are shares of the time that is left. Setting up the whole search may take the first. For a
@@ -38,8 +39,11 @@ def _affordable(search: Search, folds: int, divisible: bool) -> list[int] | None
     # Leaving one row out needs no triangle for each fold.
     table_folds = folds * (folds < design.nobs)
 
+    few = is_few_terms(space, design.widths, search.options.max_vif)
+    pooled = few and divisible and not criterion.cross_validated and search.options.top is not None
+
     def setup(columns: int, folds: int = table_folds * criterion.cross_validated) -> float:
-        return pace.setup_seconds(rows, columns + 1, folds)
+        return pace.setup_seconds(rows, columns + 1, folds, pooled and columns == width)
 
     def allowed(share: float) -> float:
         return share * max(run.seconds_with_grace(), 0)
@@ -90,7 +94,7 @@ def leaving_time_for_table(run: Run, spec: Spec) -> Run:
     else:
         # How large the best models will be is not known yet.
         needed = min(sum(counts), spec.top) * seconds[min(len(counts) - 1, 20)]
-    needed += pace.closing_seconds(spec.sample)
+    needed += pace.closing_seconds(spec.sample, suits_pool(spec, run))
     reserved = min(needed - run.tuning.grace_seconds / 2, seconds_left(run.deadline) / 2)
     return replace(run, deadline=run.deadline - max(reserved, 0))
 
@@ -101,7 +105,7 @@ def keep_what_fits(board: Leaderboard, run: Run) -> None:
         return
     kept, sample, grace = board.kept, board.spec.sample, run.tuning.grace_seconds
     # With per_size, the best of every size comes before the second of any.
-    order = np.lexsort((board.ranking.key(kept.error, kept.rank), board.places(kept)))
+    order = np.lexsort((board.keys(kept), board.places(kept)))
     terms_used = np.bitwise_count(np.bitwise_or.accumulate(kept.packed[order])).sum(axis=1)
     seconds = np.cumsum(pace.row_seconds(sample, kept.rank[order]))
     seconds += pace.fold_seconds(sample, terms_used * sample.width / max(len(board.spec.space), 1))

@@ -22,7 +22,7 @@ Block = Callable[[slice | np.ndarray], np.ndarray]
 _BLOCK_ENTRIES, _WORTH_PRODUCTS = 2**17, 2**15
 # Blocks of many columns, and the triangles that wait to be merged, stay near this size.
 _MOST_ENTRIES = 2**24
-_FOLDS_AT_ONCE = 32
+_FOLDS_AT_ONCE, _WIDE = 32, 1024
 
 
 def row_blocks(rows: int, columns: int) -> Iterator[slice]:
@@ -76,18 +76,20 @@ def _factor(read: Callable[[Any], np.ndarray], blocks: Sequence[Any]) -> np.ndar
     first, others = read(blocks[0]), blocks[1:]
     if not others and (first.size < _WORTH_PRODUCTS or len(first) < 4 * first.shape[1]):
         return shrink(first)
-    with blas.single_threaded():
+    # On many columns BLAS's own threads share a block's work, and on few each core takes a block.
+    wide = first.shape[1] >= _WIDE
+    with blas.every_thread(first.size) if wide else blas.single_threaded():
         # A block with few rows for its columns says little about their VIFs.
         gram, telling = products(first), len(first) >= 4 * first.shape[1] or not others
         del first  # so that later blocks reuse its pages
         factor = _cholesky(gram) if telling else gram
         if factor is not None and others:
-            later = in_threads(lambda rows: products(read(rows)), others)
+            later = (map if wide else in_threads)(lambda rows: products(read(rows)), others)
             factor = _cholesky(functools.reduce(np.add, later, gram))
         if factor is not None:
             return factor
         del gram
-        if telling:
+        if telling and not wide:
             return merge(in_threads(lambda rows: shrink(read(rows)), blocks))
     # Blocks this wide are held one at a time, and BLAS's own threads share the work.
     return merge(map(read, blocks))

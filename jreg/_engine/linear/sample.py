@@ -197,8 +197,18 @@ class Sample:
     @functools.cached_property
     def full_model(self) -> Solution:
         """The fit to the `kept` columns alone."""
-        columns = np.append(np.flatnonzero(self.kept), self.width)
-        return solve(self.triangle.rows[:, columns], self.triangle.noise[columns])
+        return self._fit_kept(inverted=True)
+
+    @functools.cached_property
+    def least_rss(self) -> float:
+        """The full model's RSS, which on thousands of columns is quicker without its inverse."""
+        return float(self._fit_kept(inverted=False).rss)
+
+    def _fit_kept(self, inverted: bool) -> Solution:
+        columns = slice(None) if self.kept.all() else np.append(np.flatnonzero(self.kept), -1)
+        return solve(
+            self.triangle.rows[:, columns], self.triangle.noise[columns], inverted=inverted
+        )
 
 
 def reduce_rows(

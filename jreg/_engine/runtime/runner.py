@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jreg._engine.runtime.scheduler import aside, check_cancelled
 from jreg._engine.runtime.tuning import Tuning
@@ -178,6 +178,15 @@ class Runner:
                     results.append(kernel(*items, *shared, *static))
         return joined(results)
 
+    def hold(self, array: np.ndarray) -> Any:
+        """Copy a shared array to the devices once, so that no launch has to send it."""
+        if not self.compiled:
+            return array
+        require_live_jax()
+        with _settings():
+            mesh = Mesh(np.array(self.devices), "items")
+            return jax.device_put(array, NamedSharding(mesh, PartitionSpec()))
+
     def apply(self, kernel: Kernel, batch: tuple, shared: tuple, static: tuple) -> Any:
         """Do what `map` does, for a batch that the caller has already cut to fit in memory.
 
@@ -205,7 +214,7 @@ class Runner:
         arguments = (
             np.clip(count - each * np.arange(shards), 0, each),
             jax.tree.map(dealt, batch),
-            jax.tree.map(np.asarray, shared),
+            jax.tree.map(lambda a: a if isinstance(a, jax.Array) else np.asarray(a), shared),
         )
         leaves, structure = jax.tree.flatten(arguments)
         shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)

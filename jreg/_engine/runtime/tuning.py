@@ -14,6 +14,7 @@ class Tuning:
     averaged_models_to_compile: float = 2**21
     replicated_fits_to_compile: float = 2**24
     nodes_to_compile: float = 200
+    pair_tests_to_compile: float = 2**25
     # Starting an accelerator takes seconds, so the bound first does as much work on the host as
     # this many nodes of 32 columns need.
     nodes_for_devices: float = 2**12
@@ -30,6 +31,8 @@ class Tuning:
     job_entries: int = 2**22
     # The combinations of three tiles of this many columns fit in a few megabytes.
     tile_columns: int = 64
+    # A job of the search by pairs makes at most this many launches' tests.
+    launches_a_job: float = 128
     # One call of a compiled screen takes at most this many folds, and the host sums the calls.
     most_folds: int = 4096
     # One call on an accelerator works in at most this much memory.
@@ -40,6 +43,10 @@ class Tuning:
     compilation_seconds: float = 0.7
     # Enumeration finishes this many models before the bound would have started.
     quickly_enumerated: float = 2**18
+    # From this many models on, a few terms among many are searched from their cross-products.
+    models_for_pool: float = 2**11
+    # The bound that updates an inverse takes a few terms among at most this many.
+    most_terms_for_inverse: int = 128
     # A list of models, at one bit for each term of each, may have this many bits.
     most_listed_bits: int = 2**31
     # Whether a search first finds some good models by stepwise passes, for its first limits.
@@ -62,4 +69,4 @@ class Tuning:
     listed_entries_to_compile: float = 2**26
     # Replicates and resamples are compiled whole, with their draws, once NumPy would need about
     # this many nanoseconds for them.
-    replicated_work_to_compile: float = 2**31
+    replicated_work_to_compile: float = 2**29

@@ -29,7 +29,7 @@ def score_listed(
         if len(models) > (few := 8 * (spec.top or len(error)) + 64):
             # The best few lower the limits enough to rule out most of the others.
             ranks = np.minimum(found.rank[models], spec.ranking.max_rank)
-            keys = spec.ranking.key(error[models], ranks)
+            keys = spec.ranking.key(error[models], sizes(packed[start + models]), ranks)
             models = models[np.argpartition(keys, few)]
         for some in models[:few], models[few:]:
             own = packed[start + some]

@@ -62,7 +62,10 @@ class Leaderboard:
 
     @property
     def least_key(self) -> float:
-        return float(self.ranking.key(self._kept.error, self._kept.rank).min())
+        return float(self.keys(self._kept).min())
+
+    def keys(self, entries: Entries) -> np.ndarray:
+        return self.ranking.key(entries.error, entries.size, entries.rank)
 
     def loosest_limit(self, size: np.ndarray, rank: np.ndarray) -> np.ndarray:
         """Return the largest limit at these sizes and ranks or above."""
@@ -81,7 +84,7 @@ class Leaderboard:
         if not len(models):
             return
         space, top = self.spec.space, self.spec.top
-        models = models[np.argsort(self.ranking.key(bound[models], rank[models]))]
+        models = models[np.argsort(self.ranking.key(bound[models], size[models], rank[models]))]
         cost = self.spec.problem.cost(rank[models].mean(), self.spec.criterion.cross_validated)
         most = max(1, int(_BATCH_ENTRIES / (cost + len(space))))
         # The first few usually lower the limits enough to rule out most of the others.
@@ -164,7 +167,7 @@ class Leaderboard:
         """Record that any model may be unseen. None has a lower RSS than the one with all terms."""
         spec, sizes = self.spec, np.arange(self.spec.space.max_size + 1)
         ranks = np.maximum(sizes - spec.space.included.sum(), 0)
-        self.note_unseen(spec.sample.full_model.rss if spec.rss_bounds_error else 0.0, sizes, ranks)
+        self.note_unseen(spec.sample.least_rss if spec.rss_bounds_error else 0.0, sizes, ranks)
 
     def threats(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the error, size and rank of each bound on unseen models that is within a limit."""
@@ -206,11 +209,11 @@ class Leaderboard:
 
     def _order(self, entries: Entries) -> np.ndarray:
         """Order the models. Ties go to the smaller model, and then to earlier terms."""
-        keys = self.ranking.key(entries.error, entries.rank)
+        keys = self.keys(entries)
         order = np.argsort(keys)
         length = np.sqrt(entries.error)
         longest = length + np.minimum(_TIE, _TIE_OF_OWN * length)
-        tier = _tiers(keys[order], self.ranking.key(longest**2, entries.rank)[order])
+        tier = _tiers(keys[order], self.keys(entries._replace(error=longest**2))[order])
         tied = np.flatnonzero(np.bincount(tier)[tier] > 1)
         own = entries.pick(order[tied])
         order[tied] = order[tied[np.lexsort((*(~own.packed).T[::-1], own.size, tier[tied]))]]
@@ -229,7 +232,7 @@ class Leaderboard:
 
     def _set_limits(self) -> None:
         kept, space, top = self._kept, self.spec.space, self.spec.top
-        keys = self.ranking.key(kept.error, kept.rank)
+        keys = self.keys(kept)
         worst = np.full(space.max_size + 1, np.inf)
         largest = space.max_size
         if top is not None and self.spec.per_size:

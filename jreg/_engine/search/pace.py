@@ -21,6 +21,7 @@ _BUILD_SECONDS, _MEASURE_SECONDS = 1.5e-8, 3e-9
 _ROW_SECONDS, _COLUMN_SECONDS = 5e-6, 5e-5
 # The times to study a triangle and to make one fold's, for each cubed number of columns.
 _STUDY_SECONDS, _FOLD_SECONDS = 4.5e-10, 4e-10
+_POOL_SECONDS = 6e-11
 
 
 @functools.lru_cache(maxsize=1)
@@ -44,18 +45,23 @@ def path_seconds(rows: int, columns: int) -> tuple[float, float]:
     return _on_this_machine(copying), _on_this_machine(least)
 
 
-def setup_seconds(rows: int, columns: int, folds: int) -> float:
-    """Return the time to reduce the rows and to study the triangle and those of ``folds``."""
+def setup_seconds(rows: int, columns: int, folds: int, pooled: bool) -> float:
+    """Return the time to reduce the rows and to study the triangle and those of ``folds``.
+
+    A ``pooled`` search studies the cross-products instead.
+    """
     order = min(rows, columns)
     # Few rows are reduced by QR, and many by cross-products.
     reduction = rows * columns * (_BUILD_SECONDS + order * (5e-11 if rows < 40 * order else 2e-11))
-    study = _STUDY_SECONDS + folds * (_FOLD_SECONDS + _STUDY_SECONDS / 2)
+    study = _POOL_SECONDS if pooled else _STUDY_SECONDS
+    study += folds * (_FOLD_SECONDS + _STUDY_SECONDS / 2)
     return float(_on_this_machine(reduction + columns * (_COLUMN_SECONDS + order**2 * study)))
 
 
-def closing_seconds(sample: Sample) -> float:
+def closing_seconds(sample: Sample, pooled: bool) -> float:
     """Return the time to finish the last step, bound what is left, and fit the largest model."""
-    study = _STUDY_SECONDS * len(sample.triangle.rows) ** 2 * sample.width
+    study = _POOL_SECONDS if pooled else _STUDY_SECONDS
+    study *= len(sample.triangle.rows) ** 2 * sample.width
     return float(_on_this_machine(study / 3))
 
 

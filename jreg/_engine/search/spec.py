@@ -14,13 +14,14 @@ from jreg.kernels._core.criteria import Criterion
 
 @dataclass(frozen=True)
 class Ranking:
-    """A criterion on one sample. A model's key is log(error) + cost[rank], and the least is best.
+    """A criterion on one sample. A model's key is log(error) + its costs, and the least is best.
 
-    For Cp the key is error + cost[rank]. The error is the RSS or the held-out error. ``cost`` ends
-    at the last rank that leaves a residual degree of freedom.
+    For Cp the key is error + its costs. The error is the RSS or the held-out error. ``cost`` is by
+    rank, and ends at the last one that leaves a residual degree of freedom.
     """
 
     cost: np.ndarray
+    size_cost: np.ndarray
     logarithmic: bool
 
     @classmethod
@@ -28,22 +29,23 @@ class Ranking:
         n = sample.n
         ranks = np.arange(int(sample.intercept), min(sample.width + sample.intercept, n - 1) + 1)
         cost = criterion.cost(ranks, n) * (1 if criterion.logarithmic else full_variance(sample))
-        return cls(cost, criterion.logarithmic)
+        return cls(cost, criterion.by_size / n, criterion.logarithmic)
 
     @property
     def max_rank(self) -> int:
         return len(self.cost) - 1
 
-    def key(self, error: np.ndarray, rank: np.ndarray) -> np.ndarray:
-        cost = self.cost[rank]
+    def key(self, error: np.ndarray, size: np.ndarray, rank: np.ndarray) -> np.ndarray:
+        cost = self.cost[rank] + self.size_cost.take(size, mode="clip")
         with np.errstate(divide="ignore"):
             fit = np.log(error) if self.logarithmic else error
         return np.where(np.isinf(cost), 0, fit) + cost
 
     def limits(self, keys: np.ndarray) -> np.ndarray:
-        """Return the largest error that reaches each key at each rank, or -inf if none does."""
+        """Return the largest error that reaches each size's key at each rank, or else -inf."""
         with np.errstate(invalid="ignore", over="ignore"):
-            left = keys[:, None] - self.cost
+            sizes = np.arange(len(keys))
+            left = (keys - self.size_cost.take(sizes, mode="clip"))[:, None] - self.cost
             limits = np.exp(left) if self.logarithmic else left
         limits[(limits < 0) | np.isinf(self.cost)] = -np.inf
         limits[keys == np.inf] = np.inf
@@ -53,7 +55,7 @@ class Ranking:
 def full_variance(sample: Sample) -> float:
     """Return the full model's standardized error variance, or NaN if it leaves no residual."""
     spare = sample.n - sample.intercept - sample.kept.sum()
-    return float(sample.full_model.rss / spare) if spare > 0 and sample.full_model.rss else np.nan
+    return float(sample.least_rss / spare) if spare > 0 and sample.least_rss else np.nan
 
 
 @dataclass(frozen=True)

@@ -20,8 +20,10 @@ class Step(NamedTuple):
     rank: int
 
 
-def step_path(spec: Spec, direction: str) -> list[Step]:
-    problem, start = spec.problem, spec.space.included | (direction != "forward")
+def step_path(spec: Spec, direction: str, max_size: int | None = None) -> list[Step]:
+    problem, most = spec.problem, len(spec.space) if max_size is None else max_size
+    from_full = direction == "backward" or (direction == "both" and most >= len(spec.space))
+    start = spec.space.included | from_full
     if spec.sample.kept[start[problem.term_of]].sum() > spec.ranking.max_rank:
         raise DataError(
             f"The starting model has as many coefficients as the {spec.sample.n:,} rows, "
@@ -35,7 +37,7 @@ def step_path(spec: Spec, direction: str) -> list[Step]:
     path = [Step(model.mask.copy(), model.rss, model.rank)]
     visited = {model.mask.tobytes()}
     with watch(None, "Stepping", "steps", False) as report:
-        while move := _best_move(model, spec, direction, entered):
+        while move := _best_move(model, spec, direction, entered, most):
             term, improving = move
             model.toggle(term)
             # At the very edge of the alias tolerance, a term can add rank and then seem idle.
@@ -49,13 +51,13 @@ def step_path(spec: Spec, direction: str) -> list[Step]:
 
 
 def _best_move(
-    model: MovingFit | MixedFit, spec: Spec, direction: str, entered: np.ndarray
+    model: MovingFit | MixedFit, spec: Spec, direction: str, entered: np.ndarray, max_size: int
 ) -> tuple[int, int] | None:
     """Return the term to toggle and how many moves would help, which is about the steps left."""
-    space, ranking = spec.space, spec.ranking
+    space, ranking, size = spec.space, spec.ranking, int(model.mask.sum())
     drops = np.flatnonzero(space.droppable(model.mask) & (direction != "forward"))
     drops = drops[np.argsort(entered[drops])]
-    adds = np.flatnonzero(space.addable(model.mask) & (direction != "backward"))
+    adds = np.flatnonzero(space.addable(model.mask) & (direction != "backward" and size < max_size))
     terms = np.concatenate([drops, adds])
     rss, rank = model.moves(terms)
     if len(idle := drops[rank[: len(drops)] == model.rank]):
@@ -68,7 +70,9 @@ def _best_move(
         masks = np.tile(model.mask, (len(errors), 1))
         masks[np.arange(1, len(errors)), terms] ^= True
         errors = model.problem.measure(masks, cv=True).cv
-    keys = ranking.key(errors, ranks)
+    keys = ranking.key(errors, size + np.append(0, np.where(model.mask[terms], -1, 1)), ranks)
+    if size > max_size:
+        keys[0] = np.inf
     # Exact fits tie, as do models too large to have an AICc, and the smaller wins.
     shrinks = np.isinf(keys[0]) & (keys[1:] == keys[0]) & model.mask[terms]
     tie = _TIE if ranking.logarithmic else _TIE * errors[0]

@@ -1,8 +1,11 @@
 """Choose between enumeration, a list of the models, and branch and bound."""
 
+import functools
 import math
 import time
 from dataclasses import replace
+
+import numpy as np
 
 from jreg._engine.runtime.hardware import Run
 from jreg._engine.runtime.tuning import Tuning
@@ -10,13 +13,23 @@ from jreg._engine.search.candidates import score_listed
 from jreg._engine.search.leaderboard import Leaderboard
 from jreg._engine.search.reducers.best_models import find_best
 from jreg._engine.search.space import Space
+from jreg._engine.search.sparse import pairs, ridge
+from jreg._engine.search.sparse.pairs import PairSearch
+from jreg._engine.search.sparse.pool import Pool, are_plain
 from jreg._engine.search.spec import Spec
 from jreg._engine.search.traversal import FEW_TERMS
 from jreg._engine.search.warm_start import warm_start
 from jreg._threads import core_count
 
 _SPARSE_COST = 16
+# Enumeration takes so many times as long for one fold of a model as for its RSS.
+_FOLD_COST = 6
+_CV_MODELS_A_KEPT_ONE = 2**21
 _MOST_WALKED_TERMS = 100
+# With fewer candidates for each term, a prefix leaves too few pairs to repay its own cost.
+_MOST_FEW_TERMS, _CANDIDATES_A_TERM = 30, 8
+# No bound would finish sooner than an enumeration of this many seconds.
+_QUICK_SECONDS = 0.05
 _LISTED_BITS_A_SECOND = 2e8
 
 
@@ -34,23 +47,100 @@ def most_listed(space: Space, tuning: Tuning) -> int | None:
     return tuning.most_listed_bits // len(space) if tangled else None
 
 
+def is_few_terms(space: Space, widths: np.ndarray, max_vif: float | None) -> bool:
+    """Say whether the search is for a few plain columns among many, which `sparse` can do.
+
+    Its tests know nothing of constraints, so with more terms those are left to the walk.
+    """
+    most = FEW_TERMS if max_vif or space.exclusive else _MOST_FEW_TERMS
+    few = 0 < space.budget <= min(most, (~space.included).sum() // _CANDIDATES_A_TERM)
+    return bool(few and are_plain(space, widths))
+
+
 def search(board: Leaderboard, method: str, run: Run) -> str:
     """Run the search, and return the method that ended it."""
+    stage = run.resumed.stage if run.resumed else None
+    methods = (_OnPool if suits_pool(board.spec, run) else _OnTree)(board, run)
     if method == "bound":
-        find_best(board, True, run)
+        methods.bound(run)
         return "bound"
-    was_enumerating = run.resumed and run.resumed.stage != "bound"
-    if method == "auto" and not was_enumerating and _bound_may_win(board.spec, run.tuning):
+    if method == "auto" and stage in (None, "bound", ridge.STAGE) and methods.bound_may_win():
         # The bound's time cannot be foreseen, so it gets as long as enumeration would take.
-        seconds = _enumeration_seconds(board.spec, run) - (
-            run.resumed.seconds if run.resumed else 0
-        )
+        seconds = methods.enumeration_seconds() - (run.resumed.seconds if run.resumed else 0)
         trial = replace(run, deadline=min(run.deadline, time.monotonic() + seconds))
-        if find_best(board, True, trial) or any(run.hosts.gather(time.monotonic() > run.deadline)):
+        if methods.bound(trial) or any(run.hosts.gather(time.monotonic() > run.deadline)):
             return "bound"
         board.forget_unseen()
-    _enumerate(board, run)
+    methods.enumerate()
     return "enumerate"
+
+
+def suits_pool(spec: Spec, run: Run) -> bool:
+    stage, tuning = run.resumed and run.resumed.stage, run.tuning
+    if stage not in (None, "bound", pairs.STAGE, ridge.STAGE) or spec.problem.mixed.any():
+        return False
+    ranked = (
+        spec.top is not None and spec.rss_bounds_error and spec.models >= tuning.models_for_pool
+    )
+    return ranked and is_few_terms(spec.space, spec.problem.widths, spec.max_vif)
+
+
+class _OnTree:
+    """Enumeration and the bound, for any search."""
+
+    def __init__(self, board: Leaderboard, run: Run) -> None:
+        self.board, self.run = board, run
+
+    def bound(self, run: Run) -> bool:
+        return find_best(self.board, True, run)
+
+    def bound_may_win(self) -> bool:
+        return _bound_may_win(self.board.spec, self.run.tuning)
+
+    def enumerate(self) -> None:
+        _enumerate(self.board, self.run)
+
+    def enumeration_seconds(self) -> float:
+        return _enumeration_seconds(self.board.spec, self.run)
+
+
+class _OnPool(_OnTree):
+    """The same for a few terms among many, where those of `sparse` take over if they can."""
+
+    def __init__(self, board: Leaderboard, run: Run) -> None:
+        super().__init__(board, run)
+        self.pool = pool = Pool(board)
+        pool.offer_first_models(run)
+        self.pairs = (
+            PairSearch(pool, run) if PairSearch.can_number(len(pool), pool.budget) else None
+        )
+
+    @functools.cached_property
+    def ridge(self) -> float:
+        tall = len(self.pool) <= self.board.ranking.max_rank - self.pool.rank
+        own = ridge.least_eigenvalue(self.pool.gram) if tall and len(self.pool) else 0.0
+        return min(self.run.hosts.gather(own))
+
+    def bound(self, run: Run) -> bool:
+        many = len(self.pool) > run.tuning.most_terms_for_inverse
+        if many and not (run.resumed and run.resumed.stage == "bound") and self.ridge:
+            return ridge.search_by_ridge(self.pool, self.ridge, run)
+        return super().bound(run)
+
+    def bound_may_win(self) -> bool:
+        slow = super().bound_may_win() and self.enumeration_seconds() > _QUICK_SECONDS
+        return self.run.hosts.gather(slow)[0] and self.ridge > 0
+
+    def enumerate(self) -> None:
+        if self.pairs:
+            self.pairs.search()
+        else:
+            super().enumerate()
+
+    def enumeration_seconds(self) -> float:
+        if not self.pairs:
+            return super().enumeration_seconds()
+        return self.pairs.tests() / (self.run.tuning.models_a_second * core_count())
 
 
 def _enumeration_seconds(spec: Spec, run: Run) -> float:
@@ -58,6 +148,8 @@ def _enumeration_seconds(spec: Spec, run: Run) -> float:
     # The lattice screen gets the narrowest terms, but listed combinations draw on them all.
     widths, sparse = spec.problem.widths, cost_per_model(spec.space)
     width = float(widths.min() if sparse == 1 else 3 * widths.mean() - 2)
+    if spec.criterion.cross_validated:
+        sparse *= _FOLD_COST * (spec.sample.fold_count or spec.sample.n)
     pace = run.tuning.models_a_second * core_count() * run.hosts.count
     return run.tuning.compilation_seconds + min(spec.models, 10**30) * sparse * width**2 / pace
 
@@ -81,11 +173,13 @@ def _enumerate(board: Leaderboard, run: Run) -> None:
 
 def _bound_may_win(spec: Spec, tuning: Tuning) -> bool:
     space, narrow = spec.space, spec.problem.widths.max(initial=1) == 1
-    if spec.criterion.cross_validated or spec.top is None or (narrow and space.budget <= FEW_TERMS):
+    if not spec.rss_bounds_error or spec.top is None or (narrow and space.budget <= FEW_TERMS):
         return False
     # Each model kept costs the bound dozens of nodes. While they are few it compiles nothing,
     # which beats enumeration's compilation. After that, a node costs as much as 100,000 models.
     kept = spec.top * (space.max_size + 1 if spec.per_size else 1)
     even = kept * (2**13 if kept < 64 or cost_per_model(space) > 1 else 2**21)
+    if spec.criterion.cross_validated:
+        even = max(even, kept * _CV_MODELS_A_KEPT_ONE)
     invertible = spec.sample.width <= spec.ranking.max_rank
     return invertible and spec.models > max(tuning.quickly_enumerated, even)

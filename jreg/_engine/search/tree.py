@@ -66,7 +66,7 @@ class Tree:
         self.widths = problem.widths[self.terms]
         self.starts = np.append(0, np.cumsum(self.widths))
         self.inflation = inflation[self.terms]
-        columns = np.argsort(self.level_of[problem.term_of], kind="stable")
+        self.columns = columns = np.argsort(self.level_of[problem.term_of], kind="stable")
         self.tolerance = sample.tolerance[columns]
         self.mixed = problem.mixed[self.terms]
         # Above this level, a node's vectors are not the undecided columns, though they span them.
@@ -159,7 +159,7 @@ class Tree:
         return (response[:, 0, : self.fitted] ** 2).sum(axis=1)
 
     def keys(self, nodes: Nodes) -> np.ndarray:
-        return self.spec.ranking.key(self.errors(nodes), nodes.rank)
+        return self.spec.ranking.key(self.errors(nodes), nodes.size, nodes.rank)
 
     def least_rss(self, nodes: Nodes) -> np.ndarray:
         """Return the RSS with every undecided column in, which no model below a node can beat."""

@@ -32,7 +32,7 @@ def warm_start(board: Leaderboard, run: Run) -> None:
     masks, rss, rank = map(np.concatenate, zip(*found, strict=True))
     if spec.criterion.cross_validated and spec.top and not spec.per_size:
         # An RSS rules none of them out, and each costs a fit for every fold.
-        likely = np.argsort(passes.keys(rss, rank))[: 4 * spec.top]
+        likely = np.argsort(passes.keys(rss, masks.sum(axis=1), rank))[: 4 * spec.top]
         masks, rss, rank = masks[likely], rss[likely], rank[likely]
 
     def offer() -> tuple[list[Job], float]:
@@ -60,7 +60,7 @@ class _Passes:
                 return
             yield found
             yield from self._exchanges(model)
-            key = self.keys(model.rss, model.rank)
+            key = self._key(model)
             counts = not self.spec.per_size and model.mask.sum() > self.space.min_size
             least, waited = min(least, key), waited + 1 if counts and key >= least else 0
             self.nearly_best = least + 4 / self.spec.sample.n
@@ -78,15 +78,18 @@ class _Passes:
         yield _own(model)
         while (found := self._step(model, space.droppable(model.mask), self.deadline)) is not None:
             yield found
-            if self.spec.per_size or self.keys(model.rss, model.rank) < self.nearly_best:
+            if self.spec.per_size or self._key(model) < self.nearly_best:
                 yield from self._exchanges(model)
 
     def _exchanges(self, model: MovingFit) -> Iterator[_Found]:
         while time.monotonic() < self.deadline and self._exchange(model):
             yield _own(model)
 
-    def keys(self, rss: Any, rank: Any) -> Any:
-        return self.ranking.key(rss, np.minimum(rank, self.ranking.max_rank))
+    def _key(self, model: MovingFit) -> float:
+        return self.keys(model.rss, model.mask.sum(), model.rank)
+
+    def keys(self, rss: Any, size: Any, rank: Any) -> Any:
+        return self.ranking.key(rss, size, np.minimum(rank, self.ranking.max_rank))
 
     def _step(self, model: MovingFit, movable: np.ndarray, deadline: float) -> _Found | None:
         """Make the best move, and return it with the next best."""
@@ -97,7 +100,8 @@ class _Passes:
         rss, rank = model.moves(terms)
         adds_rank = (rank > model.rank) & (rank <= self.ranking.max_rank)
         useful = np.flatnonzero(model.mask[terms] | adds_rank)
-        order = useful[np.argsort(self.keys(rss[useful], rank[useful]))]
+        # All the moves of a step lead to one size.
+        order = useful[np.argsort(self.keys(rss[useful], 0, rank[useful]))]
         order = order[: _MOST_NEIGHBOURS if self.spec.max_vif else self.spec.top]
         masks = np.tile(model.mask, (len(order), 1))
         masks[np.arange(len(order)), terms[order]] ^= True

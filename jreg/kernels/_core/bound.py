@@ -10,7 +10,7 @@ So the k smallest of those costs bound every way to drop k columns. D and w only
 strength, never its truth: a few steps improve each, starting from the parent's.
 """
 
-from typing import Generic, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
@@ -49,6 +49,7 @@ class Bounds(NamedTuple, Generic[Array]):
     offset: Array  # (nodes, aims): wᵀ E w
     alone: Array  # (nodes, columns): at most what dropping the column's term alone adds
     urgency: Array  # (nodes, columns): branch on the largest
+    if_kept: Any = None  # (nodes, columns): under CV, at most what keeping the column adds
 
 
 def cold_dual(inverse: np.ndarray, rss: np.ndarray) -> Dual[np.ndarray]:
@@ -84,20 +85,25 @@ def relax(
     coef = xp.where(is_open, coef, 0)
     variances = xp.where(is_open, xp.linalg.diagonal(inverse), 1)
 
-    sharing = None
+    shares = sharing(columns) if grouped else None
     alone = coef**2 / variances
     if grouped:
         same = columns.term[:, :, None] == columns.term[:, None, :]
         # Absolute row sums dominate the term's block of V.
         spread = xp.where(is_open, xp.where(same, xp.abs(inverse), 0).sum(axis=-1), 1)
         alone = xp.where(same, (coef**2 / spread)[:, None], 0).sum(axis=-1)
-        sharers = (same & columns.counted[:, None]).sum(axis=-1, keepdims=True)
-        sharing = same.astype(coef.dtype) / xp.maximum(sharers, 1).astype(coef.dtype)
 
     dual = _dominate(inverse, variances, node.dual)
-    dual, costs, offset = _ascend(inverse, coef, dual, columns, sharing, aims, steps)
+    dual, costs, offset = _ascend(inverse, coef, dual, columns, shares, aims, steps)
     urgency = costs.sum(axis=1) * dual.diagonal / variances
     return Node(inverse, coef, rss, dual), Bounds(costs, offset, alone, urgency)
+
+
+def sharing(columns: Columns[Array]) -> Array:
+    """Return the matrices that share the costs of a term's columns among its counted ones."""
+    same = columns.term[:, :, None] == columns.term[:, None, :]
+    sharers = (same & columns.counted[:, None]).sum(axis=-1, keepdims=True)
+    return same / namespace(same).maximum(sharers, 1.0)
 
 
 def _drop(inverse: Array, coef: Array, rss: Array, dropping: Array) -> tuple[Array, Array, Array]:
@@ -121,8 +127,7 @@ def _drop(inverse: Array, coef: Array, rss: Array, dropping: Array) -> tuple[Arr
 def _dominate(inverse: Array, variances: Array, dual: Dual[Array]) -> Dual[Array]:
     """Find a diagonal above V that is small where the relaxation drops only a fraction of a column.
 
-    That is the dual of a max-cut relaxation, which a few mixing steps of low rank nearly solve. The
-    result is then scaled by a proved bound on the largest eigenvalue, ‖Mᵏ‖^(1/k).
+    That is the dual of a max-cut relaxation, which a few mixing steps of low rank nearly solve.
     """
     xp = namespace(inverse)
     concern = (dual.fraction * (1 - dual.fraction)).mean(axis=1) + _LEAST_CONCERN
@@ -132,15 +137,20 @@ def _dominate(inverse: Array, variances: Array, dual: Dual[Array]) -> Dual[Array
         pulled = times(directions * weight[:, None], inverse)
         length = xp.sqrt((pulled**2).sum(axis=1)) + 1e-100
         directions = pulled / length[:, None]
-    diagonal = xp.maximum(length / weight, variances)
+    diagonal = scaled_above(inverse, xp.maximum(length / weight, variances))
+    return dual._replace(directions=directions, diagonal=diagonal)
 
+
+def scaled_above(matrix: Array, diagonal: Array) -> Array:
+    """Scale a diagonal to lie above the matrix, by the bound ‖Mᵏ‖^(1/k) on an eigenvalue."""
+    xp = namespace(matrix)
     unit = 1 / xp.sqrt(diagonal)
-    power = inverse * unit[:, :, None] * unit[:, None, :]
+    power = matrix * unit[:, :, None] * unit[:, None, :]
     for _ in range(_SQUARINGS):
         power = times(power, power)
     largest = (power**2).sum(axis=(1, 2)) ** (0.5 ** (_SQUARINGS + 1))
     scale = xp.maximum(largest, 0.1) * (1 + _DIAGONAL_MARGIN)
-    return dual._replace(directions=directions, diagonal=diagonal * scale[:, None])
+    return diagonal * scale[:, None]
 
 
 def _ascend(

@@ -63,13 +63,16 @@ def roles(branches: Branches, counting: Counting) -> tuple[Columns, Any]:
     return columns, xp.minimum(aims, counted.sum(axis=1)[:, None])
 
 
-def own_models(rss: Array, branches: Branches, rules: Rules[Array]) -> tuple[Array, ...]:
+def own_models(
+    rss: Array, offset: Array, branches: Branches, rules: Rules[Array]
+) -> tuple[Array, ...]:
     """Return the terms, least error, size and rank of each node's model with all open terms in.
 
     The error is NaN if the node's parent had the same model, or if that count was ruled out.
     """
     xp, inside = namespace(rss), branches.status[:, :-1] != DROPPED
-    lower = xp.where(xp.isfinite(branches.lower[:, 0]), rss / branches.margin, xp.nan)
+    error = rss - offset.min(axis=1, initial=0)
+    lower = xp.where(xp.isfinite(branches.lower[:, 0]), error / branches.margin, xp.nan)
     return inside, lower, inside.sum(axis=1), inside @ rules.widths[:-1] - branches.aliased
 
 
@@ -107,8 +110,8 @@ def branch(
     those of all their second children, and which of those children exist.
     """
     xp, spare = namespace(rss), len(rules.widths) - 1
-    # No model is worse than the empty one, whose RSS is 1.
-    limits = xp.minimum(look_up(rules.limits, *outcomes(branches, rules, counting)), 1 + 1e-6)
+    # The differences below need finite limits.
+    limits = xp.minimum(look_up(rules.limits, *outcomes(branches, rules, counting)), 1e100)
     slack = limits[:, 1:] * branches.margin[:, None] - rss[:, None]
     costs = xp.sort(xp.where(columns.counted[:, None], bounds.costs, xp.inf), axis=-1)
     by_aim = xp.cumsum(costs, axis=-1) - bounds.offset[..., None]
@@ -127,6 +130,8 @@ def branch(
     most_slack = slack.max(axis=1, where=alive, initial=-xp.inf, keepdims=True)
     keep = columns.open & ((bounds.costs > dearest).all(axis=1) | (bounds.alone > most_slack))
     drop = columns.open & (bounds.costs < cheapest).all(axis=1)
+    if bounds.if_kept is not None:
+        drop |= bounds.if_kept > most_slack
     alive &= ~(keep & drop).any(axis=1, keepdims=True)
 
     term = branches.term

@@ -4,9 +4,10 @@
 `CRITERIA`: every verb then accepts it, and tables get a column for it if it has a penalty.
 """
 
+import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -29,12 +30,15 @@ class Criterion:
     cross_validated: bool = False
     # The reported value times this sign is smaller for a better model.
     sign: int = 1
+    # What is added to the penalty for each size of model, given the number of candidate terms.
+    size_penalties: Callable[[int], np.ndarray] | None = None
+    terms: int = 0
 
     @staticmethod
     def of(name: str | float) -> "Criterion":
         """Look up a name. A number is the penalty for each parameter, as ``k`` is in R's AIC."""
         if isinstance(name, str):
-            return BACKWARD if name == BACKWARD.name else CRITERIA[name]
+            return _OF_SOME_VERBS.get(name) or CRITERIA[name]
         return Criterion(name, lambda rank, n: name * _parameters(rank))
 
     @property
@@ -54,6 +58,14 @@ class Criterion:
 
     def cost(self, rank: Numbers, n: Numbers) -> Any:
         return self.penalty(rank, n) / n if self.penalty else self.other_cost(rank, n)
+
+    def among(self, terms: int) -> "Criterion":
+        return replace(self, terms=terms) if self.size_penalties else self
+
+    @functools.cached_property
+    def by_size(self) -> np.ndarray:
+        """The penalty for each size. The last entry stands for any size beyond."""
+        return self.size_penalties(self.terms) if self.size_penalties else np.zeros(1)
 
     def information(self, loglik: Numbers, rank: Numbers, n: Numbers) -> Any:
         """Return the value of a criterion that has a penalty, which is infinite if that is."""
@@ -76,6 +88,11 @@ def _bic(rank: Numbers, n: Numbers) -> Any:
     return (math.log(n) if isinstance(n, int | float) else namespace(n).log(n)) * _parameters(rank)
 
 
+def _twice_log_binomials(terms: int) -> np.ndarray:
+    sizes = np.arange(terms)
+    return np.append(0, 2 * np.cumsum(np.log((terms - sizes) / (sizes + 1))))
+
+
 AIC = Criterion("aic", lambda rank, n: 2.0 * _parameters(rank))
 AICC = Criterion("aicc", _corrected_aic)
 BIC = Criterion("bic", _bic)
@@ -93,6 +110,9 @@ CRITERIA = {
 }
 # Only `polynomial` takes this one. It tests the top power instead of ranking the degrees.
 BACKWARD = Criterion("backward")
+# Only a search for the best models takes this one, since it needs a number of candidate terms.
+EBIC = Criterion("ebic", _bic, size_penalties=_twice_log_binomials)
+_OF_SOME_VERBS = {"backward": BACKWARD, "ebic": EBIC}
 
 
 def log_likelihood(rss: Numbers, n: Numbers, log_weights: Numbers = 0.0) -> Any:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jreg.kernels._core import bound, branching
+from jreg.kernels._core import bound, branching, held_out
 from jreg.kernels._core.arrays import look_up
 from jreg.kernels._core.branching import KEPT, Branches, Counting, Rules
 
@@ -33,6 +33,7 @@ def dive(
     count: jax.Array,
     rules: Rules,
     most_steps: jax.Array,
+    folded: held_out.Folded | None,
     counting: Counting,
 ) -> Dive:
     """Expand a batch of nodes at each step, until none is left or the stack or the list is full.
@@ -60,9 +61,13 @@ def dive(
         )
         top = top._replace(status=jnp.where(real[:, None], top.status, KEPT))
         columns, aims = branching.roles(top, counting)
+        if folded:
+            node, columns, charges = held_out.refit(node, top, columns, folded)
         node, bounds = bound.relax(node, columns, aims, bound.STEPS, counting.grouped)
+        if folded:
+            bounds = held_out.charged(bounds, charges, columns, counting.grouped)
 
-        own = branching.own_models(node.rss, top, rules)
+        own = branching.own_models(node.rss, bounds.offset, top, rules)
         within = real & (own[1] <= look_up(rules.limits, *own[2:]))
         parents, status, exists = branching.branch(node.rss, bounds, columns, top, rules, counting)
         parents, node, real = jax.tree.map(
@@ -82,7 +87,7 @@ def dive(
 
     branches = branches._replace(parent=jnp.arange(batch))
     stack, matrices, models = jax.tree.map(
-        widened, (branches, roots, branching.own_models(roots.rss, branches, rules))
+        widened, (branches, roots, branching.own_models(roots.rss, roots.coef, branches, rules))
     )
     first = Dive(stack, count, models, 0 * count, 0 * count)
     last, _ = jax.lax.while_loop(may_go_on, step, (first, matrices))

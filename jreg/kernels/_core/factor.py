@@ -24,6 +24,7 @@ _MANY, _SMALL, _SMALL_SYMMETRIC = 16, 256, 1024
 # Cross-products are worth trying for a matrix of this many entries that is so many times as tall as
 # it is wide.
 _WORTH_PRODUCTS, _TALL = 4096, 4
+_WORTH_CHECKING = 256
 
 
 def most_inflation(dtype: Any) -> float:
@@ -51,6 +52,14 @@ def _by_size(plain: Callable[..., Any], lapack: Callable[..., Any], small: int =
         return jax.tree.map(lambda s: jnp.zeros_like(matrices[0], s.dtype, s.shape), shapes)
 
     return batched(flat)
+
+
+def numpy_factor(rows: np.ndarray) -> Any:
+    """Return R by QR. A large matrix that is a triangle already is not factorised again."""
+    large = rows.ndim == 2 and _WORTH_CHECKING <= len(rows) <= rows.shape[1]
+    if large and not any(row[:place].any() for place, row in enumerate(rows)):
+        return rows
+    return np.linalg.qr(rows, mode="r")
 
 
 def by_products_or_qr(rows: Any) -> Any:

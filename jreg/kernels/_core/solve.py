@@ -11,7 +11,7 @@ import numpy as np
 from jreg.kernels._core import lanes
 from jreg.kernels._core.arrays import Array, diagonal_matrix, either, namespace, times
 from jreg.kernels._core.batching import always_in_lanes
-from jreg.kernels._core.factor import qr, solve_upper, upper_factor
+from jreg.kernels._core.factor import numpy_factor, qr, solve_upper, upper_factor
 
 # From this many triangles on, substituting one row in all of them beats calling LAPACK on each.
 # Fewer triangles are solved by LAPACK, this many rows at a time.
@@ -31,9 +31,8 @@ class Solution(NamedTuple, Generic[Array]):
     inverse: Array
 
 
-def _upper_factor(rows: Array) -> Array:
-    xp = namespace(rows)
-    return xp.linalg.qr(rows, mode="r") if xp is np else upper_factor(rows)
+def upper_triangle(rows: Array) -> Array:
+    return numpy_factor(rows) if isinstance(rows, np.ndarray) else upper_factor(rows)
 
 
 def back_substitute(upper: Array, right: Array) -> Array:
@@ -70,7 +69,7 @@ def regularized_inverse(columns: Array, tolerance: Array) -> Array:
     """Return R⁻¹ with a ridge at the alias tolerances, which is finite whatever the rank."""
     xp = namespace(columns)
     padded = xp.concatenate([columns, diagonal_matrix(tolerance)], axis=-2)
-    return invert(_upper_factor(padded))
+    return invert(upper_triangle(padded))
 
 
 def independent(columns: Array, tolerance: Array) -> Array:
@@ -116,7 +115,7 @@ def solve(
         kept = xp.ones_like(noise[..., :-1], dtype=bool)
     elif xp is not np or not kept.all():
         padded = _with_unit_pivots(rows, kept)
-    upper = _upper_factor(padded)[..., :width, :]
+    upper = upper_triangle(padded)[..., :width, :]
     factor: Array = upper[..., :width]
     identity = xp.eye(width, width * inverted, dtype=rows.dtype)
     identity = xp.broadcast_to(identity, (*factor.shape[:-1], width * inverted))
@@ -145,7 +144,7 @@ def leading_factor(rows: Array, least_pivot: float) -> tuple[Array, Array]:
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def _leading(rows: Any, least_pivot: float) -> Any:
-    xp, upper = namespace(rows), _upper_factor(rows)[..., :-1, :]
+    xp, upper = namespace(rows), upper_triangle(rows)[..., :-1, :]
     return upper, xp.cumsum(xp.abs(xp.linalg.diagonal(upper)) < least_pivot, axis=-1) == 0
 
 

@@ -36,8 +36,7 @@ class Triangle(NamedTuple, Generic[Array]):
 
 def compress(rows: Array) -> Array:
     """Return R of the QR decomposition."""
-    xp = namespace(rows)
-    return xp.linalg.qr(rows, mode="r") if xp is np else factor.compress(rows)
+    return factor.numpy_factor(rows) if isinstance(rows, np.ndarray) else factor.compress(rows)
 
 
 def shrink(rows: Array) -> Array:

@@ -57,7 +57,7 @@ def test_the_shortlist_starts_with_the_forward_path(seed, weighted):
 @pytest.fixture
 def slow_setup(monkeypatch):
     """A machine on which a minute is enough to set up a search of 20 columns, but not of 40."""
-    monkeypatch.setattr(pace, "setup_seconds", lambda rows, columns, folds: (columns / 9) ** 3)
+    monkeypatch.setattr(pace, "setup_seconds", lambda rows, columns, *_: (columns / 9) ** 3)
 
 
 @pytest.mark.usefixtures("slow_setup")

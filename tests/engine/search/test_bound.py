@@ -27,8 +27,8 @@ def random_search(rng):
     if rng.random() < 0.3:
         formula += f" + (x0 + x1 + {'f0' if factors else 'x2'})^2 + I(x3^2)"
     options = {
-        "criterion": ["aic", "aicc", "bic", "adj_r2", "rss", 0.5, 12, "cp"][
-            rng.integers(7 + (n > 30))
+        "criterion": ["aic", "aicc", "bic", "adj_r2", "rss", 0.5, 12, "ebic", "cp"][
+            rng.integers(8 + (n > 30))
         ],
         "top": int(rng.choice([1, 1, 3, 20])),
     }
@@ -46,6 +46,22 @@ def random_search(rng):
     }
     options |= {name: value for name, value in sometimes.items() if rng.random() < 0.22}
     return formula, frame, options
+
+
+def random_cross_validation(rng):
+    """Outliers give rows of high leverage, and a rare level is lost to one training fold."""
+    formula, frame, options = random_search(rng)
+    n, numeric = len(frame), frame.select_dtypes(float).columns
+    for name in rng.choice(numeric, rng.choice([0, 0, 3])):
+        frame.loc[rng.integers(n), name] *= 30
+    if rng.random() < 0.4:
+        frame["rare"] = rng.permutation(np.array(list("abc"))[np.digitize(range(n), [1, n // 2])])
+    if rng.random() < 0.2:
+        # Outside one row, this column is within the alias tolerance of another, or just beyond it.
+        near = frame.x4 * (1 + rng.choice([1e-8, 1e-7, 1e-6]) * rng.normal(size=n))
+        frame["twin"] = near.where(np.arange(n) != 3, 0.0)
+    folds = [2, 5, 10, "loo", rng.integers(4, size=n)][rng.integers(5)]
+    return formula, frame, options | {"criterion": "cv", "folds": folds}
 
 
 def assert_methods_agree(formula, frame, options):
@@ -70,10 +86,18 @@ def test_equal_to_enumeration_when_compiled_and_unseeded(seed):
     assert_methods_agree(formula, frame, options | {"devices": hardware})
 
 
-@settings(max_examples=8)
+@settings(max_examples=100)
 @given(st.integers(0, 2**32))
-def test_equal_to_enumeration_when_diving_on_an_accelerator(seed):
-    formula, frame, options = random_search(np.random.default_rng(seed))
+def test_equal_to_enumeration_under_cross_validation(seed):
+    formula, frame, options = random_cross_validation(np.random.default_rng(seed))
+    assert_methods_agree(formula, frame, options | {"devices": tuned(warm_start=seed % 2)})
+
+
+@pytest.mark.parametrize("draw", [random_search, random_cross_validation])
+@settings(max_examples=6)
+@given(seed=st.integers(0, 2**32))
+def test_equal_to_enumeration_when_diving_on_an_accelerator(draw, seed):
+    formula, frame, options = draw(np.random.default_rng(seed))
     # So few steps leave nodes on the device's stack, which the host must take back.
     hardware = tuned(as_accelerator=True, nodes_for_devices=0, dive_steps=3, warm_start=seed % 2)
     assert_methods_agree(formula, frame, options | {"devices": hardware, "max_vif": None})
@@ -186,7 +210,7 @@ def test_auto_picks_by_the_job():
         return jreg.subsets("y ~ .", plain(p), **options).method
 
     assert method(10) == method(20, criterion="cv") == method(90, max_size=3) == "enumerate"
-    assert method(45, criterion="bic") == "bound"
+    assert method(45, criterion="bic") == method(32, criterion="cv") == "bound"
 
 
 def test_auto_falls_back_when_the_bound_is_slow():
@@ -219,6 +243,8 @@ class Clock:
         {"method": "bound"},
         {"method": "bound", "criterion": "rss", "per_size": True},
         {"method": "bound", "criterion": "adj_r2"},
+        {"method": "bound", "criterion": "cv", "folds": 5},
+        {"method": "bound", "criterion": "ebic"},
         {"method": "enumerate", "criterion": "bic"},
         {"method": "enumerate", "max_size": 4},
         {"method": "enumerate", "criterion": "cv", "max_size": 5},
@@ -257,12 +283,15 @@ def test_progress_shows_the_share_settled(capsys):
 
 
 def test_refusals():
+    forward = [(np.arange(100), np.arange(100, 150)), (np.arange(150), np.arange(150, 200))]
     with pytest.raises(jreg.TooLargeError, match=r"candidates=shortlist\.table\.terms"):
-        jreg.subsets("y ~ .", plain(60), "cv")
+        jreg.subsets("y ~ .", plain(60), "cv", folds=forward)
+    with pytest.raises(jreg.TooLargeError, match="Past 80 terms"):
+        jreg.subsets("y ~ .", plain(81), "cv")
     with pytest.raises(jreg.TooLargeError, match="more rows than"):
         jreg.subsets("y ~ .", plain(80, n=50))
     for options, message in [
-        ({"criterion": "cv"}, "cannot rank by 'cv'"),
+        ({"criterion": "cv", "folds": forward}, "hold each row out once"),
         ({"top": None}, "nothing for method='bound'"),
         ({"time_limit": 0}, "time_limit must be"),
     ]:

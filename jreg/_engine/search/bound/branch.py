@@ -16,7 +16,7 @@ from jreg._engine.search.bound.frontier import CHUNK, Frontier, capacity
 from jreg._engine.search.leaderboard import Leaderboard
 from jreg._engine.search.tree import Tree
 from jreg._threads import core_count
-from jreg.kernels._core import bound, branching, dive
+from jreg.kernels._core import bound, branching, dive, held_out
 from jreg.kernels._core.branching import KEPT, OPEN, Branches, Counting, Rules
 
 # On wider nodes, NumPy's matrix products are as fast as compiled ones.
@@ -24,17 +24,23 @@ _WIDEST_COMPILED = 128
 _LEAST_BATCH = 64
 # An accelerator relaxes this many of a CPU's batches at once.
 _WIDE_BATCHES = 16
+_REFITTED_ENTRIES = 2**17
 
 
 class BranchAndBound:
-    def __init__(self, tree: Tree, board: Leaderboard, hardware: Hardware) -> None:
+    def __init__(
+        self, tree: Tree, board: Leaderboard, hardware: Hardware, folded: held_out.Folded | None
+    ) -> None:
+        """With ``folded``, the errors that it bounds are cross-validated."""
+        self.folded = folded
         self.tree, self.board, self.hardware, space = tree, board, hardware, tree.space
         self.rest = Rest(self._regions, self._give_up)
         self.frontier = Frontier(tree.depth)
         widths = np.append(tree.widths, 0)
         # The bound counts whichever the limits depend on more: a model's terms or its columns.
         flat = board.ranking.cost[0] == board.ranking.cost[-1]
-        by_terms = bool(tree.spec.per_size or flat or 4 * space.max_size <= len(space))
+        by_size = tree.spec.per_size or board.ranking.size_cost.any()
+        by_terms = bool(by_size or flat or 4 * space.max_size <= len(space))
         self.counting = Counting(bool(widths.max() > 1), by_terms)
         weights = np.minimum(widths, 1) if by_terms else widths
         self._rules = widths, weights, self._links(space.parents), self._links(space.rivals)
@@ -97,13 +103,24 @@ class BranchAndBound:
     def _expand(self, node: bound.Node, branches: Branches) -> tuple[bound.Node, Branches]:
         """Take one step on the host, and return the relaxed nodes and their children."""
         columns, aims = branching.roles(branches, self.counting)
+        if self.folded:
+            node, columns, charges = self._refit(node, branches, columns, self.folded)
         node, bounds = self._relax(node, columns, aims)
-        self._offer(*branching.own_models(node.rss, branches, self.rules))
+        if self.folded:
+            bounds = held_out.charged(bounds, charges, columns, self.counting.grouped)
+        self._offer(*branching.own_models(node.rss, bounds.offset, branches, self.rules))
         parents, status, exists = branching.branch(
             node.rss, bounds, columns, branches, self.rules, self.counting
         )
         rows = np.flatnonzero(exists) % len(aims)
         return node, self.decided(parents.pick(rows)._replace(parent=rows), status[exists])
+
+    def _refit(
+        self, node: bound.Node, branches: Branches, columns: bound.Columns, folded: held_out.Folded
+    ) -> tuple[bound.Node, bound.Columns, held_out.Charges]:
+        """NumPy's matrix products beat compiled ones here, a few nodes at a time in the cache."""
+        some = max(1, _REFITTED_ENTRIES // folded.rows.size)
+        return NUMPY.map(held_out.refit, (node, branches, columns), (folded,), (), some)
 
     def _relax(
         self, node: bound.Node, columns: bound.Columns, aims: np.ndarray
@@ -139,7 +156,7 @@ class BranchAndBound:
         found = runner.map(
             dive.dive,
             (*jax.tree.map(dealt, (roots, branches)), counts),
-            (self.rules, self.hardware.tuning.dive_steps),
+            (self.rules, self.hardware.tuning.dive_steps, self.folded),
             (self.counting,),
             1,
             item_bytes=4 * batch * _node_bytes(width),

@@ -3,6 +3,7 @@
 import numpy as np
 
 from jreg._engine.runtime.hardware import Hardware
+from jreg._engine.search.bound import folds
 from jreg._engine.search.bound.branch import BranchAndBound
 from jreg._engine.search.bound.frontier import MOST_COLUMNS
 from jreg._engine.search.leaderboard import Leaderboard
@@ -10,6 +11,8 @@ from jreg._engine.search.traversal import Outcome
 from jreg._engine.search.tree import Nodes, Tree
 from jreg.kernels._core import bound, crossproducts
 from jreg.kernels._core.branching import DROPPED, KEPT, OPEN, Branches
+from jreg.kernels._core.collinearity import column_vifs
+from jreg.kernels._core.listed import fit_models
 from jreg.kernels._core.solve import Solution, fit
 
 # The bound updates an inverse, so its margin grows with the trace of the inverse correlations. At
@@ -17,16 +20,26 @@ from jreg.kernels._core.solve import Solution, fit
 _WORST_CONDITIONING = 1e8
 
 
+def can_bound(tree: Tree) -> bool:
+    """Under CV, each row must be held out once, and every model must share the same columns."""
+    spec = tree.spec
+    return spec.rss_bounds_error and not (spec.criterion.cross_validated and tree.mixed.any())
+
+
 def takes_root(tree: Tree) -> bool:
     fits = tree.starts[-1] <= min(tree.max_rank, MOST_COLUMNS)
-    return bool(fits and tree.inflation.sum() < _WORST_CONDITIONING)
+    return bool(fits and can_bound(tree) and tree.inflation.sum() < _WORST_CONDITIONING)
 
 
 class Handover:
     """The shortcut by which a traversal reaches branch and bound."""
 
     def __init__(self, tree: Tree, board: Leaderboard, hardware: Hardware) -> None:
-        self.tree, self.search = tree, BranchAndBound(tree, board, hardware)
+        self.tree, folded = tree, None
+        if tree.spec.criterion.cross_validated:
+            folded = folds.folded(tree)
+            self._aliasing = folds.aliasing_margin(tree, folded, _WORST_CONDITIONING)
+        self.search = BranchAndBound(tree, board, hardware, folded)
 
     def __call__(self, nodes: Nodes, level: int, deferrals: int) -> Outcome:
         tree = self.tree
@@ -41,6 +54,11 @@ class Handover:
             return Outcome(nodes)
 
         solution, conditioning = _solve(tree, nodes.pick(taken), columns, chosen[taken])
+        # Errors build up over a node's many updates, so this is ten times a screen's margin.
+        margin = 1 + crossproducts.margin(conditioning, 10.0)
+        if self.search.folded:
+            conditioning = _with_taken_columns(tree, nodes.pick(taken), level)
+            margin += self._aliasing * np.sqrt(np.minimum(conditioning, _WORST_CONDITIONING))
         usable = (solution.kept == chosen[taken]).all(axis=1) & (conditioning < _WORST_CONDITIONING)
         taken[taken] = usable
         if not usable.any():
@@ -57,8 +75,7 @@ class Handover:
             term=np.where(chosen[taken], term, tree.depth),
             lower=np.tile(root.rss[:, None], len(columns) + 1),
             aliased=nodes.taken @ tree.widths - nodes.rank,
-            # Errors build up over a node's many updates, so this is ten times a screen's margin.
-            margin=1 + crossproducts.margin(conditioning[usable], 10.0),
+            margin=margin[usable],
             share=nodes.share,
         )
         forced = np.pad(nodes.forced & ~nodes.taken, ((0, 0), (0, 1)))
@@ -77,6 +94,15 @@ def _solve(
     solution = fit(rows, np.zeros_like(tolerance), tolerance, chosen)
     inflation = (solution.inverse**2).sum(axis=-1) * (rows[..., :-1] ** 2).sum(axis=1)
     return solution, (inflation * chosen).sum(axis=1)
+
+
+def _with_taken_columns(tree: Tree, nodes: Nodes, level: int) -> np.ndarray:
+    """Return the conditioning of all of each node's columns, which the bound under CV refits."""
+    inside = nodes.taken | ~nodes.barred & (np.arange(tree.depth) >= level)
+    chosen = tree.masks(inside)[:, tree.spec.problem.term_of]
+    solution = fit_models(chosen, tree.spec.sample.standardized)
+    conditioning = (column_vifs(solution) * chosen).sum(axis=1)
+    return np.where((solution.kept == chosen).all(axis=1), conditioning, np.inf)
 
 
 def _root(solution: Solution, tree: Tree, level: int) -> bound.Node:

@@ -12,7 +12,7 @@ import numpy as np
 from jreg._engine.runtime.hardware import Run
 from jreg._engine.runtime.runner import NUMPY
 from jreg._engine.runtime.scheduler import Job
-from jreg._engine.search.bound.handover import Handover, takes_root
+from jreg._engine.search.bound.handover import Handover, can_bound, takes_root
 from jreg._engine.search.leaderboard import Leaderboard
 from jreg._engine.search.order import choose_order
 from jreg._engine.search.resume import Stage
@@ -72,7 +72,8 @@ class BestModels(Reducer):
                 self.pruned_levels = range(last, 0, -2)
 
     def start(self) -> list[Shortcut]:
-        bound = [Handover(self.tree, self.board, self.hardware)] if self.bounding else []
+        bounded = self.bounding and can_bound(self.tree)
+        bound = [Handover(self.tree, self.board, self.hardware)] if bounded else []
         return [self.combinations, *bound, *self.screens]
 
     def prune(self, nodes: Nodes, level: int) -> Nodes:
