@@ -29,7 +29,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import jreg
 from benchmarks import report
-from benchmarks.workloads import grouped, synthetic, with_factors
+from benchmarks.workloads import grouped, spectra, synthetic, with_factors
 from jreg import kernels
 from jreg._engine.runtime.hardware import Hardware
 from jreg._engine.runtime.runner import Programs, Runner
@@ -85,6 +85,14 @@ def _search(p, criterion, factors=0, **options):
     frame = with_factors(synthetic("collinear", p, 1), factors, 3)
     options = {"method": "enumerate"} | options
     return lambda on: jreg.subsets("y ~ .", frame, criterion, devices=on, **options)
+
+
+def _spectra(on):
+    jreg.subsets("y ~ .", spectra(400, 1, 100), max_size=4, devices=on)
+
+
+def _pairs(program):
+    return program.static[0] ** 2
 
 
 def _study(estimator, p, **options):
@@ -145,6 +153,9 @@ JOBS = [
     Job(
         "The same under `max_vif`", "relax", _search(70, "aic", method="bound", max_vif=9, top=100)
     ),
+    Job("The same under 10-fold CV", "dive", _search(40, "cv", method="bound"), _batch_of_nodes),
+    Job("The test of pairs", "any_pass", _spectra, _pairs),
+    Job("The same, listing those that pass", "passes", _search(1000, "aic", max_size=5), _pairs),
     Job("A replicate, OLS, 5 terms", "replicate", _study("ols", 5), _block),
     Job("A replicate, BIC, 10 terms", "replicate", _study("bic", 10), _block),
     Job("A replicate, CV, 10 terms", "replicate", _study("cv", 10), _block),

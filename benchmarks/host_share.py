@@ -24,7 +24,7 @@ import pandas as pd
 import jreg
 from benchmarks import report
 from benchmarks.case import timed
-from benchmarks.workloads import grouped, synthetic
+from benchmarks.workloads import grouped, spectra, synthetic
 from jreg._api.arguments import read_hardware
 from jreg._api.reduction import reduce
 from jreg._api.selection.options import Options
@@ -61,6 +61,11 @@ def _by_terms(verb, terms, **options):
 def _bound(scale):
     frame = synthetic("collinear", 110 + round(4 * math.log2(scale)), 101)
     return lambda on: jreg.subsets("y ~ .", frame, top=1, method="bound", devices=on)
+
+
+def _few(scale):
+    frame = spectra(round(1000 * scale**0.25), 101, 100)
+    return lambda on: jreg.subsets("y ~ .", frame, max_size=4, devices=on)
 
 
 def _study(estimator, p, reps):
@@ -125,8 +130,13 @@ def _every_model(scale):
 
 JOBS = [
     Job("Enumeration by AIC", _by_terms(jreg.subsets, 36, method="enumerate"), 200),
-    Job("Enumeration by 10-fold CV", _by_terms(jreg.subsets, 31, criterion="cv"), 200),
+    Job(
+        "Enumeration by 10-fold CV",
+        _by_terms(jreg.subsets, 31, criterion="cv", method="enumerate"),
+        200,
+    ),
     Job("`average`", _by_terms(jreg.average, 31), 200),
+    Job("4 terms among 1,000 channels of spectra", _few, 100),
     Job("Branch and bound", _bound, 10),
     Job("`simulate`, OLS, 5 terms", _study("ols", 5, 1.5e8), 100),
     Job("`simulate`, BIC, 10 terms", _study("bic", 10, 1.5e7), 100),
@@ -190,7 +200,8 @@ class Meter(Programs):
             results = jax.block_until_ready(function(*arguments))
             self.seconds += time.perf_counter() - began
             self.launches += 1
-            self.bytes += sum(array.nbytes for array in jax.tree.leaves((arguments, results)))
+            sent = [array for array in jax.tree.leaves(arguments) if isinstance(array, np.ndarray)]
+            self.bytes += sum(array.nbytes for array in sent + jax.tree.leaves(results))
             return results
 
         return launch

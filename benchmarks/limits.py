@@ -41,7 +41,7 @@ def every_rss(p):
     return jreg.kernels.all_subsets(values[:, :-1], values[:, -1])
 
 
-_FIVE_AT_A_TIME = max(p for p in range(999) if sum(math.comb(p, k) for k in range(6)) <= 2**41)
+_FIVE_AT_A_TIME = max(p for p in range(1999) if sum(math.comb(p, k) for k in range(6)) <= 2**45)
 
 LIMITS = {
     "terms enumerated": Limit(45, enumerated),
@@ -49,6 +49,9 @@ LIMITS = {
     "terms with max_size=5": Limit(_FIVE_AT_A_TIME, lambda p: enumerated(p, max_size=5)),
     "terms under the bound": Limit(
         128, lambda p: jreg.subsets("y ~ .", synthetic("half", p, 0), "bic", 1)
+    ),
+    "terms under the bound for CV": Limit(
+        80, lambda p: jreg.subsets("y ~ .", synthetic("half", p, 0), "cv", 1)
     ),
     "rows in a table": Limit(2**20, lambda top: enumerated(21, top=top)),
     "rows with 1,024 terms": Limit(2**17, lambda top: enumerated(1024, top=top, max_size=2)),

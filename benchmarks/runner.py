@@ -13,6 +13,8 @@ GROUPS = {
     "pruning": "pruning:SUITE",
     "pruning-unseen": "pruning:UNSEEN",
     "pruning-beyond": "pruning:BEYOND",
+    "reach-cv": "reach:CROSS_VALIDATED",
+    "reach": "reach:CASES",
     "stepwise": "pruning:STEPWISE",
     "fitting": "fitting:CASES",
     "simulation": "simulation:CASES",
@@ -39,8 +41,9 @@ def measure(group, position):
     # Forget the peak that making the data left.
     Path("/proc/self/clear_refs").write_text("5")
     before = status_bytes("VmRSS")
-    first, _ = timed(case.call, frames[0])
-    runs = [(*timed(case.call, frame), frame) for frame in frames[1:]]
+    first, *runs = [(*timed(case.call, frame), frame) for frame in frames]
+    # A case with one seed is so long that its first call stands for a warm one too.
+    runs = runs or [first]
     memory = status_bytes("VmHWM") - before
     seconds = [run[0] for run in runs]
     _, result, frame = runs[seconds.index(statistics.median_low(seconds))]
@@ -48,7 +51,7 @@ def measure(group, position):
     return {
         "name": case.name,
         "target": case.target,
-        "first": first,
+        "first": first[0],
         "warm": warm,
         "memory": memory,
         "models": getattr(result, "n_models", None)

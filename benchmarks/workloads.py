@@ -75,3 +75,17 @@ def spectra(p, seed, n):
     rng = np.random.default_rng(seed)
     X = 30 * rng.standard_normal((n, 1)) + rng.standard_normal((n, p)).cumsum(1).cumsum(1) / p
     return _named(X, X[:, p // 3] - X[:, p // 2] + rng.standard_normal(n) / 10)
+
+
+def surveyed(seed, factors=10, numbers=5, levels=5, n=1000, effect=0.3):
+    """Independent factors and numbers. Every other one has normal effects of this size."""
+    rng = np.random.default_rng(seed)
+    X, codes = rng.standard_normal((n, numbers)), rng.integers(levels, size=(factors, n))
+    y = X[:, ::2] @ rng.normal(0, effect, len(X.T[::2])) + rng.standard_normal(n)
+    y += sum(rng.normal(0, effect, levels)[own] for own in codes[::2])
+    return _named(X, y).assign(**{f"f{j}": own.astype(str) for j, own in enumerate(codes)})
+
+
+def with_dummies(frame, drop_first=False):
+    """Apply `pd.get_dummies` to the predictors, and put the response last."""
+    return pd.get_dummies(frame.drop(columns="y"), drop_first=drop_first).assign(y=frame.y)

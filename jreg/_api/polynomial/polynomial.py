@@ -54,7 +54,8 @@ def polynomial(
         formula: The response and the numeric predictors, such as ``"y ~ x"``.
         data: A pandas, Polars or Arrow table.
         max_degree: The highest degree. With degrees="each", it may list one per predictor.
-        criterion: As for `subsets`, or "backward" to drop the top power until it is significant.
+        criterion: As for `subsets`, but not "ebic". "backward" drops the top power until it is
+            significant.
         folds: As for `subsets`.
         by: A column's name, a list of them, or a label per row. Each group gets its own curve.
         degrees: With several predictors, "total" tries full surfaces of each total degree, and

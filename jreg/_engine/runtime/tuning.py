@@ -47,6 +47,8 @@ class Tuning:
     models_for_pool: float = 2**11
     # The bound that updates an inverse takes a few terms among at most this many.
     most_terms_for_inverse: int = 128
+    # Dependent terms are searched by group once there are this many ways to choose baselines.
+    baselines_for_groups: float = 16
     # A list of models, at one bit for each term of each, may have this many bits.
     most_listed_bits: int = 2**31
     # Whether a search first finds some good models by stepwise passes, for its first limits.

@@ -130,7 +130,8 @@ class Leaderboard:
 
     @property
     def kept(self) -> Entries:
-        self._merge()
+        with self._lock:
+            self._merge()
         return self._kept
 
     def replace_kept(self, entries: Entries) -> None:

@@ -10,6 +10,8 @@ import numpy as np
 from jreg._engine.runtime.hardware import Run
 from jreg._engine.runtime.tuning import Tuning
 from jreg._engine.search.candidates import score_listed
+from jreg._engine.search.dependent import search as dependent
+from jreg._engine.search.dependent.groups import Groups
 from jreg._engine.search.leaderboard import Leaderboard
 from jreg._engine.search.reducers.best_models import find_best
 from jreg._engine.search.space import Space
@@ -30,6 +32,8 @@ _MOST_WALKED_TERMS = 100
 _MOST_FEW_TERMS, _CANDIDATES_A_TERM = 30, 8
 # No bound would finish sooner than an enumeration of this many seconds.
 _QUICK_SECONDS = 0.05
+# A search may go on with the bound if it is new, or if its checkpoint is from one of these stages.
+_BOUNDING = (None, "bound", ridge.STAGE, dependent.STAGE)
 _LISTED_BITS_A_SECOND = 2e8
 
 
@@ -64,7 +68,7 @@ def search(board: Leaderboard, method: str, run: Run) -> str:
     if method == "bound":
         methods.bound(run)
         return "bound"
-    if method == "auto" and stage in (None, "bound", ridge.STAGE) and methods.bound_may_win():
+    if method == "auto" and stage in _BOUNDING and methods.bound_may_win():
         # The bound's time cannot be foreseen, so it gets as long as enumeration would take.
         seconds = methods.enumeration_seconds() - (run.resumed.seconds if run.resumed else 0)
         trial = replace(run, deadline=min(run.deadline, time.monotonic() + seconds))
@@ -77,12 +81,27 @@ def search(board: Leaderboard, method: str, run: Run) -> str:
 
 def suits_pool(spec: Spec, run: Run) -> bool:
     stage, tuning = run.resumed and run.resumed.stage, run.tuning
-    if stage not in (None, "bound", pairs.STAGE, ridge.STAGE) or spec.problem.mixed.any():
+    if stage not in (*_BOUNDING, pairs.STAGE) or spec.problem.mixed.any():
         return False
     ranked = (
         spec.top is not None and spec.rss_bounds_error and spec.models >= tuning.models_for_pool
     )
     return ranked and is_few_terms(spec.space, spec.problem.widths, spec.max_vif)
+
+
+def _dependent_groups(spec: Spec, run: Run) -> Groups | None:
+    """Return the groups of dependent terms, if the walk would have many baselines to try."""
+    space, kept = spec.space, spec.sample.kept
+    constrained = spec.max_vif or space.exclusive or any(space.parents) or spec.problem.mixed.any()
+    if (
+        constrained
+        or spec.criterion.cross_validated
+        or (run.resumed and run.resumed.stage == "bound")
+    ):
+        return None
+    groups = None if kept.all() or kept.sum() > spec.ranking.max_rank else Groups.of(spec)
+    many = bool(groups and groups.baselines >= run.tuning.baselines_for_groups)
+    return groups if all(run.hosts.gather(many)) else None
 
 
 class _OnTree:
@@ -92,6 +111,9 @@ class _OnTree:
         self.board, self.run = board, run
 
     def bound(self, run: Run) -> bool:
+        if groups := _dependent_groups(self.board.spec, run):
+            warm_start(self.board, run)
+            return dependent.search_by_groups(self.board, groups, run)
         return find_best(self.board, True, run)
 
     def bound_may_win(self) -> bool:
@@ -111,25 +133,24 @@ class _OnPool(_OnTree):
         super().__init__(board, run)
         self.pool = pool = Pool(board)
         pool.offer_first_models(run)
+        self.ridge = functools.cache(self._least_eigenvalue)
         self.pairs = (
             PairSearch(pool, run) if PairSearch.can_number(len(pool), pool.budget) else None
         )
 
-    @functools.cached_property
-    def ridge(self) -> float:
-        tall = len(self.pool) <= self.board.ranking.max_rank - self.pool.rank
-        own = ridge.least_eigenvalue(self.pool.gram) if tall and len(self.pool) else 0.0
-        return min(self.run.hosts.gather(own))
+    def _least_eigenvalue(self) -> float:
+        tall = 0 < len(self.pool) <= self.board.ranking.max_rank - self.pool.rank
+        return min(self.run.hosts.gather(ridge.least_eigenvalue(self.pool.gram) if tall else 0.0))
 
     def bound(self, run: Run) -> bool:
         many = len(self.pool) > run.tuning.most_terms_for_inverse
-        if many and not (run.resumed and run.resumed.stage == "bound") and self.ridge:
-            return ridge.search_by_ridge(self.pool, self.ridge, run)
+        if many and not (run.resumed and run.resumed.stage == "bound") and self.ridge():
+            return ridge.search_by_ridge(self.pool, self.ridge(), run)
         return super().bound(run)
 
     def bound_may_win(self) -> bool:
         slow = super().bound_may_win() and self.enumeration_seconds() > _QUICK_SECONDS
-        return self.run.hosts.gather(slow)[0] and self.ridge > 0
+        return self.run.hosts.gather(slow)[0] and self.ridge() > 0
 
     def enumerate(self) -> None:
         if self.pairs:

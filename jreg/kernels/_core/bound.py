@@ -8,6 +8,9 @@ diagonal D with E = D - V positive semidefinite, and any vector w, that is at le
 
 So the k smallest of those costs bound every way to drop k columns. D and w only set the bound's
 strength, never its truth: a few steps improve each, starting from the parent's.
+
+Under cross-validation, keeping a set J of them also adds g_Jᵀ P_JJ⁻¹ g_J, for the gains g and the
+matrix P that `held_out` gives. That has the same form, and so is bounded in the same way.
 """
 
 from typing import Any, Generic, NamedTuple
@@ -21,7 +24,7 @@ AIMS = 4
 # These many steps improve a node's w. A root has no parent to start from, so it gets more.
 STEPS, FIRST_STEPS = 20, 40
 # These were tuned for speed. Any values give a true bound.
-_SQUARINGS, _LEAST_CONCERN = 4, 0.05
+_SQUARINGS, _LEAST_CONCERN, _LEAST_CHARGE = 4, 0.05, 0.1
 _STEP, _FRACTION_STEP, _PRICE_STEP = 1.3, 0.6, 0.1
 # D and wᵀ E w are raised by these shares, as allowances for rounding in their own computation.
 _DIAGONAL_MARGIN, _OFFSET_MARGIN = 1e-9, 1e-13
@@ -37,11 +40,23 @@ class Dual(NamedTuple, Generic[Array]):
     price: Array  # (nodes, aims): the root of the cost above which a column is kept
 
 
+class Charges(NamedTuple, Generic[Array]):
+    """What keeping open columns adds under cross-validation, as of a node's last refit."""
+
+    matrix: Array
+    gain: Array
+    alone: Array  # (nodes, columns): at most what keeping the column alone adds
+    share: Array  # beside the gains, only this share of the costs of dropping may be counted
+    rss: Array  # what both were added to
+    kept: Array  # how many terms the node had kept
+
+
 class Node(NamedTuple, Generic[Array]):
     inverse: Array
     coef: Array
     rss: Array
     dual: Dual[Array]
+    charges: Any = None
 
 
 class Bounds(NamedTuple, Generic[Array]):
@@ -85,25 +100,62 @@ def relax(
     coef = xp.where(is_open, coef, 0)
     variances = xp.where(is_open, xp.linalg.diagonal(inverse), 1)
 
-    shares = sharing(columns) if grouped else None
+    sharing = None
     alone = coef**2 / variances
     if grouped:
         same = columns.term[:, :, None] == columns.term[:, None, :]
         # Absolute row sums dominate the term's block of V.
         spread = xp.where(is_open, xp.where(same, xp.abs(inverse), 0).sum(axis=-1), 1)
         alone = xp.where(same, (coef**2 / spread)[:, None], 0).sum(axis=-1)
+        sharers = (same & columns.counted[:, None]).sum(axis=-1, keepdims=True)
+        sharing = same.astype(coef.dtype) / xp.maximum(sharers, 1).astype(coef.dtype)
 
     dual = _dominate(inverse, variances, node.dual)
-    dual, costs, offset = _ascend(inverse, coef, dual, columns, shares, aims, steps)
-    urgency = costs.sum(axis=1) * dual.diagonal / variances
-    return Node(inverse, coef, rss, dual), Bounds(costs, offset, alone, urgency)
+    sides = [_Side.of(inverse, coef, dual.diagonal, sharing)]
+    if charges := node.charges:
+        matrix = xp.where(is_open[:, :, None] & is_open[:, None, :], charges.matrix, 0)
+        gain = xp.where(is_open, charges.gain, 0)
+        sides.append(_Side.of(matrix, gain, _diagonal_above(matrix), sharing))
+    dual, vectors = _ascend(sides, dual, columns, aims, steps)
+    costs, offset = sides[0].bound(vectors[0])
+    bounds = Bounds(costs, offset, alone, costs.sum(axis=1) * dual.diagonal / variances)
+    if charges:
+        # Every open column is charged in advance, and refunded to a model that drops it.
+        (refunds, unearned), share = sides[1].bound(vectors[1]), charges.share[:, None]
+        since = (rss - charges.rss)[:, None]
+        advance = xp.where(columns.counted[:, None], refunds, 0).sum(axis=-1) - unearned
+        bounds = bounds._replace(
+            costs=share[..., None] * costs - refunds,
+            offset=share * offset + (1 - share) * since - advance,
+            if_kept=xp.where(is_open, charges.alone - since, 0),
+        )
+    return Node(inverse, coef, rss, dual, charges), bounds
 
 
-def sharing(columns: Columns[Array]) -> Array:
-    """Return the matrices that share the costs of a term's columns among its counted ones."""
-    same = columns.term[:, :, None] == columns.term[:, None, :]
-    sharers = (same & columns.counted[:, None]).sum(axis=-1, keepdims=True)
-    return same / namespace(same).maximum(sharers, 1.0)
+class _Side(NamedTuple):
+    """The costs of dropping columns, or of keeping them, in the units where D is the identity."""
+
+    slack: Any  # E
+    start: Any  # b
+    sharing: Any
+
+    @staticmethod
+    def of(matrix: Array, vector: Array, diagonal: Array, sharing: Any) -> "_Side":
+        xp = namespace(matrix)
+        root = xp.sqrt(diagonal)
+        identity = xp.eye(root.shape[1], dtype=root.dtype)[None]
+        slack = identity - matrix / (root[:, :, None] * root[:, None, :])
+        return _Side(slack, (vector / root)[:, None], sharing)
+
+    def at(self, w: Array) -> tuple[Array, Array]:
+        """Return b + E w, and the costs."""
+        shifted = self.start + times(w, self.slack)
+        return shifted, shifted**2 if self.sharing is None else times(shifted**2, self.sharing)
+
+    def bound(self, w: Array) -> tuple[Array, Array]:
+        """Return the costs, and wᵀ E w."""
+        shifted, costs = self.at(w)
+        return costs, (w * (shifted - self.start + _OFFSET_MARGIN * w)).sum(axis=-1)
 
 
 def _drop(inverse: Array, coef: Array, rss: Array, dropping: Array) -> tuple[Array, Array, Array]:
@@ -141,6 +193,14 @@ def _dominate(inverse: Array, variances: Array, dual: Dual[Array]) -> Dual[Array
     return dual._replace(directions=directions, diagonal=diagonal)
 
 
+def _diagonal_above(matrix: Array) -> Array:
+    """Do the same with no start, by the lengths of the rows of the correlations."""
+    xp = namespace(matrix)
+    diagonal = xp.maximum(xp.linalg.diagonal(matrix), 1e-100)
+    squares = (matrix / diagonal[:, None]) * (matrix / diagonal[..., None])
+    return scaled_above(matrix, diagonal * xp.sqrt(xp.maximum(squares.sum(axis=-1), 1)))
+
+
 def scaled_above(matrix: Array, diagonal: Array) -> Array:
     """Scale a diagonal to lie above the matrix, by the bound ‖Mᵏ‖^(1/k) on an eigenvalue."""
     xp = namespace(matrix)
@@ -154,36 +214,30 @@ def scaled_above(matrix: Array, diagonal: Array) -> Array:
 
 
 def _ascend(
-    inverse: Array,
-    coef: Array,
-    dual: Dual[Array],
-    columns: Columns[Array],
-    sharing: Array | None,
-    aims: Array,
-    steps: Count,
-) -> tuple[Dual[Array], Array, Array]:
-    """Seek the saddle point in w and the fractions, with each price steering toward its aim."""
-    xp = namespace(inverse)
+    sides: list[_Side], dual: Dual[Array], columns: Columns[Array], aims: Array, steps: Count
+) -> tuple[Dual[Array], list[Array]]:
+    """Seek the saddle point in each side's w and the fractions. Prices steer toward the aims."""
+    xp: Any = namespace(aims)
     root = xp.sqrt(dual.diagonal)
-    identity = xp.eye(root.shape[1], dtype=root.dtype)[None]
-    slack = identity - inverse / (root[:, :, None] * root[:, None, :])
-    z, counted = (coef / root)[:, None], columns.counted.astype(root.dtype)[:, None]
+    counted = columns.counted.astype(root.dtype)[:, None]
 
-    def costs_at(w: Array) -> tuple[Array, Array]:
-        shifted = z + times(w, slack)
-        return shifted, shifted**2 if sharing is None else times(shifted**2, sharing)
-
-    def step(_: Count, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        w, fraction, price = state
-        shifted, costs = costs_at(w)
-        fraction = fraction + _FRACTION_STEP - xp.sqrt(costs) * (_FRACTION_STEP / price)[..., None]
-        fraction = xp.minimum(xp.maximum(fraction, 0), 1)
+    def step(index: Count, state: tuple[list, Any, Any]) -> tuple:
+        vectors, _, price = state
+        (shifted, costs), *keeping = (side.at(w) for side, w in zip(sides, vectors, strict=True))
+        for _, charges in keeping:
+            # A column that is dear to keep is dropped at a higher cost.
+            mean = (charges * counted).sum(axis=-1) / xp.maximum(counted.sum(axis=-1), 1)
+            costs = costs / (_LEAST_CHARGE + charges / (mean[..., None] + 1e-300))
+        moved = state[1] + _FRACTION_STEP - xp.sqrt(costs) * (_FRACTION_STEP / price)[..., None]
+        fraction: Any = xp.minimum(xp.maximum(moved, 0), 1)
         short = aims - (fraction * counted).sum(axis=-1)
         price = price + price * (_PRICE_STEP * short / (xp.abs(short) + 2))
-        return w + _STEP * (fraction * shifted - w), fraction, price
+        targets = [fraction * shifted, *(own - fraction * own for own, _ in keeping)]
+        return [w + _STEP * (t - w) for w, t in zip(vectors, targets, strict=True)], fraction, price
 
-    w = xp.where(columns.open[:, None], dual.w * root[:, None], 0)
-    w, fraction, price = loop(steps, step, (w, dual.fraction, dual.price), xp)
-    shifted, costs = costs_at(w)
-    offset = (w * (shifted - z + _OFFSET_MARGIN * w)).sum(axis=-1)
-    return dual._replace(w=w / root[:, None], fraction=fraction, price=price), costs, offset
+    w: Any = xp.where(columns.open[:, None], dual.w * root[:, None], 0)
+    start: tuple = [w, *[xp.zeros_like(w)] * len(sides[1:])], dual.fraction, dual.price
+    found, last_fraction, last_price = loop(steps, step, start, xp)
+    return dual._replace(
+        w=found[0] / root[:, None], fraction=last_fraction, price=last_price
+    ), found

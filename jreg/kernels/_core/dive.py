@@ -62,10 +62,9 @@ def dive(
         top = top._replace(status=jnp.where(real[:, None], top.status, KEPT))
         columns, aims = branching.roles(top, counting)
         if folded:
-            node, columns, charges = held_out.refit(node, top, columns, folded)
+            node = held_out.refit(node, top, columns, folded)
+            columns = columns._replace(dropping=jnp.zeros_like(columns.dropping))
         node, bounds = bound.relax(node, columns, aims, bound.STEPS, counting.grouped)
-        if folded:
-            bounds = held_out.charged(bounds, charges, columns, counting.grouped)
 
         own = branching.own_models(node.rss, bounds.offset, top, rules)
         within = real & (own[1] <= look_up(rules.limits, *own[2:]))

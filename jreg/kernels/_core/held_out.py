@@ -14,9 +14,9 @@ from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
-from jreg.kernels._core import bound, crossproducts
-from jreg.kernels._core.arrays import Array, diagonal_matrix, loop, namespace, times
-from jreg.kernels._core.bound import Bounds, Columns, Node
+from jreg.kernels._core import crossproducts
+from jreg.kernels._core.arrays import Array, diagonal_matrix, in_batches, loop, namespace, times
+from jreg.kernels._core.bound import Charges, Columns, Node
 from jreg.kernels._core.branching import KEPT, Branches
 from jreg.kernels._core.solve import invert, solve_square, upper_triangle
 
@@ -26,6 +26,9 @@ _MOST_DOUBLINGS = 4
 SERIES_TERMS = 2**_MOST_DOUBLINGS
 # Up to this c, a fold's weights keep half of the RSS's, so that they stay well conditioned.
 _STEEPEST = 1.7
+# No weight exceeds this, nor does the series magnify the rounding error in H by more.
+_SIZE_OF_WEIGHTS = SERIES_TERMS**2
+_CACHED_ENTRIES = 2**17
 # A node's relative margin covers the folds that lack a column, with this share of it taken off too.
 _ABSOLUTE_SHARE = 1 / (32 * SERIES_TERMS**2)
 
@@ -41,48 +44,39 @@ class Folded(NamedTuple, Generic[Array]):
     doublings: Any  # how often the series must double to come near its limit
 
 
-class Charges(NamedTuple, Generic[Array]):
-    """What keeping each open column adds to the error, as (nodes, columns)."""
-
-    together: Array  # these may be summed, if the costs of dropping are cut to `share`
-    alone: Array
-    share: Array  # (nodes,)
-
-
 def refit(
     node: Node[Array], branches: Branches, columns: Columns[Array], data: Folded[Array]
-) -> tuple[Node[Array], Columns[Array], Charges[Array]]:
+) -> Node[Array]:
     """Fit each node's open columns anew, under the weights that its kept columns give."""
-    xp, (folds, height, _) = namespace(node.rss), data.rows.shape
-    basis, kept = _basis(branches.status, columns, data)
-    count, _, order = basis.shape
-    rows = times(data.rows.reshape(folds * height, -1), basis)
-    grown, leverage = _grown(rows.reshape(count, folds, height, order), kept, data.doublings)
-    slope = 1 + leverage / data.fold_size
-    slope = slope if height == 1 else xp.minimum(slope, _STEEPEST)
-    by_row = xp.repeat(slope, height, axis=1)[..., None]
-    grown = grown.reshape(rows.shape)
-    weighted = rows * (-by_row / 2)
-    weighted += grown
-    weighted *= 2 * by_row
-    gram = times(rows.mT, weighted)
+    xp, (count, width) = namespace(node.rss), node.coef.shape
+    # NumPy works on as few columns as it can, and JAX on shapes that do not depend on the data.
+    order = xp.argsort(~columns.open, axis=1, stable=True)
+    order = order[:, : max(1, int(columns.open.sum(axis=1).max()))] if xp is np else order
+    basis, kept = _basis(branches.status, columns, order, data)
+    some = max(1, _CACHED_ENTRIES // data.rows.size) if xp is np else count
+    inverse, coef, rss, response, gain, curvature, moves = in_batches(
+        lambda own: _fit(own, kept, data), basis, some
+    )
+    # The coefficients can move so as to lower the charges, and that much is taken off.
+    evasion = times(times(moves, inverse), moves.mT)
+    own, evaded = xp.linalg.diagonal(curvature) + 1e-300, xp.abs(xp.linalg.diagonal(evasion))
+    ratio = xp.sqrt((evaded / own).sum(axis=1) / ((gain > 0).sum(axis=1) + 1e-9)) + 1e-3
+    matrix = curvature + evasion * (1 + 1 / ratio)[:, None, None]
 
-    unused = xp.linalg.diagonal(gram)[:, :-1] == 0
-    identity = xp.broadcast_to(xp.eye(order - 1), (count, order - 1, order - 1))
-    inverse = solve_square(gram[:, :-1, :-1] + diagonal_matrix(unused * 1.0), identity)
-    coef = times(inverse, gram[:, :-1, -1:])
-    signed = xp.concatenate([-coef, xp.ones_like(coef[:, :1])], axis=1)
-    rss = times(signed.mT, times(gram, signed))[:, 0, 0]
     inflation = (basis[..., :-1] ** 2).sum(axis=1) * xp.linalg.diagonal(inverse)
-    rss = rss - crossproducts.margin(inflation.sum(axis=1), SERIES_TERMS**2 * gram[:, -1, -1])
+    rss = rss - crossproducts.margin(inflation.sum(axis=1), _SIZE_OF_WEIGHTS * (1 + response))
     rss = xp.maximum(rss - (branches.margin - 1) * _ABSOLUTE_SHARE, 0)
+    back = (order[..., None] == xp.arange(width)).astype(rss.dtype)
+    squares = (times(back.mT, times(each, back)) for each in (inverse[:, kept:, kept:], matrix))
+    vectors = times(xp.stack([coef[:, kept:], gain, gain**2 / (own + evaded)], axis=1), back)
+    (inverse, matrix), (coef, gain, alone) = squares, vectors.swapaxes(0, 1)
+    charges = Charges(matrix, gain, alone, 1 / (1 + ratio), rss, (branches.status == KEPT).sum(1))
+    return Node(inverse, coef, rss, node.dual, charges)
 
-    charges = _charges(rows[..., kept:-1], grown, signed, inverse, slope)
-    node = node._replace(inverse=inverse[:, kept:, kept:], coef=coef[:, kept:, 0], rss=rss)
-    return node, columns._replace(dropping=xp.zeros_like(columns.open)), charges
 
-
-def _basis(status: Array, columns: Columns[Array], data: Folded[Array]) -> tuple[Array, int]:
+def _basis(
+    status: Array, columns: Columns[Array], order: Array, data: Folded[Array]
+) -> tuple[Array, int]:
     """Return coefficients that give each node's columns, and how many of those are for kept ones.
 
     The kept columns are made orthonormal. The open ones and the response follow, as residuals.
@@ -91,17 +85,47 @@ def _basis(status: Array, columns: Columns[Array], data: Folded[Array]) -> tuple
     is_kept, zeros = status[:, data.term_of] == KEPT, width - 2
     most = max(1, int(is_kept.sum(axis=1).max())) if xp is np else zeros
     kept = xp.sort(xp.where(is_kept, xp.arange(zeros), zeros), axis=1)[:, :most]
-    place = xp.tril(columns.term[:, :, None] == columns.term[:, None], -1).sum(axis=-1)
-    others = xp.where(columns.open, data.starts[columns.term] + place, zeros)
+    places = xp.arange(columns.term.shape[1])
+    firsts = xp.maximum.accumulate((xp.diff(columns.term, prepend=-1) != 0) * places, axis=1)
+    others = xp.where(columns.open, data.starts[columns.term] + places - firsts, zeros)
+    others = xp.take_along_axis(others, order, axis=1)
     others = xp.concatenate([others, xp.full_like(others[:, :1], width - 1)], axis=1)
 
-    unit = xp.eye(width) * (np.arange(width) != zeros)
-    own = data.triangle.T[kept].mT
-    upper = upper_triangle(xp.concatenate([own, diagonal_matrix((kept == zeros) * 1.0)], axis=1))
-    inverse = invert(upper)
+    unit, own = xp.eye(width) * (np.arange(width) != zeros), data.triangle.T[kept].mT
+    padded = xp.concatenate([own, diagonal_matrix((kept == zeros) * 1.0)], axis=1)
+    inverse = invert(upper_triangle(padded))
     whitened = times(unit[kept].mT, inverse)
     along = times(times(own, inverse).mT, data.triangle.T[others].mT)
     return xp.concatenate([whitened, unit[others].mT - times(whitened, along)], axis=-1), most
+
+
+def _fit(basis: Array, kept: int, data: Folded[Array]) -> tuple[Array, ...]:
+    """Solve the weighted problem, and step each open column in each fold to see what it gains."""
+    xp, (folds, height, _), (count, _, order) = namespace(basis), data.rows.shape, basis.shape
+    rows = times(data.rows.reshape(folds * height, -1), basis)
+    by_fold = rows.reshape(count, folds, height, order)
+    grown, leverage = _grown(by_fold, kept, data.doublings)
+    slope = 1 + leverage / data.fold_size
+    slope = slope if height == 1 else xp.minimum(slope, _STEEPEST)
+    weighted = by_fold * (-slope / 2)[..., None, None]
+    weighted += grown
+    weighted *= 2 * slope[..., None, None]
+    gram = times(rows.mT, weighted.reshape(rows.shape))
+
+    unused = xp.linalg.diagonal(gram)[:, :-1] == 0
+    identity = xp.broadcast_to(xp.eye(order - 1), (count, order - 1, order - 1))
+    inverse = solve_square(gram[:, :-1, :-1] + diagonal_matrix(unused * 1.0), identity)
+    coef = times(inverse, gram[:, :-1, -1:])
+    signed = xp.concatenate([-coef, xp.ones_like(coef[:, :1])], axis=1)
+    rss = times(signed.mT, times(gram, signed))[:, 0, 0]
+
+    grown, own = grown.reshape(rows.shape), by_fold[..., kept:-1]
+    steps = times(times(grown, signed).reshape(count, folds, 1, height), own)[:, :, 0]
+    pulls, residuals = steps * (2 * slope[..., None]), times(data.triangle, basis[..., kept:-1])
+    curvature = times(residuals.mT, residuals) * times(steps.mT, pulls)
+    moves = times((own * pulls[:, :, None]).reshape(count, folds * height, -1).mT, grown)
+    gain = (steps * pulls).sum(axis=1)
+    return inverse, coef[..., 0], rss, gram[:, -1, -1], gain, curvature, moves[..., :-1]
 
 
 def _grown(rows: Array, kept: int, doublings: Any) -> tuple[Array, Array]:
@@ -126,46 +150,3 @@ def _grown(rows: Array, kept: int, doublings: Any) -> tuple[Array, Array]:
     grown = times(q, products)
     grown += rows
     return grown, xp.linalg.trace(products[..., :kept])
-
-
-def _charges(
-    residuals: Array, grown: Array, signed: Array, inverse: Array, slope: Array
-) -> Charges[Array]:
-    """Charge each open column, given its ``residuals`` on the kept ones, by a step in each fold."""
-    xp, (count, folds), width = namespace(grown), slope.shape, residuals.shape[-1]
-    by_fold = residuals.reshape(count, folds, -1, width)
-    steps = times(times(grown, signed).reshape(count, folds, 1, -1), by_fold)[:, :, 0]
-    pulls = steps * (2 * slope[..., None])
-    gain = xp.einsum("nfc,nfc->nc", steps, pulls)
-    curvature = times(residuals.mT, residuals.copy()) * times(steps.mT, pulls)
-    # The coefficients can move so as to lower the charges, and that much is taken off.
-    moves = times((by_fold * pulls[:, :, None]).reshape(residuals.shape).mT, grown[..., :-1])
-    evasion = times(times(moves, inverse), moves.mT)
-
-    own = xp.linalg.diagonal(curvature) + 1e-300
-    evaded = xp.maximum(xp.linalg.diagonal(evasion), 0)
-    ratio = xp.sqrt((evaded / own).sum(axis=1) / ((gain > 0).sum(axis=1) + 1e-9)) + 1e-3
-    both = curvature + evasion * (1 + 1 / ratio)[:, None, None]
-    squares = gain**2 * (1 - 1e-9)
-    return Charges(squares / _diagonal_above(both), squares / (own + evaded), 1 / (1 + ratio))
-
-
-def _diagonal_above(matrix: Array) -> Array:
-    xp = namespace(matrix)
-    diagonal = xp.linalg.diagonal(matrix) + 1e-100
-    shares = (matrix / diagonal[:, None]) * (matrix / diagonal[..., None])
-    return bound.scaled_above(matrix, diagonal * xp.sqrt(xp.maximum(shares.sum(axis=-1), 1)))
-
-
-def charged(
-    bounds: Bounds[Array], charges: Charges[Array], columns: Columns[Array], grouped: bool
-) -> Bounds[Array]:
-    """Charge every open column in advance, and refund it to a model that drops it."""
-    xp, share, refunds = namespace(bounds.costs), charges.share[:, None], charges.together[:, None]
-    if grouped:
-        refunds = times(refunds, bound.sharing(columns))
-    return bounds._replace(
-        costs=share[..., None] * bounds.costs - refunds,
-        offset=share * bounds.offset - charges.together.sum(axis=1, keepdims=True),
-        if_kept=xp.where(columns.open, charges.alone, 0),
-    )

@@ -1,5 +1,6 @@
 """Stepwise selection: R's paths, and each step against brute force."""
 
+import math
 import pickle
 import re
 
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import jreg
+from benchmarks.workloads import synthetic
 from tests.brute import Oracle
 from tests.data import from_r, shared
 from tests.problems import awkward, plain
@@ -111,3 +113,32 @@ def test_the_result(cars):
     assert repr(path).startswith("Stepwise (both) by aic: mpg ~ wt + qsec + am\n7 steps on 32 rows")
     with pytest.raises(jreg.InputError, match="direction must be"):
         jreg.stepwise("mpg ~ .", cars, "up")
+
+
+@pytest.mark.parametrize("direction", ["forward", "backward", "both"])
+def test_max_size_against_a_loop_over_lm(direction):
+    frame = synthetic("half", 12, 0, 60)
+    terms = list(frame.columns[:-1])
+
+    def ebic(model):
+        bic = jreg.lm("y ~ " + " + ".join(["1", *model]), frame).bic
+        return bic + 2 * math.log(math.comb(12, len(model)))
+
+    model, expected = terms * (direction == "backward"), []
+    while True:
+        expected.append(ebic(model))
+        moves = [[t for t in model if t != term] for term in model if direction != "forward"]
+        if direction != "backward" and len(model) < 4:
+            moves += [[*model, term] for term in terms if term not in model]
+        if not moves or (ebic(best := min(moves, key=ebic)) >= expected[-1] and len(model) <= 4):
+            break
+        model = best
+    path = jreg.stepwise("y ~ .", frame, direction, "ebic", max_size=4)
+    np.testing.assert_allclose(path.table.ebic, expected, rtol=1e-10)
+    assert (set(path.table.terms.iloc[-1]), len(model)) == (set(model), 4)
+
+
+def test_max_size_lets_both_directions_take_more_terms_than_rows():
+    frame = synthetic("noise", 200, 0, 40).assign(y=lambda f: 3 * (f.x5 - f.x150) + f.y)
+    path = jreg.stepwise("y ~ .", frame, criterion="ebic", max_size=10)
+    assert path.table.terms.iloc[-1] == ("x5", "x150")

@@ -13,7 +13,7 @@ from sklearn.linear_model import LinearRegression
 
 import jreg
 from tests.data import packaged
-from tests.problems import plain
+from tests.problems import awkward, plain
 
 
 def all_terms(*args, **kwargs):
@@ -289,3 +289,18 @@ def test_data_that_cannot_be_ranked(cars):
         jreg.subsets("mpg ~ .", cars[:8], "cp")
     with pytest.raises(jreg.DataError, match="only 1 complete row"):
         jreg.subsets("mpg ~ .", cars[:1])
+
+
+@pytest.mark.parametrize("method", ["enumerate", "bound"])
+def test_ebic_counts_terms_and_not_columns(method):
+    frame = awkward(np.random.default_rng(1), 50, 7, 2)
+    every = jreg.subsets("y ~ .", frame, "bic", None, exclude=["x0"]).table
+    every["ebic"] = every.bic + [2 * math.log(math.comb(8, size)) for size in every["size"]]
+    expected = every.sort_values("ebic").head(20)
+    found = jreg.subsets("y ~ .", frame, "ebic", 20, exclude=["x0"], method=method)
+    assert found.table.terms.tolist() == expected.terms.tolist() != every.terms[:20].tolist()
+    np.testing.assert_allclose(found.table.ebic, expected.ebic, rtol=1e-12)
+    assert "Best by ebic" in repr(pickle.loads(pickle.dumps(found)))
+    for verb in (jreg.average, jreg.bootstrap):
+        with pytest.raises(jreg.InputError, match="found 'ebic'"):
+            verb("y ~ .", frame, "ebic")

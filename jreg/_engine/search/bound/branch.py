@@ -12,6 +12,8 @@ import numpy as np
 from jreg._engine.runtime.hardware import Hardware
 from jreg._engine.runtime.runner import NUMPY, padded
 from jreg._engine.runtime.scheduler import Job, Rest
+from jreg._engine.search.bound import folds
+from jreg._engine.search.bound.descent import descend
 from jreg._engine.search.bound.frontier import CHUNK, Frontier, capacity
 from jreg._engine.search.leaderboard import Leaderboard
 from jreg._engine.search.tree import Tree
@@ -24,7 +26,7 @@ _WIDEST_COMPILED = 128
 _LEAST_BATCH = 64
 # An accelerator relaxes this many of a CPU's batches at once.
 _WIDE_BATCHES = 16
-_REFITTED_ENTRIES = 2**17
+_NODES_A_DESCENT, _MOST_DESCENTS = 2000, 200
 
 
 class BranchAndBound:
@@ -50,8 +52,9 @@ class BranchAndBound:
             program.arguments[1][0].coef.shape[1]
             for program in hardware.programs.compiled
             if (program.kernel, program.static) == (bound.relax, (self.counting.grouped,))
+            and (program.arguments[1][0].charges is None) == (folded is None)
         }
-        self._jobs, self._total = 0, 0.0
+        self._jobs, self._total, self._nodes, self._descents = 0, 0.0, 0, 0
         self._lock = threading.Lock()
 
     def _links(self, links: Sequence[Sequence[int]]) -> np.ndarray:
@@ -80,6 +83,8 @@ class BranchAndBound:
         return [Job(self._step, self.rest)] * count
 
     def _step(self) -> tuple[list[Job], float]:
+        if self.folded and (seed := self._due_descent()) is not None:
+            descend(self.board, seed)
         most, batches, width = max(_LEAST_BATCH, self.frontier.waiting // core_count() + 1), 1, 0
         if self._total > self.hardware.tuning.nodes_for_devices:
             runner = self.hardware.double
@@ -90,6 +95,7 @@ class BranchAndBound:
         if (batch := self.frontier.pop(most, batches, width)) is None:
             return self._more_jobs(1), 0.0
         node, branches = batch
+        self._nodes += len(node.rss) * (self.hardware.tuning.dive_steps if width else 1)
         self._total += node.inverse.size / 32**2
         try:
             parents, children = (self._dive if width else self._expand)(node, branches)
@@ -100,27 +106,26 @@ class BranchAndBound:
         self.frontier.push(parents, children)
         return self._more_jobs(1), branches.share.sum() - children.share.sum()
 
+    def _due_descent(self) -> int | None:
+        """Spend about a tenth of the time on descents, until there have been enough."""
+        with self._lock:
+            if self._descents >= min(self._nodes // _NODES_A_DESCENT, _MOST_DESCENTS):
+                return None
+            self._descents += 1
+            return (self._descents - 1) * self.hardware.hosts.count + self.hardware.hosts.index
+
     def _expand(self, node: bound.Node, branches: Branches) -> tuple[bound.Node, Branches]:
         """Take one step on the host, and return the relaxed nodes and their children."""
         columns, aims = branching.roles(branches, self.counting)
         if self.folded:
-            node, columns, charges = self._refit(node, branches, columns, self.folded)
+            node, columns = folds.refreshed(node, branches, columns, self.folded)
         node, bounds = self._relax(node, columns, aims)
-        if self.folded:
-            bounds = held_out.charged(bounds, charges, columns, self.counting.grouped)
         self._offer(*branching.own_models(node.rss, bounds.offset, branches, self.rules))
         parents, status, exists = branching.branch(
             node.rss, bounds, columns, branches, self.rules, self.counting
         )
         rows = np.flatnonzero(exists) % len(aims)
         return node, self.decided(parents.pick(rows)._replace(parent=rows), status[exists])
-
-    def _refit(
-        self, node: bound.Node, branches: Branches, columns: bound.Columns, folded: held_out.Folded
-    ) -> tuple[bound.Node, bound.Columns, held_out.Charges]:
-        """NumPy's matrix products beat compiled ones here, a few nodes at a time in the cache."""
-        some = max(1, _REFITTED_ENTRIES // folded.rows.size)
-        return NUMPY.map(held_out.refit, (node, branches, columns), (folded,), (), some)
 
     def _relax(
         self, node: bound.Node, columns: bound.Columns, aims: np.ndarray

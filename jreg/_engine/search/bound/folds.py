@@ -1,13 +1,19 @@
 """Prepare the folds' rows for branch and bound under cross-validation."""
 
+import jax
 import numpy as np
 
 from jreg._engine.search.tree import Tree
+from jreg._labels import scatter
 from jreg.kernels._core import held_out
+from jreg.kernels._core.bound import Charges, Columns, Node
+from jreg.kernels._core.branching import KEPT, Branches
 from jreg.kernels._core.triangle import compress
 
 # The series for (I - H)⁻¹ is long enough once a typical term has fallen to this.
 _NEGLIGIBLE = 0.02
+# A node that has only dropped columns is refitted once its bound has lost this share of a charge.
+_STALE = 0.1
 
 
 def folded(tree: Tree) -> held_out.Folded[np.ndarray]:
@@ -35,6 +41,32 @@ def folded(tree: Tree) -> held_out.Folded[np.ndarray]:
     typical = min((size**0.5 + (sample.width / 2) ** 0.5) ** 2 / sample.n, 0.9)
     terms = np.clip(np.log(_NEGLIGIBLE) / np.log(typical), 2, held_out.SERIES_TERMS)
     return held_out.Folded(rows, compress(flat), term_of, tree.starts, size, round(np.log2(terms)))
+
+
+def uncharged(root: Node) -> Node:
+    """Give roots charges of zero, which `refreshed` will find out of date."""
+    zeros, count = np.zeros_like(root.coef), len(root.rss)
+    matrix, never = np.zeros_like(root.inverse), np.full(count, -1)
+    return root._replace(charges=Charges(matrix, zeros, zeros, np.ones(count), root.rss, never))
+
+
+def refreshed(
+    node: Node, branches: Branches, columns: Columns, data: held_out.Folded
+) -> tuple[Node, Columns]:
+    """Refit the nodes whose weights or charges would gain by it. An ancestor's are still true."""
+    charges, dropping = node.charges, columns.dropping
+    costs = node.coef**2 / np.where(dropping, np.linalg.diagonal(node.inverse), np.inf)
+    lost = (1 - charges.share) * (node.rss - charges.rss + costs.sum(axis=1))
+    stale = lost > _STALE * charges.alone.max(axis=1)
+    stale |= (branches.status == KEPT).sum(axis=1) != charges.kept
+    if stale.any():
+        own: tuple = jax.tree.map(lambda field: field[stale], (node, branches, columns))
+        scatter(
+            jax.tree.leaves(node),
+            stale,
+            jax.tree.leaves(held_out.refit(own[0], own[1], own[2], data)),
+        )
+    return node, columns._replace(dropping=dropping & ~stale[:, None])
 
 
 def aliasing_margin(tree: Tree, data: held_out.Folded, worst_conditioning: float) -> float:

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jreg._engine.runtime.runner import joined
-from jreg.kernels._core.bound import Dual, Node
+from jreg.kernels._core.bound import Charges, Dual, Node
 from jreg.kernels._core.branching import DROPPED, Branches
 
 _BATCH_BYTES = 2**20
@@ -89,12 +89,17 @@ class Frontier:
         def by_aim(array: np.ndarray) -> np.ndarray:
             return array[rows[:, None], :, order].mT
 
-        inverse = parents.inverse.take(places[:, :, None] * before + order[:, None, :])
+        entries = places[:, :, None] * before + order[:, None, :]
+        if charges := parents.charges:
+            by_column = charges.matrix.take(entries), columns(charges.gain), columns(charges.alone)
+            charges = Charges(*by_column, *(field[rows] for field in charges[3:]))
         w, fraction, directions, diagonal, price = parents.dual
         dual = Dual(by_aim(w), by_aim(fraction), by_aim(directions), columns(diagonal), price[rows])
         term = np.take_along_axis(branches.term, order, axis=1)
         term[:, before:] = self.spare_term
         lower = np.full((len(rows), width + 1), np.inf)
         lower[:, : before + 1] = branches.lower[:, : width + 1]
-        node = Node(inverse, columns(parents.coef), parents.rss[rows], dual)
+        node = Node(
+            parents.inverse.take(entries), columns(parents.coef), parents.rss[rows], dual, charges
+        )
         return node, branches._replace(term=term, lower=lower)

@@ -65,6 +65,7 @@ class Handover:
             return Outcome(nodes)
         left, nodes = nodes.pick(~taken), nodes.pick(taken)
         root = _root(Solution(*(field[usable] for field in solution)), tree, level)
+        root = folds.uncharged(root) if self.search.folded else root
 
         status = np.full((nodes.number, tree.depth + 1), KEPT, dtype=np.int8)
         status[:, :level] = np.where(nodes.taken[:, :level], KEPT, DROPPED)

@@ -1,0 +1,1 @@
+"""Branch and bound among columns with exact dependencies, such as full sets of dummies."""
