@@ -40,7 +40,6 @@ class Folded(NamedTuple, Generic[Array]):
     triangle: Array  # the same for all the rows
     term_of: Array  # for each column but the last two; the intercept's is the spare term
     starts: Array  # each term's first column
-    fold_size: Any  # the mean number of rows that a fold holds out
     doublings: Any  # how often the series must double to come near its limit
 
 
@@ -63,13 +62,14 @@ def refit(
     ratio = xp.sqrt((evaded / own).sum(axis=1) / ((gain > 0).sum(axis=1) + 1e-9)) + 1e-3
     matrix = curvature + evasion * (1 + 1 / ratio)[:, None, None]
 
-    inflation = (basis[..., :-1] ** 2).sum(axis=1) * xp.linalg.diagonal(inverse)
-    rss = rss - crossproducts.margin(inflation.sum(axis=1), _SIZE_OF_WEIGHTS * (1 + response))
+    lengths = (basis**2).sum(axis=1)
+    inflation = lengths.sum(axis=1) + xp.vecdot(lengths[:, kept:-1], xp.linalg.diagonal(inverse))
+    rss = rss - crossproducts.margin(inflation, _SIZE_OF_WEIGHTS * (1 + response))
     rss = xp.maximum(rss - (branches.margin - 1) * _ABSOLUTE_SHARE, 0)
     back = (order[..., None] == xp.arange(width)).astype(rss.dtype)
-    squares = (times(back.mT, times(each, back)) for each in (inverse[:, kept:, kept:], matrix))
-    vectors = times(xp.stack([coef[:, kept:], gain, gain**2 / (own + evaded)], axis=1), back)
-    (inverse, matrix), (coef, gain, alone) = squares, vectors.swapaxes(0, 1)
+    inverse, matrix = (times(back.mT, times(each, back)) for each in (inverse, matrix))
+    vectors = times(xp.stack([coef, gain, gain**2 / (own + evaded)], axis=1), back)
+    coef, gain, alone = vectors.swapaxes(0, 1)
     charges = Charges(matrix, gain, alone, 1 / (1 + ratio), rss, (branches.status == KEPT).sum(1))
     return Node(inverse, coef, rss, node.dual, charges)
 
@@ -79,7 +79,8 @@ def _basis(
 ) -> tuple[Array, int]:
     """Return coefficients that give each node's columns, and how many of those are for kept ones.
 
-    The kept columns are made orthonormal. The open ones and the response follow, as residuals.
+    The kept columns are made orthonormal. The open ones and the response follow, as residuals on
+    them. Every model's residuals are a combination of those alone.
     """
     xp, width = namespace(status), data.triangle.shape[1]
     is_kept, zeros = status[:, data.term_of] == KEPT, width - 2
@@ -101,52 +102,53 @@ def _basis(
 
 def _fit(basis: Array, kept: int, data: Folded[Array]) -> tuple[Array, ...]:
     """Solve the weighted problem, and step each open column in each fold to see what it gains."""
-    xp, (folds, height, _), (count, _, order) = namespace(basis), data.rows.shape, basis.shape
-    rows = times(data.rows.reshape(folds * height, -1), basis)
-    by_fold = rows.reshape(count, folds, height, order)
-    grown, leverage = _grown(by_fold, kept, data.doublings)
-    slope = 1 + leverage / data.fold_size
+    xp, (folds, height, _), count = namespace(basis), data.rows.shape, len(basis)
+    every_row, width = data.rows.reshape(folds * height, -1), basis.shape[-1] - kept - 1
+    q, rows = (
+        times(every_row, part).reshape(count, folds, height, -1)
+        for part in (basis[..., :kept], basis[..., kept:])
+    )
+
+    def flat(by_fold: Array) -> Array:
+        return by_fold.reshape(count, folds * height, -1)
+
+    grown, own = _grown(q, rows, data.doublings), rows[..., -1]
+    # This c is the best for the residuals of the kept columns' own model.
+    slope = xp.maximum(xp.vecdot(own, grown[..., -1]) / (xp.vecdot(own, own) + 1e-300), 1)
     slope = slope if height == 1 else xp.minimum(slope, _STEEPEST)
-    weighted = by_fold * (-slope / 2)[..., None, None]
+    weighted = rows * (-slope / 2)[..., None, None]
     weighted += grown
     weighted *= 2 * slope[..., None, None]
-    gram = times(rows.mT, weighted.reshape(rows.shape))
+    gram = times(flat(rows).mT, flat(weighted))
 
     unused = xp.linalg.diagonal(gram)[:, :-1] == 0
-    identity = xp.broadcast_to(xp.eye(order - 1), (count, order - 1, order - 1))
+    identity = xp.broadcast_to(xp.eye(width), (count, width, width))
     inverse = solve_square(gram[:, :-1, :-1] + diagonal_matrix(unused * 1.0), identity)
     coef = times(inverse, gram[:, :-1, -1:])
     signed = xp.concatenate([-coef, xp.ones_like(coef[:, :1])], axis=1)
     rss = times(signed.mT, times(gram, signed))[:, 0, 0]
 
-    grown, own = grown.reshape(rows.shape), by_fold[..., kept:-1]
-    steps = times(times(grown, signed).reshape(count, folds, 1, height), own)[:, :, 0]
-    pulls, residuals = steps * (2 * slope[..., None]), times(data.triangle, basis[..., kept:-1])
-    curvature = times(residuals.mT, residuals) * times(steps.mT, pulls)
-    moves = times((own * pulls[:, :, None]).reshape(count, folds * height, -1).mT, grown)
-    gain = (steps * pulls).sum(axis=1)
-    return inverse, coef[..., 0], rss, gram[:, -1, -1], gain, curvature, moves[..., :-1]
+    steps = times(times(flat(grown), signed).reshape(count, folds, 1, height), rows)[:, :, 0]
+    pulls, residuals = steps * (2 * slope[..., None]), times(data.triangle, basis[..., kept:])
+    curvature = (times(residuals.mT, residuals) * times(steps.mT, pulls))[:, :-1, :-1]
+    moves = times(flat(rows * pulls[:, :, None]).mT, flat(grown))[:, :-1, :-1]
+    gain = (steps * pulls).sum(axis=1)[:, :-1]
+    return inverse, coef[..., 0], rss, gram[:, -1, -1], gain, curvature, moves
 
 
-def _grown(rows: Array, kept: int, doublings: Any) -> tuple[Array, Array]:
-    """Multiply each fold's rows by I + H + H² + ..., and return that sum's trace less I's.
-
-    With Q for the kept columns, H is Q Qᵀ. The series is summed in the smaller of that and Qᵀ Q.
-    """
-    xp, q = namespace(rows), rows[..., :kept]
-    short = rows.shape[-2] <= kept
-    products = None if short else times(q.mT, rows)
-    power = times(q, q.mT.copy()) if products is None else products[..., :kept]
+def _grown(q: Array, rows: Array, doublings: Any) -> Array:
+    """Multiply each fold's rows by I + H + H² + ..., summed in the smaller of H = Q Qᵀ and Qᵀ Q."""
+    xp, short = namespace(rows), q.shape[-2] <= q.shape[-1]
+    # NumPy takes a slower way with two views of one array.
+    first = times(q, q.mT.copy()) if short else times(q.mT.copy(), q)
 
     def double(_: Any, state: tuple[Array, Array]) -> tuple[Array, Array]:
         total, power = state[0], times(state[1], state[1])
         return total + times(power, total), power
 
-    identity = xp.eye(power.shape[-1])
-    total = loop(doublings - 1, double, (identity + power, power), xp)[0]
-    if products is None:
-        return times(total, rows), xp.linalg.trace(total) - len(identity)
-    products = times(total, products)
-    grown = times(q, products)
+    total = loop(doublings - 1, double, (xp.eye(first.shape[-1]) + first, first), xp)[0]
+    if short:
+        return times(total, rows)
+    grown = times(q, times(total, times(q.mT, rows)))
     grown += rows
-    return grown, xp.linalg.trace(products[..., :kept])
+    return grown

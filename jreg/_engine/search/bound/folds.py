@@ -40,7 +40,7 @@ def folded(tree: Tree) -> held_out.Folded[np.ndarray]:
     # This is about the largest eigenvalue of a fold's H, in a model with half of the columns.
     typical = min((size**0.5 + (sample.width / 2) ** 0.5) ** 2 / sample.n, 0.9)
     terms = np.clip(np.log(_NEGLIGIBLE) / np.log(typical), 2, held_out.SERIES_TERMS)
-    return held_out.Folded(rows, compress(flat), term_of, tree.starts, size, round(np.log2(terms)))
+    return held_out.Folded(rows, compress(flat), term_of, tree.starts, round(np.log2(terms)))
 
 
 def uncharged(root: Node) -> Node:
