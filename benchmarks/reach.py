@@ -104,6 +104,18 @@ def ten_of_3000(rho):
     )
 
 
+def by_size_within_cap(frame, **options):
+    return search(frame, criterion="rss", top=1, per_size=True, max_vif=3, **options)
+
+
+def against_first_terms(frame, found):
+    """Enumeration finishes on the first 20 terms, and no model of those may be better."""
+    part = by_size_within_cap(first_terms(frame, 20), method="enumerate").table
+    assert (found.table.max_vif <= 3).all()
+    assert (found.table.rss[: len(part)] <= part.rss * (1 + 1e-12)).all()
+    return {}
+
+
 def attrition(_):
     frame = packaged("modeldata", "attrition")
     others = frame.drop(columns=["Attrition", "MonthlyIncome"])
@@ -139,6 +151,12 @@ CASES = [
     few("5 of the 100 channels of `meats`", meats, 5, 100, "10×"),
     few("6 of the 100 channels of `meats`", meats, 6, 50, "5 s"),
     few("2 of 10,000, n = 100, noise", wide("noise", 10_000), 2, 10_000, "5×"),
+    Case(
+        "Each size under `max_vif=3`, collinear40",
+        functools.partial(synthetic, "collinear", 40),
+        by_size_within_cap,
+        against_first_terms,
+    ),
     ten_of_3000(0.5),
     ten_of_3000(0.9),
     dummies("`get_dummies` of 10 factors of 5 levels and 5 numbers", surveyed),

@@ -18,6 +18,8 @@ class Tuning:
     # Starting an accelerator takes seconds, so the bound first does as much work on the host as
     # this many nodes of 32 columns need.
     nodes_for_devices: float = 2**12
+    # Under a cap on VIFs, the bound looks ahead once it has visited this many nodes.
+    nodes_for_inflation: float = 200
     # The bound takes at most this many steps on an accelerator before the host updates the limits.
     dive_steps: int = 512
     # Smaller jobs spend most of their time in Python, where threads only wait for each other.

@@ -166,6 +166,9 @@ class _OnPool(_OnTree):
 
 def _enumeration_seconds(spec: Spec, run: Run) -> float:
     """Estimate the time on CPUs, since asking after an accelerator would start it."""
+    if spec.per_size and spec.max_vif and spec.sample.kept.all():
+        # A size with no model within the cap has no limit, so no screen could rule anything out.
+        return math.inf
     # The lattice screen gets the narrowest terms, but listed combinations draw on them all.
     widths, sparse = spec.problem.widths, cost_per_model(spec.space)
     width = float(widths.min() if sparse == 1 else 3 * widths.mean() - 2)

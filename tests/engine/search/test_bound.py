@@ -86,6 +86,15 @@ def test_equal_to_enumeration_when_compiled_and_unseeded(seed):
     assert_methods_agree(formula, frame, options | {"devices": hardware})
 
 
+@settings(max_examples=60)
+@given(st.integers(0, 2**32))
+def test_equal_to_enumeration_under_a_tight_cap_on_vifs(seed):
+    rng = np.random.default_rng(seed)
+    formula, frame, options = random_search(rng)
+    options |= {"max_vif": rng.choice([1.3, 2, 4]), "per_size": seed % 4 > 0, "min_size": 0}
+    assert_methods_agree(formula, frame, options | {"devices": tuned(nodes_for_inflation=-1)})
+
+
 @settings(max_examples=100)
 @given(st.integers(0, 2**32))
 def test_equal_to_enumeration_under_cross_validation(seed):

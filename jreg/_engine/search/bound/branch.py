@@ -15,11 +15,12 @@ from jreg._engine.runtime.scheduler import Job, Rest
 from jreg._engine.search.bound import folds
 from jreg._engine.search.bound.descent import descend
 from jreg._engine.search.bound.frontier import CHUNK, Frontier, capacity
+from jreg._engine.search.bound.inflation import Inflation
 from jreg._engine.search.leaderboard import Leaderboard
 from jreg._engine.search.tree import Tree
 from jreg._threads import core_count
 from jreg.kernels._core import bound, branching, dive, held_out
-from jreg.kernels._core.branching import KEPT, OPEN, Branches, Counting, Rules
+from jreg.kernels._core.branching import DROPPED, KEPT, OPEN, Branches, Counting, Rules
 
 # On wider nodes, NumPy's matrix products are as fast as compiled ones.
 _WIDEST_COMPILED = 128
@@ -46,6 +47,9 @@ class BranchAndBound:
         self.counting = Counting(bool(widths.max() > 1), by_terms)
         weights = np.minimum(widths, 1) if by_terms else widths
         self._rules = widths, weights, self._links(space.parents), self._links(space.rivals)
+        # With aliased or mixed columns, a VIF may fall as terms join.
+        cap, plain = tree.spec.vif_cap, tree.spec.sample.kept.all() and not tree.mixed.any()
+        self._inflation = Inflation(tree, cap) if cap and plain else None
         self._relaxed: collections.Counter[int] = collections.Counter()
         # What an earlier search compiled costs nothing, so it is used from the first node.
         self._compiled_widths = {
@@ -185,7 +189,21 @@ class BranchAndBound:
             kept = moved.status == KEPT
             grown = possible & (kept & (branches.status == OPEN)).any(axis=1)
             possible[grown] = self.tree.spec.within_vif(self.tree.masks(kept[grown]))
+            if self._inflation and self._nodes > self.hardware.tuning.nodes_for_inflation:
+                return self._within_cap(moved.pick(possible), grown[possible], self._inflation)
         return moved.pick(possible)
+
+    def _within_cap(self, branches: Branches, grown: np.ndarray, inflation: Inflation) -> Branches:
+        """Drop the terms that can no longer join, and rule out the sizes that cannot be reached."""
+        status, hopeless = branches.status, np.zeros(branches.status.shape, dtype=bool)
+        if grown.any():
+            hopeless[grown] = inflation.hopeless(status[grown] == KEPT)
+        status = np.where(hopeless & (status == OPEN), DROPPED, status)
+        moved, possible = branching.decide(branches, status, self.rules)
+        if self.counting.by_terms or not self.counting.grouped:
+            sizes = branching.outcomes(moved, self.rules, self.counting)[0]
+            moved.lower[sizes > inflation.most_terms(moved.status != DROPPED)[:, None]] = np.inf
+        return moved.pick(possible & np.isfinite(moved.lower).any(axis=1))
 
     def _regions(self) -> np.ndarray:
         statuses = [branches.status for _, branches in self.frontier.families]
