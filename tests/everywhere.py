@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 import jreg
-from benchmarks.workloads import synthetic, with_factors
+from benchmarks.workloads import spectra, synthetic, with_factors
 from tests.hardware import COMPILE_EARLY, tuned
 
 
@@ -20,7 +20,8 @@ def results(**where):
         "aic": jreg.subsets("y ~ .", frame(28), method="enumerate", **where),
         "cv": jreg.subsets("y ~ .", frame(20), "cv", folds=3, **where),
         "bound": jreg.subsets("y ~ .", frame(24), top=400, method="bound", **where),
-        "triples": jreg.subsets("y ~ .", frame(70), max_size=3, **where),
+        "triples": jreg.subsets("y ~ .", with_factors(frame(70), 1, 3), max_size=3, **where),
+        "pairs": jreg.subsets("y ~ .", spectra(50, 3, 40), max_size=4, **where),
     }
     average = jreg.average("y ~ .", with_factors(frame(19), 2, 3), **where)
     estimators = ["ols", "bic", "stepwise"]

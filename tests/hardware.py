@@ -15,6 +15,7 @@ COMPILE_EARLY = {
     "replicated_fits_to_compile": 0,
     "replicated_work_to_compile": 0,
     "nodes_to_compile": 0,
+    "pair_tests_to_compile": 2**16,
     "nodes_for_devices": 0,
 }
 # Jobs are small, the search pauses after each, and it has no good models to start from.

@@ -167,7 +167,7 @@ def no_work(monkeypatch):
         (jreg.average, "y ~ .", (60, 200), {}, False),
         (jreg.average, "y ~ .^2", (12, 200), {"max_vif": 5}, False),
         (jreg.bootstrap, "y ~ .", (200, 500), {}, False),
-        (jreg.cross_validate, "y ~ .", (60, 200), {"select": "cv"}, False),
+        (jreg.cross_validate, "y ~ .", (90, 200), {"select": "cv"}, False),
     ],
 )
 def test_the_advice_in_a_refusal_works(verb, formula, shape, options, timed):

@@ -235,9 +235,9 @@ def test_pickling_and_printing(cars):
     ("p", "formula", "options", "message"),
     [
         (60, "y ~ .", {"method": "enumerate"}, f"{2**60:,} models.*max_size"),
-        (42, "y ~ .", {"criterion": "cv"}, f"{2**42:,} models.*candidates"),
+        (42, "y ~ .", {"criterion": "cv", "method": "enumerate"}, f"{2**42:,} models.*'auto'"),
         (30, "y ~ .^2", {"criterion": "cv", "max_size": 30}, "about .* models"),
-        (500, "y ~ .", {"criterion": "cv"}, r"about .*e\+1\d\d models.*max_size \(4 or less"),
+        (500, "y ~ .", {"criterion": "cv"}, r"about .*e\+1\d\d models.*max_size \(5 or less"),
         (25, "y ~ .", {"top": None}, f"{2**25:,} models.*smaller top"),
     ],
 )

@@ -106,7 +106,7 @@ def test_an_accelerators_programs_agree_and_lower(on_one_device):
                 barriers = lowered.as_text().count("optimization_barrier")
                 assert barriers >= len(program.static[0].doubled)
     assert set(by_name) >= {"least_slack", "held_out_slack", "dive", "weighted_sums"}
-    assert set(by_name) >= {"replicate", "resample", "lower_bounds", "subset_errors"}
+    assert set(by_name) >= {"replicate", "resample", "lower_bounds", "subset_errors", "any_pass"}
     # The deep screen, which gives an accelerator millions of models for each node.
     assert max(len(program.static[0].widths) for program in by_name["least_slack"]) == 26
 

@@ -35,16 +35,21 @@ def test_float64_whatever_the_callers_settings():
 
 
 @pytest.mark.parametrize(
-    ("sizes", "options"),
-    [((23, 25), {}), ((19, 20), {"criterion": "cv"}), ((300, 305), {"max_size": 3})],
+    ("sizes", "options", "tuning"),
+    [
+        ((23, 25), {}, {}),
+        ((19, 20), {"criterion": "cv"}, {}),
+        ((300, 305), {"max_size": 3}, {"models_for_pool": np.inf}),
+        ((300, 305), {"max_size": 3}, {"pair_tests_to_compile": 2**17}),
+    ],
 )
-def test_new_data_of_a_like_size_compiles_nothing(sizes, options):
+def test_new_data_of_a_like_size_compiles_nothing(sizes, options, tuning):
     compilations = []
 
     def listen(event, duration, **details):
         compilations.extend([event] * event.endswith("backend_compile_duration"))
 
-    options = options | {"devices": tuned(programs=Programs())}
+    options = options | {"devices": tuned(programs=Programs(), **tuning)}
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
         search(plain(sizes[0]).assign(y=np.sin(np.arange(200))), **options)

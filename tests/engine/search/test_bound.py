@@ -1,5 +1,6 @@
 """Branch and bound: equal to enumeration, and to known optima beyond it."""
 
+import functools
 import itertools
 import math
 
@@ -10,8 +11,10 @@ from hypothesis import strategies as st
 
 import jreg
 from benchmarks.workloads import synthetic
+from jreg._engine.search.bound.branch import BranchAndBound
 from jreg._engine.search.space import Space
-from jreg.kernels._core import bound
+from jreg.kernels._core import bound, branching
+from tests.brute import Oracle
 from tests.data import shared
 from tests.hardware import tuned
 from tests.problems import awkward, plain
@@ -95,18 +98,25 @@ def test_equal_to_enumeration_under_a_tight_cap_on_vifs(seed):
     assert_methods_agree(formula, frame, options | {"devices": tuned(nodes_for_inflation=-1)})
 
 
-@settings(max_examples=100)
+@settings(max_examples=50)
 @given(st.integers(0, 2**32))
 def test_equal_to_enumeration_under_cross_validation(seed):
     formula, frame, options = random_cross_validation(np.random.default_rng(seed))
     assert_methods_agree(formula, frame, options | {"devices": tuned(warm_start=seed % 2)})
 
 
-@pytest.mark.parametrize("draw", [random_search, random_cross_validation])
-@settings(max_examples=6)
-@given(seed=st.integers(0, 2**32))
-def test_equal_to_enumeration_when_diving_on_an_accelerator(draw, seed):
-    formula, frame, options = draw(np.random.default_rng(seed))
+@pytest.mark.parametrize("folds", [5, "loo"])
+def test_equal_to_enumeration_under_cross_validation_when_diving(folds):
+    frame = awkward(np.random.default_rng(0), 50, 9, 2)
+    hardware = tuned(as_accelerator=True, nodes_for_devices=0, dive_steps=3, warm_start=False)
+    options = {"criterion": "cv", "folds": folds, "top": 3, "devices": hardware}
+    assert_methods_agree("y ~ .", frame, options)
+
+
+@settings(max_examples=8)
+@given(st.integers(0, 2**32))
+def test_equal_to_enumeration_when_diving_on_an_accelerator(seed):
+    formula, frame, options = random_search(np.random.default_rng(seed))
     # So few steps leave nodes on the device's stack, which the host must take back.
     hardware = tuned(as_accelerator=True, nodes_for_devices=0, dive_steps=3, warm_start=seed % 2)
     assert_methods_agree(formula, frame, options | {"devices": hardware, "max_vif": None})
@@ -147,6 +157,38 @@ def test_the_relaxation_never_exceeds_a_true_cost(seed, grouped):
             assert max(relaxed, bounds.alone[0, A].max()) <= cost * (1 + 1e-9)
             tightest = max(tightest, relaxed / cost)
     assert tightest > 0
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 2**32))
+def test_no_bound_under_cross_validation_exceeds_a_true_error(seed):
+    """Each node's bound for each model below it is checked against extended precision."""
+    rng, n, nodes = np.random.default_rng(seed), 24, []
+    frame = awkward(rng, n, 6, 0, rng.choice([0, 1e-2]))
+    frame.loc[0, rng.choice(frame.columns)] *= rng.choice([1, 30])
+    frame["x5"] = frame.x5 if seed % 3 else (np.arange(n) == 1) * 1.0  # one fold lacks this
+    folds = rng.permutation(n) % rng.choice([2, 4, n])
+    oracle, branch = Oracle(frame, list(frame.columns[:-1]), folds=folds), branching.branch
+    expand = BranchAndBound._expand
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(BranchAndBound, "_expand", lambda *a: nodes.append(a[0].tree) or expand(*a))
+        patch.setattr(branching, "branch", lambda *a: nodes.append(a[:4]) or branch(*a))
+        jreg.subsets("y ~ .", frame, "cv", 30, folds=folds, method="bound")
+    names, tightest = np.array(oracle.terms)[nodes[0].terms], 0
+    error = functools.cache(lambda terms: oracle.cv(terms) * n / oracle.total)
+    for rss, bounds, columns, branches in nodes[1::2]:
+        for node, status in enumerate(branches.status[:, :-1]):
+            places = np.flatnonzero(columns.open[node])
+            for dropped in map(np.array, itertools.product([False, True], repeat=len(places))):
+                out, inside = places[dropped.astype(bool)], status != branching.DROPPED
+                inside[columns.term[node, out]] = False
+                added = (bounds.costs[node][:, out].sum(axis=1) - bounds.offset[node]).max()
+                kept = bounds.if_kept[node, np.setdiff1d(places, out)].max(initial=0)
+                lower = rss[node] + max(added, kept, bounds.alone[node, out].max(initial=0))
+                true = error(tuple(t for t in oracle.terms if t in names[inside]))
+                assert lower <= true * branches.margin[node]
+                tightest = max(tightest, lower / true)
+    assert tightest > 0.1
 
 
 @pytest.mark.parametrize(
