@@ -258,6 +258,8 @@ def _bytes(types):
 
 def _registers(ptx):
     """Return the registers and the spilled bytes of each GPU kernel in the file."""
+    if not ptx.stat().st_size:  # XLA leaves an empty file for a module with no kernel
+        return []
     command = [TOOLKIT / "bin" / "ptxas", "-v", "-arch=sm_90a", ptx, "-o", os.devnull]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     found = re.findall(r"(\d+) bytes spill stores.*\n.*Used (\d+) registers", printed)

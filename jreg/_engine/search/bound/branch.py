@@ -94,8 +94,10 @@ class BranchAndBound:
             runner = self.hardware.double
             batches = runner.total(_WIDE_BATCHES if runner.wide else 1)
             # Only the host can check a cap on VIFs, which prunes too much to go without.
-            if runner.wide and self.tree.spec.max_vif is None:
-                most, width = self.frontier.waiting + 1, self.frontier.widest
+            widest = self.frontier.widest
+            if runner.wide and self.tree.spec.max_vif is None and self._dive_batches(widest):
+                most, width = self.frontier.waiting + 1, widest
+                batches = runner.total(self._dive_batches(widest))
         if (batch := self.frontier.pop(most, batches, width)) is None:
             return self._more_jobs(1), 0.0
         node, branches = batch
@@ -151,10 +153,19 @@ class BranchAndBound:
         chunk = math.gcd(buffer, CHUNK)
         return runner.map(bound.relax, batch, (steps,), static, buffer, chunk, _node_bytes(width))
 
+    def _diving_bytes(self, width: int) -> int:
+        """A node has several places on the stack, and under CV several copies of the rows."""
+        return 4 * _node_bytes(width) + (6 * self.folded.rows.nbytes if self.folded else 0)
+
+    def _dive_batches(self, width: int) -> int:
+        """Return how many of a CPU's batches a dive takes at a step, which is 0 if none fits."""
+        each = int(capacity(width)) * self._diving_bytes(width)
+        return min(_WIDE_BATCHES, self.hardware.tuning.device_bytes // each)
+
     def _dive(self, roots: bound.Node, branches: Branches) -> tuple[bound.Node, Branches]:
         """Take many steps on each accelerator, and return the roots and the nodes that are left."""
         runner, (count, width) = self.hardware.double, branches.term.shape
-        devices, batch = len(runner.devices), int(capacity(width)) * _WIDE_BATCHES
+        devices, batch = len(runner.devices), int(capacity(width)) * self._dive_batches(width)
         each = -(-count // devices)
 
         def dealt(array: np.ndarray) -> np.ndarray:
@@ -168,7 +179,7 @@ class BranchAndBound:
             (self.rules, self.hardware.tuning.dive_steps, self.folded),
             (self.counting,),
             1,
-            item_bytes=4 * batch * _node_bytes(width),
+            item_bytes=batch * self._diving_bytes(width),
         )
         places = np.arange(dive.CAPACITY * batch)
         self._offer(*(field[places < found.nominated[:, None]] for field in found.models))
