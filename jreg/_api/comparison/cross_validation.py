@@ -82,9 +82,8 @@ def cross_validate(
     include, exclude, exclusive = map(several, (include, exclude, exclusive))
     stepping = isinstance(select, str) and select == "stepwise"
     criterion = read_criterion("aic" if stepping or select is None else select, "ebic", "stepwise")
-    options = Options.read(
-        locals() | {"criterion": criterion.name, "lower_powers": not stepping}, "ebic"
-    )
+    chosen = {"criterion": criterion.name, "lower_powers": not stepping}
+    options = Options.read(locals() | chosen, "ebic")
     scope = caller_scope()
     first, table = read_reducible(formulas[0], data, True, weights, folds, seed)
     parsed = [first, *(read(formula, table, True, weights, folds)[0] for formula in formulas[1:])]

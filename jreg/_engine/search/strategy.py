@@ -26,6 +26,7 @@ from jreg._threads import core_count
 _SPARSE_COST = 16
 # Enumeration takes so many times as long for one fold of a model as for its RSS.
 _FOLD_COST = 6
+# Under CV, each model that the bound keeps costs it as much as enumerating this many.
 _CV_MODELS_A_KEPT_ONE = 2**21
 _MOST_WALKED_TERMS = 100
 # With fewer candidates for each term, a prefix leaves too few pairs to repay its own cost.
@@ -83,21 +84,17 @@ def suits_pool(spec: Spec, run: Run) -> bool:
     stage, tuning = run.resumed and run.resumed.stage, run.tuning
     if stage not in (*_BOUNDING, pairs.STAGE) or spec.problem.mixed.any():
         return False
-    ranked = (
-        spec.top is not None and spec.rss_bounds_error and spec.models >= tuning.models_for_pool
-    )
-    return ranked and is_few_terms(spec.space, spec.problem.widths, spec.max_vif)
+    large = spec.top is not None and spec.models >= tuning.models_for_pool
+    few = large and is_few_terms(spec.space, spec.problem.widths, spec.max_vif)
+    return few and spec.rss_bounds_error
 
 
 def _dependent_groups(spec: Spec, run: Run) -> Groups | None:
     """Return the groups of dependent terms, if the walk would have many baselines to try."""
     space, kept = spec.space, spec.sample.kept
     constrained = spec.max_vif or space.exclusive or any(space.parents) or spec.problem.mixed.any()
-    if (
-        constrained
-        or spec.criterion.cross_validated
-        or (run.resumed and run.resumed.stage == "bound")
-    ):
+    was_walking = run.resumed and run.resumed.stage == "bound"
+    if constrained or was_walking or spec.criterion.cross_validated:
         return None
     groups = None if kept.all() or kept.sum() > spec.ranking.max_rank else Groups.of(spec)
     many = bool(groups and groups.baselines >= run.tuning.baselines_for_groups)
@@ -134,9 +131,8 @@ class _OnPool(_OnTree):
         self.pool = pool = Pool(board)
         pool.offer_first_models(run)
         self.ridge = functools.cache(self._least_eigenvalue)
-        self.pairs = (
-            PairSearch(pool, run) if PairSearch.can_number(len(pool), pool.budget) else None
-        )
+        numbered = PairSearch.can_number(len(pool), pool.budget)
+        self.pairs = PairSearch(pool, run) if numbered else None
 
     def _least_eigenvalue(self) -> float:
         tall = 0 < len(self.pool) <= self.board.ranking.max_rank - self.pool.rank

@@ -17,7 +17,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import jreg
-from benchmarks.workloads import synthetic
+from benchmarks.workloads import planted, surveyed, synthetic, with_dummies
 from jreg._engine.runtime import checkpoint
 from jreg._engine.search.tree import Tree
 from tests.data import ROOT
@@ -312,6 +312,24 @@ STORED = {
         )
     },
 }
+
+
+LATER_STAGES = {
+    "pairs": (lambda: synthetic("collinear", 200, 0, 60), {"max_size": 4, "per_size": True}),
+    "ridge": (lambda: planted(140, 0.9, 0, 700), {"max_size": 10, "method": "bound"}),
+    "groups": (lambda: with_dummies(surveyed(1)), {"top": 50}),
+}
+
+
+@pytest.mark.parametrize("stage", LATER_STAGES)
+def test_format_1_opens_in_the_stages_that_need_no_tree(tmp_path, stage):
+    """These were stopped part way too, before they had all their models. Never remake them."""
+    path = shutil.copy(ROOT / "tests" / "reference" / f"checkpoint-1-{stage}", tmp_path)
+    frame, options = LATER_STAGES[stage][0](), LATER_STAGES[stage][1]
+    found = jreg.subsets(
+        "y ~ .", frame, checkpoint=path, devices=tuned(warm_start=False), **options
+    )
+    assert_same_models(found, jreg.subsets("y ~ .", frame, **options))
 
 
 @pytest.mark.parametrize("name", STORED)

@@ -60,12 +60,9 @@ def refreshed(
     stale = lost > _STALE * charges.alone.max(axis=1)
     stale |= (branches.status == KEPT).sum(axis=1) != charges.kept
     if stale.any():
-        own: tuple = jax.tree.map(lambda field: field[stale], (node, branches, columns))
-        scatter(
-            jax.tree.leaves(node),
-            stale,
-            jax.tree.leaves(held_out.refit(own[0], own[1], own[2], data)),
-        )
+        old, own, roles = jax.tree.map(lambda field: field[stale], (node, branches, columns))
+        new = held_out.refit(old, own, roles, data)
+        scatter(jax.tree.leaves(node), stale, jax.tree.leaves(new))
     return node, columns._replace(dropping=dropping & ~stale[:, None])
 
 
