@@ -111,17 +111,17 @@ def relax(
         sharing = same.astype(coef.dtype) / xp.maximum(sharers, 1).astype(coef.dtype)
 
     dual = _dominate(inverse, variances, node.dual)
-    sides = [_Side.of(inverse, coef, dual.diagonal, sharing)]
+    dropping, keeping = _Side.of(inverse, coef, dual.diagonal, sharing), None
     if charges := node.charges:
         matrix = xp.where(is_open[:, :, None] & is_open[:, None, :], charges.matrix, 0)
         gain = xp.where(is_open, charges.gain, 0)
-        sides.append(_Side.of(matrix, gain, _diagonal_above(matrix), sharing))
-    dual, vectors = _ascend(sides, dual, columns, aims, steps)
-    costs, offset = sides[0].bound(vectors[0])
+        keeping = _Side.of(matrix, gain, _diagonal_above(matrix), sharing)
+    dual, w, u = _ascend(dropping, keeping, dual, columns, aims, steps)
+    costs, offset = dropping.bound(w)
     bounds = Bounds(costs, offset, alone, costs.sum(axis=1) * dual.diagonal / variances)
-    if charges:
+    if keeping:
         # Every open column is charged in advance, and refunded to a model that drops it.
-        (refunds, unearned), share = sides[1].bound(vectors[1]), charges.share[:, None]
+        (refunds, unearned), share = keeping.bound(u), charges.share[:, None]
         since = (rss - charges.rss)[:, None]
         advance = xp.where(columns.counted[:, None], refunds, 0).sum(axis=-1) - unearned
         bounds = bounds._replace(
@@ -214,30 +214,35 @@ def scaled_above(matrix: Array, diagonal: Array) -> Array:
 
 
 def _ascend(
-    sides: list[_Side], dual: Dual[Array], columns: Columns[Array], aims: Array, steps: Count
-) -> tuple[Dual[Array], list[Array]]:
+    dropping: _Side,
+    keeping: _Side | None,
+    dual: Dual[Array],
+    columns: Columns[Array],
+    aims: Array,
+    steps: Count,
+) -> tuple[Dual[Array], Array, Any]:
     """Seek the saddle point in each side's w and the fractions. Prices steer toward the aims."""
-    xp: Any = namespace(aims)
+    xp = namespace(aims)
     root = xp.sqrt(dual.diagonal)
     counted = columns.counted.astype(root.dtype)[:, None]
 
-    def step(index: Count, state: tuple[list, Any, Any]) -> tuple:
-        vectors, _, price = state
-        (shifted, costs), *keeping = (side.at(w) for side, w in zip(sides, vectors, strict=True))
-        for _, charges in keeping:
+    def step(_: Count, state: tuple[Any, Any, Any, Any]) -> tuple[Any, Any, Any, Any]:
+        w, u, fraction, price = state
+        shifted, costs = dropping.at(w)
+        if keeping:
             # A column that is dear to keep is dropped at a higher cost.
+            gains, charges = keeping.at(u)
             mean = (charges * counted).sum(axis=-1) / xp.maximum(counted.sum(axis=-1), 1)
             costs = costs / (_LEAST_CHARGE + charges / (mean[..., None] + 1e-300))
-        moved = state[1] + _FRACTION_STEP - xp.sqrt(costs) * (_FRACTION_STEP / price)[..., None]
-        fraction: Any = xp.minimum(xp.maximum(moved, 0), 1)
+        fraction = fraction + _FRACTION_STEP - xp.sqrt(costs) * (_FRACTION_STEP / price)[..., None]
+        fraction = xp.minimum(xp.maximum(fraction, 0), 1)
         short = aims - (fraction * counted).sum(axis=-1)
         price = price + price * (_PRICE_STEP * short / (xp.abs(short) + 2))
-        targets = [fraction * shifted, *(own - fraction * own for own, _ in keeping)]
-        return [w + _STEP * (t - w) for w, t in zip(vectors, targets, strict=True)], fraction, price
+        if keeping:
+            u = u + _STEP * ((1 - fraction) * gains - u)
+        return w + _STEP * (fraction * shifted - w), u, fraction, price
 
-    w: Any = xp.where(columns.open[:, None], dual.w * root[:, None], 0)
-    start: tuple = [w, *[xp.zeros_like(w)] * len(sides[1:])], dual.fraction, dual.price
-    found, last_fraction, last_price = loop(steps, step, start, xp)
-    return dual._replace(
-        w=found[0] / root[:, None], fraction=last_fraction, price=last_price
-    ), found
+    w = xp.where(columns.open[:, None], dual.w * root[:, None], 0)
+    start = w, xp.zeros_like(w) if keeping else None, dual.fraction, dual.price
+    w, u, fraction, price = loop(steps, step, start, xp)
+    return dual._replace(w=w / root[:, None], fraction=fraction, price=price), w, u

@@ -6,7 +6,7 @@ having, so each function states its own.
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -59,7 +59,16 @@ def numpy_factor(rows: np.ndarray) -> Any:
     large = rows.ndim == 2 and _WORTH_CHECKING <= len(rows) <= rows.shape[1]
     if large and not any(row[:place].any() for place, row in enumerate(rows)):
         return rows
-    return np.linalg.qr(rows, mode="r")
+    if rows.shape[-1] >= _WORTH_CHECKING:
+        return np.linalg.qr(rows, mode="r")
+    # On a small matrix, NumPy spends a third of its time making the mask of the triangle.
+    reflected = np.linalg.qr(rows, mode="raw")[0].mT[..., : rows.shape[-1], :]
+    return np.where(_below_diagonal(*reflected.shape[-2:]), 0, reflected)
+
+
+@lru_cache(maxsize=256)
+def _below_diagonal(height: int, width: int) -> np.ndarray:
+    return np.tri(height, width, -1, dtype=bool)
 
 
 def by_products_or_qr(rows: Any) -> Any:

@@ -49,7 +49,8 @@ class Pool:
         self.vectors /= lengths[useful, None]
         self.cross, self.total = self.vectors @ vectors[-1], float(vectors[-1] @ vectors[-1])
         self.budget = min(self.spec.space.budget, len(self), board.ranking.max_rank - self.rank)
-        self.squared = len(self) <= _MOST_SQUARED
+        # One or two columns never need a cross-product twice.
+        self.squared = len(self) <= _MOST_SQUARED and self.budget > 2
         self._rows: dict[int, np.ndarray] = {}
 
     def __len__(self) -> int:
