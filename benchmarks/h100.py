@@ -281,7 +281,7 @@ def _h100_mesh():
 def _programs(only, mesh):
     """Yield each job, its function and arguments, its models and the scratch that is predicted."""
     for job in JOBS:
-        if only in job.name:
+        if re.search(only, job.name):
             program, predicted = program_of(job)
             if job.pallas:
                 # Pallas looks for the plugin when it is imported, so that had to wait.
@@ -290,13 +290,15 @@ def _programs(only, mesh):
             models = program.chunk * job.models(program)
             yield job, program.sharded(mesh), program.arguments, models, predicted
     for name, function, arguments, models in _public_kernels():
-        if only in name:
+        if re.search(only, name):
             yield Job(f"`kernels.{name}`", name, function), function, arguments, models, math.inf
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--only", default="", help="compile the rows whose name has this")
+    parser.add_argument(
+        "--only", default="", help="compile the rows whose name matches this pattern"
+    )
     parser.add_argument("--write", action="store_true")
     options, failures = parser.parse_args(), []
     lines = [

@@ -24,6 +24,8 @@ MOST_ROWS, MOST_CELLS = 2**20, 2**27
 MOST_FITS = 2**45
 # Without a time limit, branch and bound is tried on up to so many optional terms, and under CV.
 MOST_BOUNDED_TERMS = (128, 80)
+# The search by pairs is as quick as enumeration if each term has this many candidates.
+_CANDIDATES_AT_FULL_PACE = 32
 # A fit costs this many times more under CV.
 _CV_COST = 4
 # An averaged model costs this many fits, or if the walk reaches it, this many per squared term.
@@ -66,7 +68,8 @@ def count_searched(
         advice = " Or set time_limit for the best found by then." + advice
 
     def most(space: Space) -> int:
-        if (each_row_once or not cv) and is_few_terms(space, design.widths, options.max_vif):
+        quick = (each_row_once or not cv) and len(space) >= _CANDIDATES_AT_FULL_PACE * space.budget
+        if quick and is_few_terms(space, design.widths, options.max_vif):
             return MOST_FITS
         return MOST_FITS // ((_CV_COST * folds if cv else 1) * cost_per_model(space))
 

@@ -31,8 +31,9 @@ _CV_MODELS_A_KEPT_ONE = 2**21
 _MOST_WALKED_TERMS = 100
 # With fewer candidates for each term, a prefix leaves too few pairs to repay its own cost.
 _MOST_FEW_TERMS, _CANDIDATES_A_TERM = 30, 8
-# No bound would finish sooner than an enumeration of this many seconds.
-_QUICK_SECONDS = 0.05
+# No bound would finish sooner than an enumeration of the first of these times. Without a ridge,
+# many columns need the tree, which takes up to the second to set up.
+_QUICK_SECONDS, _TREE_SECONDS = 0.05, 5.0
 # A search may go on with the bound if it is new, or if its checkpoint is from one of these stages.
 _BOUNDING = (None, "bound", ridge.STAGE, dependent.STAGE)
 _LISTED_BITS_A_SECOND = 2e8
@@ -145,8 +146,10 @@ class _OnPool(_OnTree):
         return super().bound(run)
 
     def bound_may_win(self) -> bool:
-        slow = super().bound_may_win() and self.enumeration_seconds() > _QUICK_SECONDS
-        return self.run.hosts.gather(slow)[0] and self.ridge() > 0
+        seconds = self.enumeration_seconds() if super().bound_may_win() else 0.0
+        seconds = self.run.hosts.gather(seconds)[0]
+        few = len(self.pool) <= self.run.tuning.most_terms_for_inverse
+        return seconds > _QUICK_SECONDS and (few or seconds > _TREE_SECONDS or self.ridge() > 0)
 
     def enumerate(self) -> None:
         if self.pairs:

@@ -15,7 +15,7 @@ import pytest
 from jax.sharding import Mesh
 
 import jreg
-from benchmarks.workloads import synthetic
+from benchmarks.workloads import synthetic, with_factors
 from jreg import kernels
 from jreg._engine.runtime.runner import Programs, Runner
 from tests import everywhere
@@ -154,6 +154,7 @@ def test_without_a_cpu_backend_the_hosts_share_runs_on_numpy(monkeypatch, on_one
     monkeypatch.setattr(jax, "local_devices", all_but_cpu)
     jax.config.update("jax_platforms", "cuda")
     try:
+        frame = with_factors(frame, 1, 3)
         triples = jreg.subsets("y ~ .", frame, max_size=3, devices=tuned(**COMPILE_EARLY))
         # Nor has a TPU float64, so all of this is the host's.
         tpu = tuned(dtype=np.float64, without_float64=True, **COMPILE_EARLY)

@@ -155,6 +155,13 @@ def test_ten_planted_terms_among_more_than_the_inverse_takes(rho):
     assert found.table.terms[0] == tuple(f"x{j}" for j in range(110, 1101, 110))
 
 
+def test_one_twin_does_not_cost_ten_of_a_hundred_their_bound():
+    frame = planted(100, 0.5, 0, 500).assign(x1=lambda f: f.x2)
+    found = jreg.subsets("y ~ .", frame, top=1, max_size=10, time_limit=60)
+    assert (found.method, found.exact) == ("bound", True)
+    assert found.table.terms[0] == tuple(f"x{j}" for j in range(10, 101, 10))
+
+
 def test_exact_fits_and_twins_among_hundreds():
     frame = synthetic("noise", 300, 0, 50).assign(x2=lambda f: f.x1, y=lambda f: f.x1 - f.x200)
     table = jreg.subsets("y ~ .", frame, top=3, max_size=4).table
