@@ -12,6 +12,8 @@ from jreg._engine.runtime.runner import NUMPY, Runner, round_down, round_up
 _LEAST_COMPILED_TERMS = 9
 # A fit in a search costs NumPy about this much work.
 _FIT_WORK = 10
+# A kernel with a search in it takes about this many times as long to compile.
+_SEARCH_COMPILATION = 4
 # A CPU's compiled block fits in its cache. It needs enough items to fill the vector registers.
 _CACHE_BYTES, _CPU_BLOCKS = 2**23, 128
 _LEAST_CPU_BLOCK, _MOST_CPU_BLOCK = 16, 512
@@ -53,7 +55,7 @@ def plan(load: Load, reps: int, runs: int, searches: Runner, hardware: Hardware)
     """Plan for some ``runs`` of ``reps`` items each, which would share a compilation."""
     tuning, on_numpy = hardware.tuning, Plan(NUMPY, searches, load.numpy_block)
     work = reps * runs * (load.work + _FIT_WORK * load.fits * (not searches.compiled))
-    large = work > tuning.replicated_work_to_compile
+    large = work > tuning.replicated_work_to_compile * (_SEARCH_COMPILATION if load.fits else 1)
     if not (large or searches.compiled):
         return on_numpy
     runner = hardware.double
