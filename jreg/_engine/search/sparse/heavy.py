@@ -30,7 +30,10 @@ class HeavyPairs:
         self._pull = test.pull * self._unit
         # Two ways to compute a weight, or two machines, differ by less than this.
         self._slack = 4 * min(test.margin, 1) / _LEAST_DIAGONAL
-        found = self._scan((1 - 2 * self._slack - _TIE_BREAK) / (size - 1))
+        least = (1 - 2 * self._slack - _TIE_BREAK) / (size - 1)
+        # A sample spares the scan where most pairs are heavy.
+        sampled = self._weigh(*np.random.default_rng(0).integers(columns, size=(2, 64)))
+        found = self._scan(least) if np.median(sampled) < least else None
         first, second = found or np.zeros((2, 0), dtype=np.intp)
         weights = self._weigh(first, second)
         order = np.argsort(weights)

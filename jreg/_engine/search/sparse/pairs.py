@@ -30,7 +30,7 @@ STAGE = "pairs"
 _BLOCK, _NARROW_BLOCK, _SINGLES_BLOCK = 128, 32, 1024
 # These many tests make a launch on NumPy, on a CPU and on an accelerator.
 _NUMPY_TESTS, _CPU_TESTS, _WIDE_TESTS = 2**20, 2**25, 2**30
-_CACHED_TESTS, _MOST_PREFIXES = 2**17, 2**18
+_CACHED_TESTS, _MOST_PREFIXES = 2**17, 2**16
 _LISTED_WORDS, _GATHERED = 2**14, 2**14
 _UNPLANNED = -1.0
 
@@ -140,12 +140,15 @@ class PairSearch:
     ) -> Iterator[_Prefixes]:
         more = size - prefixes.columns.shape[1]
         for block in self._blocks(prefixes.ends, more):
-            own = prefixes.pick(prefixes.ends > block[1])
+            # Those that reach the block usually come first, and then need not be copied.
+            count = np.count_nonzero(reaching := prefixes.ends > block[1])
+            own = prefixes.pick(slice(count) if reaching[:count].all() else reaching)
             piece = most = max(1, _CPU_TESTS // block[0] ** 2)
             if more <= 2:
                 # Few prefixes pass here, so only a flag comes back. What the first few of those
                 # find lowers the limit for the others.
-                own, piece = own.pick(self._test(pairs.any_pass, own, size, block, runner)), 1
+                flags = self._test(pairs.any_pass, own, size, block, runner)
+                own, piece = own.pick(np.flatnonzero(flags)), 1
             while len(own.ends):
                 some, own = own.pick(slice(piece)), own.pick(slice(piece, None))
                 yield from self._children(some, size, block, heavy, runner)
@@ -202,7 +205,10 @@ class PairSearch:
         buffer = min(most // tests, _MOST_PREFIXES)
         shared = products, test, np.array(block[1:]), (1 - 1e-9) / max(more - 1, 1)
         static = block[0], more > 1, pool.squared
-        batch, chunk = (own.columns.astype(np.int32), own.ends), max(1, _CACHED_TESTS // tests)
+        batch, chunk = (
+            (own.columns.astype(np.int32), own.ends.astype(np.int32)),
+            max(1, _CACHED_TESTS // tests),
+        )
         item_bytes = pairs.item_bytes(
             block[0], size, more > 1, products.shape[1] * (not pool.squared)
         )
