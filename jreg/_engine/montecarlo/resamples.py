@@ -9,7 +9,7 @@ from jreg._engine.montecarlo.subset_tables import Tables
 from jreg._engine.search.spec import Spec
 from jreg._tolerances import FAR_FROM_ALIASED
 from jreg.kernels._core import crossproducts, generator, stacks
-from jreg.kernels._core.arrays import Array, in_batches, loop, namespace, pad_axis, times
+from jreg.kernels._core.arrays import Array, loop, namespace, pad_axis, times
 from jreg.kernels._core.stacks import kernel_input, once, static
 
 # A winner is trusted if the margin is under the first share of the RSS. Under the second, it is
@@ -18,7 +18,7 @@ MOST_ERROR, MOST_CHECKED = 1e-8, 1e-3
 # These stand in for a winner's place.
 TO_CHECK, TO_SEARCH = -1, -2
 # These many stay in the cache.
-_PRODUCT_ENTRIES, _ROWS_AT_ONCE = 2**18, 2**16
+_PRODUCT_ENTRIES, _ROWS_AT_ONCE = 2**18, 2**15
 
 
 def draw_rows(key: Any, resamples: Array, n: int) -> Array:
@@ -57,8 +57,13 @@ class Rows:
             length = {"minlength" if xp is np else "length": size}
             return xp.bincount(cells.ravel(), **length).reshape(len(some), blocks, rows)
 
-        at_once = max(1, _ROWS_AT_ONCE // self.n) if xp is np else len(resamples)
-        counts = in_batches(lambda some: times_drawn(some).astype(np.float64), resamples, at_once)
+        if xp is np:
+            # Writing each few into place saves two passes over all the counts.
+            counts, step = np.empty((len(resamples), blocks, rows)), max(1, _ROWS_AT_ONCE // self.n)
+            for at in range(0, len(resamples), step):
+                counts[at : at + step] = times_drawn(resamples[at : at + step])
+        else:
+            counts = xp.astype(times_drawn(resamples), np.float64)
         first, second = np.triu_indices(width)
 
         def add(block: Any, total: Any) -> Any:

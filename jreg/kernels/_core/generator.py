@@ -26,7 +26,7 @@ _LOGARITHM = [2 / k for k in range(1, 22, 2)]
 # No normal draw is further from 0, since no uniform one is under 2⁻⁵³.
 _FURTHEST = math.sqrt(2 * 53 * math.log(2))
 # NumPy makes this many draws at a time, so that its many passes over them stay in the cache.
-_AT_ONCE = 2**14
+_AT_ONCE = 2**15
 
 
 def keys(seed: int, count: int) -> np.ndarray:
